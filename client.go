@@ -1,0 +1,119 @@
+package millpond
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/schedule"
+	"github.com/millpond-go/millpond/internal/topology"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// closeGrace is how long Close lets calls under way go on.
+const closeGrace = 3 * time.Second
+
+// client is what Publisher, Subscriber and DeadLetters have in common.
+type client struct {
+	config     amqp.Config
+	settings   settings
+	logger     watermill.LoggerAdapter
+	hooks      observe.Hooks
+	connection *Connection
+	main       *transport.Conn // the connection whose state the client reports
+	scheduler  *schedule.Scheduler
+	declarer   topology.Declarer
+
+	open    context.Context // ends when Close begins
+	calls   context.Context // ends when calls under way must give up
+	closing context.CancelFunc
+	abort   context.CancelCauseFunc
+	mu      sync.RWMutex
+	busy    sync.WaitGroup
+	closed  sync.Once
+}
+
+// role is how a kind of client differs in set-up.
+type role struct {
+	check func(amqp.Config) error
+	main  func(transport.Pair) *transport.Conn
+}
+
+func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, options []Option, r role) error {
+	s, err := newSettings(options)
+	if err := errors.Join(err, r.check(config)); err != nil {
+		return fmt.Errorf("millpond: %w", err)
+	}
+	c.config, c.settings, c.logger, c.hooks = withDefaults(config), s, orSilent(logger), observe.Join(s.hooks...)
+	if c.connection = s.connection; c.connection == nil {
+		if c.connection, err = newConnection(config.Connection, c.logger, s); err != nil {
+			return fmt.Errorf("millpond: %w", err)
+		}
+	}
+	c.main = r.main(c.connection.pair)
+	c.declarer = topology.Declarer{Conn: c.main, Logger: c.logger, WithoutDeclare: s.withoutDeclare}
+	c.scheduler = schedule.New(c.connection.pair.Publish, schedule.Config{Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger})
+	c.open, c.closing = context.WithCancel(c.connection.ctx)
+	c.calls, c.abort = context.WithCancelCause(context.Background())
+
+	_, err = c.main.Link(c.calls)
+	if err == nil && s.plan.Backend == (plan.Plugin{}) {
+		err = c.scheduler.RequirePlugin(c.calls)
+	}
+	if err != nil {
+		c.close()
+		return fmt.Errorf("millpond: %w", err)
+	}
+	return nil
+}
+
+func withDefaults(config amqp.Config) amqp.Config {
+	if config.TopologyBuilder == nil {
+		config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
+	}
+	return config
+}
+
+// enter admits a call, which Close then waits for. The caller must call busy.Done.
+func (c *client) enter() error {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.Closed() {
+		return ErrClosed
+	}
+	c.busy.Add(1)
+	return nil
+}
+
+func (c *client) close() {
+	c.closed.Do(func() {
+		c.mu.Lock()
+		c.closing()
+		c.mu.Unlock()
+		impatience := time.AfterFunc(closeGrace, func() { c.abort(ErrClosed) })
+		c.busy.Wait()
+		impatience.Stop()
+		c.abort(ErrClosed)
+		c.scheduler.Close()
+		if c.settings.connection == nil {
+			_ = c.connection.Close()
+		}
+	})
+}
+
+// IsConnected tells whether the connection to the broker is up.
+func (c *client) IsConnected() bool { return !c.Closed() && c.main.IsConnected() }
+
+// Connected returns a channel that is closed once the connection is up. Call
+// it again after the connection was lost.
+func (c *client) Connected() chan struct{} { return c.main.Connected() }
+
+// Closed tells whether Close has been called, here or on a shared [Connection].
+func (c *client) Closed() bool { return c.open.Err() != nil }

@@ -1,0 +1,108 @@
+package consume
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+// linger is the longest that an ack waits for company, and only while other
+// deliveries are in hand.
+const linger = time.Millisecond
+
+// acker settles a channel's deliveries, many acks to a frame. Errors are
+// ignored: they mean that the channel is gone, and its deliveries with it.
+type acker struct {
+	ch    amqp091.Acknowledger
+	batch int
+	// idle gets a value whenever nothing is left in hand.
+	idle chan struct{}
+
+	mu     sync.Mutex
+	inHand []uint64 // ascending
+	acked  []uint64 // not sent yet
+	timer  *time.Timer
+}
+
+func newAcker(ch amqp091.Acknowledger, batch int) *acker {
+	a := &acker{ch: ch, batch: batch, idle: make(chan struct{}, 1)}
+	a.timer = time.AfterFunc(time.Hour, a.Flush)
+	a.timer.Stop()
+	return a
+}
+
+// take must be called in the order of delivery.
+func (a *acker) take(tag uint64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.inHand = append(a.inHand, tag)
+}
+
+// Ack implements Source.
+func (a *acker) Ack(tag uint64) { a.settle(tag, func() { a.acked = append(a.acked, tag) }) }
+
+// Reject implements Source. From RabbitMQ 4.3 only basic.reject counts towards a delivery limit.
+func (a *acker) Reject(tag uint64, requeue bool) {
+	a.settle(tag, func() { _ = a.ch.Reject(tag, requeue) })
+}
+
+// Release implements Source.
+func (a *acker) Release(tag uint64) { a.settle(tag, func() { _ = a.ch.Nack(tag, false, true) }) }
+
+func (a *acker) settle(tag uint64, how func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	i, found := slices.BinarySearch(a.inHand, tag)
+	if !found {
+		return
+	}
+	a.inHand = slices.Delete(a.inHand, i, i+1)
+	waiting := len(a.acked)
+	how()
+	switch {
+	case len(a.inHand) == 0:
+		a.flush()
+		select {
+		case a.idle <- struct{}{}:
+		default:
+		}
+	case len(a.acked) >= a.batch:
+		a.flush()
+	case waiting == 0 && len(a.acked) > 0:
+		a.timer.Reset(linger)
+	}
+}
+
+// Flush sends the acks that wait.
+func (a *acker) Flush() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.flush()
+}
+
+// flush covers the acks below the oldest delivery in hand with one frame.
+func (a *acker) flush() {
+	slices.Sort(a.acked)
+	covered := len(a.acked)
+	if len(a.inHand) > 0 {
+		covered, _ = slices.BinarySearch(a.acked, a.inHand[0])
+	}
+	if covered > 0 {
+		_ = a.ch.Ack(a.acked[covered-1], covered > 1)
+	}
+	for _, tag := range a.acked[covered:] {
+		_ = a.ch.Ack(tag, false)
+	}
+	a.acked = a.acked[:0]
+}
+
+// abandon sends the acks that wait, and ignores whatever is settled later.
+func (a *acker) abandon() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.timer.Stop()
+	a.flush()
+	a.inHand = nil
+}

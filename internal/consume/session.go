@@ -1,0 +1,197 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/schedule"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+const (
+	// defaultLimit is one below the 20 returns after which RabbitMQ 4 drops a
+	// message, which leaves a delivery to spare for saving it.
+	defaultLimit = 19
+	// suspicious is the count of returns from which a message may be what kills the process.
+	suspicious = 5
+)
+
+// session is one channel's worth of a subscription. It is a Source.
+type session struct {
+	*Consumer
+	*acker
+	link   *transport.Link
+	ch     *amqp091.Channel
+	tag    string
+	limit  Limit
+	closed chan *amqp091.Error
+	lost   chan struct{}
+	bound  atomic.Bool // whether retries have a way back
+
+	first      *amqp091.Delivery // fetched before the consumer began
+	deliveries <-chan amqp091.Delivery
+}
+
+func (c *Consumer) open(ctx context.Context, link *transport.Link) (*session, error) {
+	if err := c.Declarer.Queue(ctx, link, c.Queue); err != nil {
+		return nil, err
+	}
+	s := &session{
+		Consumer: c, link: link, limit: c.limit(link), lost: make(chan struct{}),
+		tag: cmp.Or(c.Queue.Config.Consume.Consumer, "millpond-"+uuid.NewString()),
+	}
+	// Retries may be under way to a queue that was deleted, and its binding with it.
+	if exchange, _ := c.Scheduler.Prefix.WayBack(c.Queue.Back()); !c.Declarer.WithoutDeclare && link.Verify(ctx, exchange) == nil {
+		_ = s.bindWayBack(ctx)
+	}
+	prefetch, batch := c.prefetch()
+	_, err := link.Open(ctx, func(ch *amqp091.Channel) error {
+		s.ch, s.acker, s.closed = ch, newAcker(ch, batch), ch.NotifyClose(make(chan *amqp091.Error, 1))
+		// With one consumer to a channel a global limit is the same as this
+		// one, and quorum queues and RabbitMQ 4.3 refuse it.
+		if err := ch.Qos(prefetch, 0, false); err != nil {
+			return err
+		}
+		if prefetch != 1 && c.mayScout() {
+			return s.scout()
+		}
+		return s.consume()
+	})
+	if err != nil {
+		return nil, transport.Advise("consume queue "+plan.Quote(c.Queue.Name), err)
+	}
+	return s, nil
+}
+
+func (s *session) consume() (err error) {
+	config := s.Queue.Config.Consume
+	s.deliveries, err = s.ch.Consume(s.Queue.Name, s.tag, false, config.Exclusive, config.NoLocal, false, config.Arguments)
+	return err
+}
+
+// scout fetches the head of the queue alone, and begins consuming unless that
+// message is suspicious. A crash returns every prefetched message, so without
+// this all of them would reach the delivery limit along with the guilty one.
+func (s *session) scout() error {
+	d, found, err := s.ch.Get(s.Queue.Name, false)
+	if err != nil {
+		return err
+	}
+	if s.first = nil; found {
+		s.first = &d
+	}
+	if found && wire.Returns(d) >= suspicious {
+		return nil
+	}
+	return s.consume()
+}
+
+// pump feeds the workers until ctx ends or the broker stops delivering.
+func (s *session) pump(ctx context.Context, workers chan<- Delivery) error {
+	for s.deliveries == nil {
+		if err := s.pass(ctx, *s.first, workers); err != nil {
+			return err
+		}
+		select {
+		case <-s.idle:
+		case reason := <-s.closed:
+			return cmp.Or(reason, amqp091.ErrClosed)
+		case <-ctx.Done():
+			return nil
+		}
+		if err := s.link.Call(context.WithoutCancel(ctx), s.scout); err != nil {
+			return err
+		}
+	}
+	var err error
+	if s.first != nil {
+		err = s.pass(ctx, *s.first, workers)
+	}
+	for err == nil {
+		select {
+		case d, open := <-s.deliveries:
+			if !open {
+				return s.whyEnded()
+			}
+			err = s.pass(ctx, d, workers)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return err
+}
+
+func (s *session) pass(ctx context.Context, d amqp091.Delivery, workers chan<- Delivery) error {
+	s.take(d.DeliveryTag)
+	select {
+	case workers <- Delivery{Delivery: d, Source: s}:
+		return nil
+	case reason := <-s.closed:
+		return cmp.Or(reason, amqp091.ErrClosed)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *session) whyEnded() error {
+	if s.ch.IsClosed() {
+		return cmp.Or(<-s.closed, amqp091.ErrClosed)
+	}
+	return errors.New("the broker cancelled the consumer")
+}
+
+// finish gives back every delivery that is not settled.
+func (s *session) finish() {
+	s.abandon()
+	close(s.lost)
+	s.link.Finish(s.ch, func() {
+		// From RabbitMQ 4.3 a closed channel counts towards a delivery limit, and a nack does not.
+		if s.ch.Cancel(s.tag, false) == nil {
+			_ = s.ch.Nack(0, true, true)
+		}
+	})
+}
+
+// Lost implements Source.
+func (s *session) Lost() <-chan struct{} { return s.lost }
+
+// Limit implements Source.
+func (s *session) Limit() Limit { return s.limit }
+
+// Reschedule implements Source.
+func (s *session) Reschedule(ctx context.Context, d amqp091.Delivery, r wire.Record, wait time.Duration) error {
+	batch := schedule.NewBatch(1)
+	if err := batch.AddCopy(s.Scheduler.Planner, d, r, wait); err != nil {
+		return err
+	}
+	if !s.Declarer.WithoutDeclare && !s.bound.Load() {
+		if err := s.bindWayBack(ctx); err != nil {
+			return err
+		}
+	}
+	return s.Scheduler.Send(ctx, batch)
+}
+
+// bindWayBack uses the consuming connection, the only one that may touch an exclusive queue.
+func (s *session) bindWayBack(ctx context.Context) error {
+	exchange, binding := s.Scheduler.Prefix.WayBack(s.Queue.Back())
+	err := s.link.Declare(ctx, exchange)
+	if err == nil {
+		err = s.link.Declare(ctx, binding)
+	}
+	s.bound.Store(err == nil)
+	return err
+}
+
+// Bury implements Source.
+func (s *session) Bury(ctx context.Context, d amqp091.Delivery, death wire.Death) error {
+	return s.Scheduler.Bury(ctx, s.Queue.Name, s.Queue.Temporary(), d, death)
+}

@@ -1,0 +1,82 @@
+package letters
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/schedule"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// Count is how many dead letters a queue has. A queue that exists but has
+// never had one has no dead-letter queue.
+func Count(ctx context.Context, link *transport.Link, queue string) (int, error) {
+	n, err := link.Ready(ctx, plan.DeadName(queue))
+	if errors.Is(err, transport.ErrMissing) {
+		if _, err = link.Ready(ctx, queue); isExclusive(err) {
+			err = nil
+		}
+	}
+	return n, err
+}
+
+func isExclusive(err error) bool { return transport.Code(err) == amqp091.ResourceLocked }
+
+// Requeuer sends dead letters back to one queue.
+type Requeuer struct {
+	scheduler *schedule.Scheduler
+	queue     string
+	exchange  string
+	spread    time.Duration
+}
+
+// NewRequeuer checks that the queue exists, and makes a way back to it.
+func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *schedule.Scheduler, queue string, spread time.Duration) (*Requeuer, error) {
+	if err := scheduler.Check(spread); err != nil {
+		return nil, err
+	}
+	r := &Requeuer{scheduler: scheduler, queue: queue, spread: spread}
+	_, err := link.Ready(ctx, queue)
+	if isExclusive(err) {
+		// No one else may bind an exclusive queue, so only the default exchange reaches it.
+		if spread > 0 {
+			return nil, errors.New("a requeue to an exclusive queue cannot be spread")
+		}
+		return r, nil
+	}
+	exchange, binding := scheduler.Prefix.WayBack(plan.Back(queue, false))
+	r.exchange = exchange.Name
+	for _, o := range []plan.Object{exchange, binding} {
+		if err == nil && scheduler.MayDeclare() {
+			err = link.Declare(ctx, o)
+		}
+	}
+	return r, err
+}
+
+// Send returns once the broker has confirmed a copy of each exhumed letter.
+func (r *Requeuer) Send(ctx context.Context, dead []amqp091.Delivery) error {
+	batch, now := schedule.NewBatch(len(dead)), time.Now()
+	for _, d := range dead {
+		record := Revival(d, r.queue, now)
+		if r.spread == 0 {
+			batch.Add(transport.Message{Publishing: wire.Copy(d, record), Exchange: r.exchange, Key: r.queue, IfUnroutable: transport.Fail})
+			continue
+		}
+		wait := plan.Jitter(0, r.spread, spreadSteps, rand.Int64N)
+		record.Due = now.Add(wait)
+		if err := batch.AddCopy(r.scheduler.Planner, d, record, wait); err != nil {
+			return err
+		}
+	}
+	return r.scheduler.Send(ctx, batch)
+}
+
+// spreadSteps is the fewest arrival times that a spread has, where its length allows.
+const spreadSteps = 100

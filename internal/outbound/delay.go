@@ -1,0 +1,89 @@
+package outbound
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// ErrInvalidDelay marks a delay or time to live that does not parse.
+var ErrInvalidDelay = errors.New("invalid delay")
+
+// untilLayout always has a fraction, which marks a stamp as exact.
+const untilLayout = "2006-01-02T15:04:05.000Z07:00"
+
+func invalid(key, value, want string) error {
+	return fmt.Errorf("%w: %s is %s, which is not %s", ErrInvalidDelay, key, plan.Quote(value), want)
+}
+
+// stampedWait reads Watermill's two delay keys. The duration is exact for a
+// fresh message, and the time is right for one that sat in an outbox.
+func stampedWait(metadata message.Metadata, now time.Time) (time.Duration, error) {
+	forText := strings.TrimSpace(metadata[delay.DelayedForKey])
+	untilText := strings.TrimSpace(metadata[delay.DelayedUntilKey])
+	if forText == "" && untilText == "" {
+		return 0, nil
+	}
+	wait := time.Duration(math.MaxInt64)
+	if forText != "" {
+		var err error
+		if wait, err = time.ParseDuration(forText); err != nil {
+			return 0, invalid(delay.DelayedForKey, forText, `a Go duration such as "1h30m"`)
+		}
+	}
+	if untilText != "" {
+		until, err := time.Parse(time.RFC3339, untilText)
+		if err != nil {
+			return 0, invalid(delay.DelayedUntilKey, untilText, `an RFC 3339 time such as "2030-01-02T15:04:05Z"`)
+		}
+		if !strings.ContainsAny(untilText, ".,") {
+			until = until.Add(time.Second) // Watermill cut the fraction off.
+		}
+		wait = min(wait, until.Sub(now))
+	}
+	return wait, nil
+}
+
+type nowhere struct{}
+
+func (nowhere) Publish(string, ...*message.Message) error { return nil }
+func (nowhere) Close() error                              { return nil }
+
+// stamper is the only way to read a delay from a context.
+var stamper, _ = delay.NewPublisher(nowhere{}, delay.PublisherConfig{AllowNoDelay: true})
+
+// contextStamp returns the delay keys that a context stands for.
+func contextStamp(ctx context.Context) message.Metadata {
+	if ctx == context.Background() {
+		return nil
+	}
+	probe := message.Message{Metadata: message.Metadata{}}
+	probe.SetContext(ctx)
+	_ = stamper.Publish("", &probe)
+	return probe.Metadata
+}
+
+// millisecondsField reads a count of ms, as the plugin's header and the AMQP
+// expiration hold one.
+func millisecondsField(key string, value wire.Field) (time.Duration, error) {
+	text := strings.TrimSpace(wire.Text(value))
+	if text == "" {
+		return 0, nil
+	}
+	ms, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsNaN(ms) {
+		return 0, invalid(key, text, "a number of milliseconds")
+	}
+	const beyondAnyLimit = 1 << 60
+	return wire.Milliseconds(int64(math.Ceil(min(max(ms, 0), beyondAnyLimit)))), nil
+}

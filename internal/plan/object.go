@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"math"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+// Kind tells queues, exchanges and bindings apart.
+type Kind string
+
+// The kinds of broker object.
+const (
+	Exchange Kind = "exchange"
+	Queue    Kind = "queue"
+	Binding  Kind = "binding"
+)
+
+// Object is a queue, an exchange or a binding.
+type Object struct {
+	Kind Kind
+	// Name is the object's name, or for a binding that of its target.
+	Name string
+	// Type is an exchange's type.
+	Type       string
+	Transient  bool
+	AutoDelete bool
+	Internal   bool
+	// Source and Key are a binding's exchange and routing key.
+	Source, Key string
+	// ToExchange marks a binding whose target is an exchange.
+	ToExchange bool
+	Arguments  amqp091.Table
+	// Adopt accepts an object that exists with other settings, because users
+	// may have made it themselves.
+	Adopt bool
+}
+
+// String names the object for people, and identifies it on a vhost.
+func (o Object) String() string {
+	if o.Kind == Binding {
+		return "binding " + Quote(o.Source) + " -> " + Quote(o.Name) + " on " + Quote(o.Key)
+	}
+	return string(o.Kind) + " " + Quote(o.Name)
+}
+
+// The queue and exchange arguments that millpond sets or reads.
+const (
+	ArgQueueType          = "x-queue-type"
+	ArgMessageTTL         = "x-message-ttl"
+	ArgExpires            = "x-expires"
+	ArgMaxLength          = "x-max-length"
+	ArgOverflow           = "x-overflow"
+	ArgDeliveryLimit      = "x-delivery-limit"
+	ArgDeadLetterExchange = "x-dead-letter-exchange"
+	ArgDeadLetterKey      = "x-dead-letter-routing-key"
+	ArgDeadLetterStrategy = "x-dead-letter-strategy"
+	ArgAlternateExchange  = "alternate-exchange"
+)
+
+// AtLeastOnce makes a quorum queue keep a dead-lettered message until its
+// target has confirmed it. The broker honours that only with reject-publish.
+func AtLeastOnce(arguments amqp091.Table) amqp091.Table {
+	arguments[ArgDeadLetterStrategy] = "at-least-once"
+	arguments[ArgOverflow] = "reject-publish"
+	return arguments
+}
+
+// IsQuorum tells whether these arguments declare a quorum queue.
+func IsQuorum(arguments amqp091.Table) bool { return arguments[ArgQueueType] == "quorum" }
+
+// waiting is the arguments of a queue that passes messages on after wait.
+func waiting(wait time.Duration, exchange string) amqp091.Table {
+	// int64, because amqp091 cuts an int to 32 bits.
+	ttl := ceil(wait, time.Millisecond).Milliseconds()
+	if ttl > 0 {
+		ttl++ // A TTL can fire up to 1 ms early.
+	}
+	return amqp091.Table{ArgQueueType: "quorum", ArgMessageTTL: ttl, ArgDeadLetterExchange: exchange}
+}
+
+// storing is the arguments of a queue that may be read any number of times.
+// RabbitMQ 4 would drop a message after 20 deliveries, and 3.x takes -1 literally.
+func storing() amqp091.Table {
+	return amqp091.Table{ArgQueueType: "quorum", ArgDeliveryLimit: int64(math.MaxInt32)}
+}
+
+func bind(source, key, queue string) Object {
+	return Object{Kind: Binding, Source: source, Key: key, Name: queue}
+}

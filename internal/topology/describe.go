@@ -1,0 +1,56 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// Description is what shapes a topology besides the Config.
+type Description struct {
+	Plan    plan.Config
+	Discard bool
+	// Urgent includes the rungs and lanes of high-priority messages.
+	Urgent bool
+}
+
+// Describe lists every object that the topics can need. It covers publishing
+// and subscribing, as far as the Config is valid for each.
+func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object, error) {
+	notPublisher, notSubscriber := config.ValidatePublisherWithConnection(), config.ValidateSubscriberWithConnection()
+	if notPublisher != nil && notSubscriber != nil {
+		return nil, errors.Join(notPublisher, notSubscriber)
+	}
+	var (
+		objects      []plan.Object
+		destinations []plan.Destination
+	)
+	for _, topic := range topics {
+		if notPublisher == nil {
+			to, err := DestinationOf(config, topic, d.Discard)
+			if err != nil {
+				return nil, err
+			}
+			if destinations = append(destinations, to); to.Exchange != "" {
+				objects = append(objects, Exchange(config, to.Exchange))
+			}
+		}
+		if notSubscriber == nil {
+			q, err := QueueOf(config, topic)
+			if err != nil {
+				return nil, err
+			}
+			if q.Config.Queue.Exclusive {
+				return nil, fmt.Errorf("queue %s is exclusive, so only its own connection can declare it", plan.Quote(q.Name))
+			}
+			destinations = append(destinations, q.Back())
+			objects = append(append(objects, q.Objects()...), plan.DeadObjects(q.Name, q.Temporary())...)
+		}
+	}
+	d.Plan.MaxDestinations = len(destinations)
+	ours, err := plan.NewPlanner(d.Plan).Objects(destinations, d.Urgent)
+	return plan.Unique(append(objects, ours...)), err
+}

@@ -1,0 +1,31 @@
+package transport
+
+import (
+	"errors"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+// The ways in which talking to the broker fails.
+var (
+	ErrClosed       = errors.New("closed")
+	ErrNotConnected = errors.New("not connected to RabbitMQ")
+	ErrTimeout      = errors.New("RabbitMQ did not answer in time")
+	ErrRejected     = errors.New("RabbitMQ rejected the message: a queue is full or unavailable")
+	ErrUnroutable   = errors.New("no queue took the message")
+)
+
+// Code is the AMQP reply code with which the broker refused something, or 0.
+func Code(err error) int {
+	var refusal *amqp091.Error
+	if errors.As(err, &refusal) && refusal.Server {
+		return refusal.Code
+	}
+	return 0
+}
+
+// isChannelError tells whether the broker closed a channel and kept the connection.
+func isChannelError(err error) bool {
+	var refusal *amqp091.Error
+	return errors.As(err, &refusal) && refusal.Server && refusal.Recover
+}

@@ -1,0 +1,105 @@
+package wire
+
+import (
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// The causes of a dead letter. The broker adds "rejected" and "maxlen".
+const (
+	CauseFailed        = "failed"
+	CauseUndecodable   = "undecodable"
+	CauseExpired       = "expired"
+	CauseDeliveryLimit = "delivery_limit"
+)
+
+const (
+	maxReason = 2048
+	cutMark   = "..."
+)
+
+// Death says why and when a message became a dead letter.
+type Death struct {
+	Cause, Reason              string
+	Topic, Handler, Subscriber string
+	Attempts                   int
+	At                         time.Time
+}
+
+// Bury turns an opened delivery into a dead letter. The letter has no failure
+// count, due time or expiry, so it starts afresh however it is moved back.
+func Bury(d amqp091.Delivery, death Death) amqp091.Publishing {
+	p := Copy(d, Record{Mode: plan.Hold, Exchange: d.Exchange, Key: d.RoutingKey})
+	death.explain(p.Headers)
+	p.Headers[headerDeadCause] = death.Cause
+	writeCount(p.Headers, headerDeadAttempts, death.Attempts)
+	writeTime(p.Headers, headerDeadAt, death.At.Truncate(time.Millisecond))
+	return p
+}
+
+func (d Death) explain(headers amqp091.Table) {
+	headers[middleware.ReasonForPoisonedKey] = cut(d.Reason, maxReason)
+	headers[middleware.PoisonedTopicKey] = cut(d.Topic, plan.MaxName)
+	headers[middleware.PoisonedHandlerKey] = cut(d.Handler, plan.MaxName)
+	headers[middleware.PoisonedSubscriberKey] = cut(d.Subscriber, plan.MaxName)
+}
+
+func cut(text string, limit int) string {
+	if len(text) > limit {
+		return strings.ToValidUTF8(text[:limit-len(cutMark)], "") + cutMark
+	}
+	return text
+}
+
+// Exhume splits a dead letter, ours or the broker's, into the delivery that
+// died and its death.
+func Exhume(raw amqp091.Delivery) (amqp091.Delivery, Death) {
+	d, _ := Open(raw, "")
+	r := Read(raw.Headers)
+	death := Death{
+		Cause:      Text(raw.Headers[headerDeadCause]),
+		Reason:     Text(raw.Headers[middleware.ReasonForPoisonedKey]),
+		Topic:      Text(raw.Headers[middleware.PoisonedTopicKey]),
+		Handler:    Text(raw.Headers[middleware.PoisonedHandlerKey]),
+		Subscriber: Text(raw.Headers[middleware.PoisonedSubscriberKey]),
+		Attempts:   readCount(raw.Headers[headerDeadAttempts]),
+		At:         readTime(raw.Headers[headerDeadAt]),
+	}
+	if deaths := ownDeaths(raw.Headers); len(deaths) > 0 {
+		latest, _ := deaths[0].(amqp091.Table)
+		death = Death{Cause: Text(latest["reason"]), Attempts: r.Failures}
+		death.Reason = "dead-lettered by the broker: " + death.Cause
+		death.At, _ = latest["time"].(time.Time)
+		if keys, _ := latest["routing-keys"].([]Field); len(keys) > 0 && r.Mode == "" {
+			d.Exchange, d.RoutingKey = Text(latest["exchange"]), Text(keys[0])
+		}
+		if d.Expiration == "" {
+			d.Expiration = Text(latest["original-expiration"])
+		}
+	}
+	if r.Mode != "" {
+		d.Exchange, d.RoutingKey = r.Exchange, r.Key
+	}
+	d.Headers = maps.Clone(d.Headers)
+	maps.DeleteFunc(d.Headers, func(name string, _ Field) bool {
+		return isTrace(name) || name == middleware.ReasonForPoisonedKey || name == middleware.PoisonedTopicKey ||
+			name == middleware.PoisonedHandlerKey || name == middleware.PoisonedSubscriberKey
+	})
+	return d, death
+}
+
+// Explain gives a letter that the broker dead-lettered the reason headers that
+// ours have. d is raw, opened.
+func Explain(raw, d amqp091.Delivery) amqp091.Delivery {
+	if len(ownDeaths(raw.Headers)) > 0 {
+		_, death := Exhume(raw)
+		death.explain(d.Headers)
+	}
+	return d
+}

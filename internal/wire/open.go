@@ -1,0 +1,110 @@
+package wire
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// The headers that the broker writes.
+const (
+	headerDeath         = "x-death"
+	headerFirstDeath    = "x-first-death-"
+	headerLastDeath     = "x-last-death-"
+	headerDeliveryCount = "x-delivery-count"
+	headerAcquiredCount = "x-acquired-count"
+)
+
+func isCounter(name string) bool {
+	return name == headerDeliveryCount || name == headerAcquiredCount || name == HeaderDelay
+}
+
+// Returns is how often a quorum queue has taken the message back.
+func Returns(d amqp091.Delivery) int { return readCount(d.Headers[headerDeliveryCount]) }
+
+// Open returns a delivery from queue as it would have been with no delay or
+// retry, and our bookkeeping on it. The queue is empty when unknown.
+func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
+	if !hasExtensions(d.Headers) {
+		return d, Record{}
+	}
+	r := Read(d.Headers)
+	if v, ok := d.Headers[headerExpiration]; ok && d.Expiration == "" {
+		d.Expiration = Text(v)
+	}
+	if v, ok := d.Headers[headerUserID]; ok && d.UserId == "" {
+		d.UserId = Text(v)
+	}
+	_, buried := d.Headers[headerDeadAt]
+	deaths := ownDeaths(d.Headers)
+	d.Headers = withoutHops(d.Headers, deaths)
+	if !r.Due.IsZero() {
+		delete(d.Headers, HeaderDelay)
+	}
+
+	retried := r.Destination().IsQueue() && (queue == "" || queue == r.Queue)
+	if retried || buried && r.Mode != "" {
+		d.Exchange, d.RoutingKey = r.Exchange, r.Key
+	}
+	// Our copies carry no deaths, so one in this queue means that the broker
+	// dead-lettered the message and someone moved it back: it starts afresh.
+	diedHere := slices.ContainsFunc(deaths, func(death Field) bool { return deathQueue(death) == queue })
+	switch {
+	case buried || diedHere || plan.IsDead(queue) && !retried:
+		r = Record{}
+	case !retried:
+		r = Record{Due: r.Due, Expires: r.Expires}
+	}
+	return d, r
+}
+
+func hasExtensions(headers amqp091.Table) bool {
+	for name := range headers {
+		if strings.HasPrefix(name, "x-") {
+			return true
+		}
+	}
+	return false
+}
+
+// ownDeaths lists the entries of x-death that are the user's own, newest first.
+func ownDeaths(headers amqp091.Table) []Field {
+	all, _ := headers[headerDeath].([]Field)
+	var own []Field
+	for _, death := range all {
+		if !plan.IsHop(deathQueue(death)) {
+			own = append(own, death)
+		}
+	}
+	return own
+}
+
+func deathQueue(death Field) string {
+	table, _ := death.(amqp091.Table)
+	return Text(table["queue"])
+}
+
+func withoutHops(headers amqp091.Table, deaths []Field) amqp091.Table {
+	clean := maps.Clone(headers)
+	maps.DeleteFunc(clean, func(name string, _ Field) bool { return strings.HasPrefix(name, headerPrefix) })
+	delete(clean, headerDeath)
+	if len(deaths) > 0 {
+		clean[headerDeath] = deaths
+	}
+	for _, prefix := range []string{headerFirstDeath, headerLastDeath} {
+		if plan.IsHop(Text(clean[prefix+"queue"])) {
+			delete(clean, prefix+"queue")
+			delete(clean, prefix+"reason")
+			delete(clean, prefix+"exchange")
+		}
+	}
+	return clean
+}
+
+// Expired tells whether the message's time to live has run out.
+func (r Record) Expired(now time.Time) bool { return !r.Expires.IsZero() && now.After(r.Expires) }

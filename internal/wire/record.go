@@ -1,0 +1,164 @@
+// Package wire reads and writes the headers that millpond adds to a message.
+// Every value is written as text, which any Watermill subscriber can decode.
+package wire
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// The headers of format version 1.
+const (
+	headerPrefix = "x-millpond-"
+
+	headerDue        = headerPrefix + "due"
+	headerExpires    = headerPrefix + "expires"
+	headerExchange   = headerPrefix + "exchange"
+	headerKey        = headerPrefix + "key"
+	headerMode       = headerPrefix + "mode"
+	headerQueue      = headerPrefix + "queue"
+	headerFailures   = headerPrefix + "failures"
+	headerFailedAt   = headerPrefix + "failed-at"
+	headerParked     = headerPrefix + "parked"
+	headerExpiration = headerPrefix + "expiration"
+	headerUserID     = headerPrefix + "user-id"
+
+	headerDeadAt       = headerPrefix + "dead-at"
+	headerDeadCause    = headerPrefix + "dead-cause"
+	headerDeadAttempts = headerPrefix + "dead-attempts"
+
+	// HeaderDelay is the delayed-message plugin's header, in ms.
+	HeaderDelay = "x-delay"
+)
+
+// Record is millpond's bookkeeping on a message. A zero field is not written.
+type Record struct {
+	// Due is the earliest time of delivery.
+	Due time.Time
+	// Expires is when the message becomes a dead letter if still unhandled.
+	Expires time.Time
+
+	// Mode is empty on a message that does not wait. Otherwise Exchange and
+	// Key are what the message was first published with.
+	Mode          plan.Mode
+	Exchange, Key string
+	// Queue is the one queue that a retry returns to.
+	Queue string
+
+	// Failures counts failed attempts, the first of them at FailedAt.
+	Failures int
+	FailedAt time.Time
+	// Parked counts how often the message was mended.
+	Parked int
+}
+
+// Destination is where the message goes when it is due.
+func (r Record) Destination() plan.Destination {
+	to := plan.Destination{Mode: r.Mode, Exchange: r.Exchange, Key: r.Key}
+	if to.IsQueue() {
+		to.Exchange, to.Key = "", r.Queue
+	}
+	return to
+}
+
+// Read parses our headers. One that makes no sense counts as absent.
+func Read(headers amqp091.Table) Record {
+	r := Record{
+		Due:      readTime(headers[headerDue]),
+		Expires:  readTime(headers[headerExpires]),
+		Exchange: Text(headers[headerExchange]),
+		Key:      Text(headers[headerKey]),
+		Queue:    Text(headers[headerQueue]),
+		Failures: readCount(headers[headerFailures]),
+		FailedAt: readTime(headers[headerFailedAt]),
+		Parked:   readCount(headers[headerParked]),
+	}
+	if _, addressed := headers[headerKey]; !addressed || max(len(r.Exchange), len(r.Key), len(r.Queue)) > plan.MaxName {
+		r.Exchange, r.Key, r.Queue = "", "", ""
+		return r
+	}
+	switch mode := plan.Mode(Text(headers[headerMode])); mode {
+	case "", plan.Hold:
+		r.Mode = plan.Hold
+	case plan.Discard:
+		r.Mode = mode
+	case plan.ToQueue, plan.ToTemporary:
+		if r.Queue != "" {
+			r.Mode = mode
+		}
+	}
+	return r
+}
+
+func (r Record) write(headers amqp091.Table) {
+	writeTime(headers, headerDue, r.Due)
+	writeTime(headers, headerExpires, r.Expires)
+	writeTime(headers, headerFailedAt, r.FailedAt)
+	writeCount(headers, headerFailures, r.Failures)
+	writeCount(headers, headerParked, r.Parked)
+	if r.Mode == "" {
+		return
+	}
+	headers[headerKey] = r.Key
+	writeText(headers, headerExchange, r.Exchange)
+	writeText(headers, headerQueue, r.Queue)
+	if r.Mode != plan.Hold {
+		headers[headerMode] = string(r.Mode)
+	}
+}
+
+// Integer reads an AMQP integer or its decimal text, saturating at the ends of int64.
+func Integer(value Field) (int64, bool) {
+	if value == nil {
+		return 0, false
+	}
+	n, err := strconv.ParseInt(strings.TrimSpace(Text(value)), 10, 64)
+	return n, err == nil || n != 0
+}
+
+// Milliseconds converts a count of ms, saturating at the ends of time.Duration.
+func Milliseconds(ms int64) time.Duration {
+	const most = int64(math.MaxInt64 / time.Millisecond)
+	return time.Duration(min(max(ms, -most), most)) * time.Millisecond
+}
+
+func readCount(value Field) int {
+	n, _ := Integer(value)
+	return int(min(max(n, 0), math.MaxInt32-1))
+}
+
+func readTime(value Field) time.Time {
+	const year9999 = 253370764800000
+	ms, _ := Integer(value)
+	if ms <= 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(min(ms, year9999))
+}
+
+// CeilMilli rounds a time up to the precision of our headers.
+func CeilMilli(t time.Time) time.Time { return time.UnixMilli(t.Add(time.Millisecond - 1).UnixMilli()) }
+
+func writeTime(headers amqp091.Table, name string, t time.Time) {
+	if !t.IsZero() {
+		headers[name] = strconv.FormatInt(CeilMilli(t).UnixMilli(), 10)
+	}
+}
+
+func writeCount(headers amqp091.Table, name string, n int) {
+	if n > 0 {
+		headers[name] = strconv.Itoa(n)
+	}
+}
+
+func writeText(headers amqp091.Table, name, text string) {
+	if text != "" {
+		headers[name] = text
+	}
+}

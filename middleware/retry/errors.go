@@ -1,0 +1,41 @@
+package retry
+
+import (
+	"cmp"
+	"errors"
+	"time"
+)
+
+// steered is an error that decides its own retry.
+type steered struct {
+	err       error
+	wait      time.Duration
+	permanent bool
+	snooze    bool
+}
+
+func (s *steered) Error() string { return s.err.Error() }
+func (s *steered) Unwrap() error { return s.err }
+
+// Permanent marks a failure that no retry can cure. The message goes straight
+// to the dead letters. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &steered{err: err, permanent: true}
+}
+
+// After marks a failure whose retry waits this long, with no jitter, whatever
+// the Config says. It costs an attempt, also when err is nil.
+func After(wait time.Duration, err error) error {
+	return &steered{err: cmp.Or(err, errAskedAgain), wait: max(wait, 0)}
+}
+
+var errAskedAgain = errors.New("the handler asked for a retry")
+
+// Snooze brings the message back after this long. It is not a failure and
+// costs no attempt, so a handler can snooze for ever.
+func Snooze(wait time.Duration) error {
+	return &steered{err: errors.New("snoozed for " + wait.String()), wait: max(wait, 0), snooze: true}
+}

@@ -1,0 +1,110 @@
+// Package retry is a Watermill middleware whose retries wait in the broker. A
+// failed message costs the program nothing while it waits, survives a restart,
+// returns only to the queue in which it failed, and ends in that queue's dead
+// letters when its attempts run out.
+//
+// It needs a millpond subscriber. On a message from any other it passes the
+// handler's error on.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+
+	"github.com/millpond-go/millpond/internal/attempt"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// New returns the middleware. Add it to a router, or to one handler; where
+// there are two, the inner one decides.
+//
+// A failure that it takes care of looks like a success to middleware outside
+// it, and the handler's output is dropped. A panic is a failure. A failure
+// during shutdown is not: the message goes back to its queue at no cost.
+func New(config Config) (message.HandlerMiddleware, error) {
+	p, err := newPolicy(config)
+	if err != nil {
+		return nil, fmt.Errorf("retry: %w", err)
+	}
+	var warn sync.Once
+	return func(next message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			if h := handleOf(msg); h != nil {
+				return p.try(h, msg, next)
+			}
+			out, err := next(msg)
+			if err != nil {
+				warn.Do(func() {
+					p.warnings.Error("The retry middleware passes errors on for messages that are not from a millpond subscriber",
+						err, watermill.LogFields{"handler": message.HandlerNameFromCtx(msg.Context())})
+				})
+			}
+			return out, err
+		}
+	}, nil
+}
+
+// handleOf ignores a handle that a message has inherited with another's context.
+func handleOf(msg *message.Message) *attempt.Handle {
+	if h := attempt.From(msg.Context()); h != nil && h.UUID == msg.UUID {
+		return h
+	}
+	return nil
+}
+
+func (p *policy) try(h *attempt.Handle, msg *message.Message, next message.HandlerFunc) ([]*message.Message, error) {
+	ctx := msg.Context()
+	signed := func(v attempt.Verdict) attempt.Verdict {
+		v.Handler, v.Subscriber = message.HandlerNameFromCtx(ctx), message.SubscriberNameFromCtx(ctx)
+		return v
+	}
+	judge := func(err error) attempt.Verdict { return signed(p.judge(h.Delivery, err)) }
+	h.Arm(judge)
+	if h.Crashing {
+		return nil, h.Pass(signed(attempt.Verdict{
+			Cause: wire.CauseDeliveryLimit, Reason: "the message keeps coming back with no ack; it may be what stops its consumer",
+		}))
+	}
+
+	out, err := middleware.Recoverer(next)(msg)
+	switch {
+	case err == nil:
+		return out, nil
+	case h.Subscription.Err() != nil:
+		// The message goes back to its queue, so a PoisonQueue further out must not see an error.
+		msg.Nack()
+		return nil, nil
+	}
+	if passErr := h.Pass(judge(err)); passErr != nil {
+		return nil, errors.Join(err, passErr)
+	}
+	return nil, nil
+}
+
+// Attempt returns which try of its message a handler is on, starting at 1.
+func Attempt(ctx context.Context) int {
+	if h := attempt.From(ctx); h != nil {
+		return h.Number
+	}
+	return 1
+}
+
+// DeduplicationKey wraps the KeyFactory of Watermill's Deduplicator. That
+// remembers a message before it is handled, and so would ack a retry, a
+// requeued dead letter or a redelivery unhandled. With this key it still drops
+// a message that was published twice.
+func DeduplicationKey(base middleware.MessageHasher) middleware.MessageHasher {
+	return func(msg *message.Message) (string, error) {
+		key, err := base(msg)
+		if h := handleOf(msg); h != nil && h.Trip != "" {
+			key += "\x00" + h.Trip
+		}
+		return key, err
+	}
+}

@@ -1,0 +1,120 @@
+package millpond
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// Option changes a default. Every constructor takes every option and ignores
+// those that do not concern it, so a program can pass one list to all.
+type Option struct {
+	apply func(*settings)
+}
+
+type settings struct {
+	plan           plan.Config
+	concurrency    int
+	withoutDeclare bool
+	discard        bool
+	timeout        time.Duration
+	failover       []string
+	hooks          []observe.Hooks
+	connection     *Connection
+}
+
+// WithPrefix sets the first part of every broker name that millpond owns.
+// Whoever may publish under a prefix can reach every destination under it.
+// Default "millpond".
+func WithPrefix(prefix string) Option {
+	return Option{func(s *settings) { s.plan.Prefix = plan.Prefix(prefix) }}
+}
+
+// WithFixedDelays makes these delays, and any wait that rounds up to one of
+// them, take a single hop. Each costs a queue per destination that uses it.
+func WithFixedDelays(delays ...time.Duration) Option {
+	return Option{func(s *settings) { s.plan.FixedDelays = append(s.plan.FixedDelays, delays...) }}
+}
+
+// WithMaxRounding sets the most by which a delay is rounded up to save hops.
+// A delay is never rounded by more than 1% of itself or 10 ms, whichever is
+// greater. Default 1 s, at least 10 ms.
+func WithMaxRounding(most time.Duration) Option {
+	return Option{func(s *settings) { s.plan.MaxRounding = most }}
+}
+
+// WithPlugin delays with x-delay on the delayed-message plugin, which RabbitMQ
+// 4.2 and older can load. Waiting messages are then not replicated, and wait
+// 49.7 days at most.
+func WithPlugin() Option {
+	return Option{func(s *settings) { s.plan.Backend = plan.Plugin{} }}
+}
+
+// WithConcurrency sets how many messages a subscription hands out at once, and
+// raises the prefetch to match. Default 1, which keeps order.
+func WithConcurrency(n int) Option {
+	return Option{func(s *settings) { s.concurrency = n }}
+}
+
+// WithoutDeclare declares nothing, for a broker user who may not. [Topology]
+// gives the definitions that an operator must import first.
+func WithoutDeclare() Option {
+	return Option{func(s *settings) { s.withoutDeclare = true }}
+}
+
+// WithMaxDestinations sets how many pairs of exchange and routing key a
+// publisher may delay to. Each needs a queue. Default 1000.
+func WithMaxDestinations(n int) Option {
+	return Option{func(s *settings) { s.plan.MaxDestinations = n }}
+}
+
+// WithDiscardUnroutable drops a delayed message that no queue takes when it is
+// due. By default it is held until one does. The last hop is then at most once.
+func WithDiscardUnroutable() Option {
+	return Option{func(s *settings) { s.discard = true }}
+}
+
+// WithTimeout sets how long any call waits for the broker to make progress.
+// Default 15 s.
+func WithTimeout(timeout time.Duration) Option {
+	return Option{func(s *settings) { s.timeout = timeout }}
+}
+
+// WithFailover adds the URLs of a cluster's other nodes. They are tried in
+// turn when the Config's own fails.
+func WithFailover(urls ...string) Option {
+	return Option{func(s *settings) { s.failover = append(s.failover, urls...) }}
+}
+
+// WithHooks reports events to hooks. It may be given more than once.
+func WithHooks(hooks observe.Hooks) Option {
+	return Option{func(s *settings) { s.hooks = append(s.hooks, hooks) }}
+}
+
+// WithConnection uses a shared connection instead of Config.Connection. The
+// timeout, failover and connection hook are then those given to [NewConnection].
+func WithConnection(connection *Connection) Option {
+	return Option{func(s *settings) { s.connection = connection }}
+}
+
+func newSettings(options []Option) (settings, error) {
+	s := settings{plan: plan.DefaultConfig(), concurrency: 1, timeout: transport.DefaultTimeout}
+	for _, option := range options {
+		if option.apply != nil {
+			option.apply(&s)
+		}
+	}
+	errs := []error{s.plan.Validate()}
+	if s.concurrency < 1 || s.concurrency > math.MaxUint16 {
+		errs = append(errs, fmt.Errorf("WithConcurrency(%d): use 1 to %d", s.concurrency, math.MaxUint16))
+	}
+	if s.timeout <= 0 {
+		errs = append(errs, fmt.Errorf("WithTimeout(%s): use a positive duration", s.timeout))
+	}
+	return s, errors.Join(errs...)
+}

@@ -1,0 +1,160 @@
+package millpond
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/outbound"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/schedule"
+	"github.com/millpond-go/millpond/internal/topology"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// Publisher is a message.Publisher that honours Watermill's delay metadata and
+// delay contexts. It is safe for concurrent use.
+type Publisher struct {
+	client
+	exchanges sync.Map // name to the *transport.Link on which it was declared
+}
+
+var _ message.Publisher = (*Publisher)(nil)
+
+// NewPublisher connects to the broker. A nil logger is silent.
+func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Publisher, error) {
+	p := &Publisher{}
+	err := p.init(config, logger, options, role{
+		check: checkPublisher,
+		main:  func(pair transport.Pair) *transport.Conn { return pair.Publish },
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !p.settings.withoutDeclare {
+		p.scheduler.Adopt()
+	}
+	return p, nil
+}
+
+func checkPublisher(config amqp.Config) error {
+	if config.Publish.Immediate {
+		return errors.New("Publish.Immediate is set, to which RabbitMQ answers by closing the connection: unset it")
+	}
+	return config.ValidatePublisherWithConnection()
+}
+
+// Publish returns nil once the broker has confirmed every message. It leaves
+// the messages as they were, and their contexts do not cancel it.
+//
+// If any message is invalid, none is published. After an error from the broker
+// or the network, each may or may not have been.
+func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
+	if err := p.publish(topic, messages); err != nil {
+		return fmt.Errorf("millpond: publish to %s: %w", plan.Quote(topic), err)
+	}
+	return nil
+}
+
+func (p *Publisher) publish(topic string, messages []*message.Message) error {
+	if err := p.enter(); err != nil {
+		return err
+	}
+	defer p.busy.Done()
+	to, err := topology.DestinationOf(p.config, topic, p.settings.discard)
+	if err != nil {
+		return err
+	}
+	link, err := p.main.Link(p.calls)
+	if err != nil {
+		return err
+	}
+
+	batch := schedule.NewBatch(len(messages))
+	batch.Transactional, batch.Checked = p.config.Publish.Transactional, true
+	batch.Prepare = func(link *transport.Link, again bool) error { return p.declare(link, to.Exchange, again) }
+	var scheduled []observe.Scheduled
+	now := time.Now()
+	for _, msg := range messages {
+		out, err := outbound.Prepare(msg, p.config.Marshaler, now, link.Frame())
+		if err != nil {
+			return err
+		}
+		hops, err := p.add(batch, &out, to)
+		if err != nil {
+			return fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
+		}
+		if out.Wait > 0 && len(p.settings.hooks) > 0 {
+			scheduled = append(scheduled, observe.Scheduled{Topic: topic, UUID: msg.UUID, Delay: out.Wait, Hops: hops})
+		}
+	}
+	if err := p.scheduler.Send(p.calls, batch); err != nil {
+		return err
+	}
+	for _, event := range scheduled {
+		p.hooks.Scheduled(event)
+	}
+	return nil
+}
+
+// add returns how many of our queues the message passes.
+func (p *Publisher) add(batch *schedule.Batch, out *outbound.Message, to plan.Destination) (int, error) {
+	direct := transport.Message{Exchange: to.Exchange, Key: to.Key}
+	switch {
+	case out.Wait == 0:
+		if direct.Publishing = out.Seal(to, 0); p.config.Publish.Mandatory {
+			direct.IfUnroutable = transport.Fail
+		}
+	case p.settings.delaysItself(p.config, to):
+		if err := p.scheduler.Check(out.Wait); err != nil {
+			return 0, err
+		}
+		direct.Publishing = out.Seal(to, out.Wait)
+		direct.Headers[wire.HeaderDelay] = plan.XDelay(out.Wait)
+	default:
+		route, err := p.scheduler.Route(out.Wait, to, plan.IsUrgent(out.Priority))
+		if err == nil {
+			batch.AddRoute(out.Seal(to, route.Total), &route)
+		}
+		return len(route.Hops()), err
+	}
+	batch.Add(direct)
+	return 0, nil
+}
+
+func (p *Publisher) declare(link *transport.Link, exchange string, again bool) error {
+	if on, _ := p.exchanges.Load(exchange); exchange == "" || on == link && !again {
+		return nil
+	}
+	err := p.declarer.Exchange(p.calls, link, p.config, exchange)
+	if err == nil {
+		p.exchanges.Store(exchange, link)
+	}
+	return err
+}
+
+// Close gives calls under way 3 seconds to finish. It may be called again.
+// Messages that wait in the broker are delivered with no publisher running.
+func (p *Publisher) Close() error {
+	p.close()
+	return nil
+}
+
+// ExpireAfter gives a message a time to live, counted from when it is due. A
+// subscriber that gets it later moves it to the dead letters, unhandled.
+func ExpireAfter(msg *message.Message, ttl time.Duration) {
+	msg.Metadata.Set(outbound.TTLKey, ttl.String())
+}
+
+// delaysItself is true of the user's own x-delayed-message exchange. Without
+// WithPlugin that is an ordinary destination, which is the way off the plugin.
+func (s settings) delaysItself(config amqp.Config, to plan.Destination) bool {
+	return s.plan.Backend == (plan.Plugin{}) && to.Exchange != "" && config.Exchange.Type == plan.PluginType
+}
