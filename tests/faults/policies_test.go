@@ -1,0 +1,54 @@
+package faults
+
+import (
+	"regexp"
+	"time"
+
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
+)
+
+func (r *rig) policy(name, pattern string, priority int, definition rabbithole.PolicyDefinition) (lift func()) {
+	r.env.Must(r.env.API.PutPolicy(r.env.Vhost, name, rabbithole.Policy{
+		Pattern: pattern, Priority: priority, ApplyTo: "queues", Definition: definition,
+	}))
+	return func() { r.env.Must(r.env.API.DeletePolicy(r.env.Vhost, name)) }
+}
+
+// catchAll sets a policy on every rung, lane and parked queue, with no shield.
+// It spares the user's own queues and their dead letters, where dropping
+// messages is just what the operator asked for.
+func (r *rig) catchAll(definition rabbithole.PolicyDefinition) (lift func()) {
+	unspare := r.policy("spare", "^"+regexp.QuoteMeta(userPrefix), 1, rabbithole.PolicyDefinition{"overflow": "reject-publish"})
+	remove := r.policy("catch-all", ".*", 0, definition)
+	return func() {
+		remove()
+		unspare()
+	}
+}
+
+func policyTTL(r *rig) {
+	defer r.catchAll(rabbithole.PolicyDefinition{"message-ttl": 300})()
+	r.awaitFinished("messages under a short TTL", r.send(mainTopic, repeat(20, job{Delay: 2 * time.Second, Failures: 1})))
+}
+
+func policyMaxLength(r *rig) { r.overflow(rabbithole.PolicyDefinition{"max-length": 5}) }
+
+func policyDropHead(r *rig) {
+	r.overflow(rabbithole.PolicyDefinition{"max-length": 5, "overflow": "drop-head"})
+}
+
+// overflow leaves it to the steady traffic to overfill the rungs.
+func (r *rig) overflow(definition rabbithole.PolicyDefinition) {
+	defer r.catchAll(definition)()
+	time.Sleep(r.between(2*time.Second, usualDelay))
+}
+
+// policyExpires has messages wait, in a rung that nothing else uses, for longer
+// than an unused queue may live. Programs renew their queues about every 15 s.
+func policyExpires(r *rig) {
+	const expires, wait = 40 * time.Second, 55 * time.Second
+	defer r.catchAll(rabbithole.PolicyDefinition{"expires": expires.Milliseconds()})()
+	waiting := r.send(quietTopic, repeat(50, job{Delay: wait, Failures: 1}))
+	time.Sleep(wait)
+	r.awaitFinished("messages that outwait an expires policy", waiting)
+}

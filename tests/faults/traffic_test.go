@@ -1,0 +1,128 @@
+package faults
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxCalls bounds the Publish calls under way in the steady traffic.
+	maxCalls   = 64
+	maxBatch   = 19
+	usualDelay = 3 * time.Second
+)
+
+// randomJob is one of the steady mix of delays, retries and dead letters.
+func randomJob(random *rand.Rand, longest time.Duration) (j job) {
+	switch n := random.IntN(100); {
+	case n < 15:
+	case n < 18:
+		j.Delay = time.Duration(1+random.Int64N(int64(longest/time.Second))) * time.Second
+	default:
+		j.Delay = time.Duration(1 + random.Int64N(int64(usualDelay)))
+	}
+	switch n := random.IntN(100); {
+	case n < 1:
+		j.Failures = len(retryWaits) + 1
+	case n < 3:
+		j.Failures, j.Permanent = random.IntN(2), true
+	case n < 8:
+		j.Failures = 2 + random.IntN(len(retryWaits)-1)
+	case n < 20:
+		j.Failures = 1
+	}
+	return j
+}
+
+// offer has a program publish jobs once. It is safe for concurrent use.
+func (r *rig) offer(c *child, o order, then func(reply)) []job {
+	o.Verb, o.Jobs = publish, r.ledger.enter(o.Topic, o.Jobs)
+	c.tell(o, func(answer reply) {
+		r.ledger.published(o.Jobs, answer)
+		then(answer)
+	})
+	return o.Jobs
+}
+
+// flow publishes the steady traffic, whatever faults there are. stop returns
+// once every call has.
+func (r *rig) flow() (stop func()) {
+	ctx, cancel := context.WithCancel(r.t.Context())
+	var calls sync.WaitGroup
+	calls.Go(func() {
+		random, places := rand.New(rand.NewPCG(*seed, 1)), make(chan struct{}, maxCalls)
+		tick := time.NewTicker(time.Second * (1 + maxBatch) / 2 / time.Duration(r.rate))
+		defer tick.Stop()
+		for ; ctx.Err() == nil; <-tick.C {
+			jobs := make([]job, 1+random.IntN(maxBatch))
+			for i := range jobs {
+				jobs[i] = randomJob(random, r.longest)
+			}
+			places <- struct{}{}
+			calls.Add(1)
+			r.offer(r.publishers[random.IntN(programs)].Load(), order{Topic: mainTopic, Jobs: jobs}, func(reply) {
+				<-places
+				calls.Done()
+			})
+		}
+	})
+	return func() {
+		cancel()
+		done := make(chan struct{})
+		go func() {
+			calls.Wait()
+			close(done)
+		}()
+		receive(r, "a Publish of the steady traffic", done)
+	}
+}
+
+// call publishes once, and waits for the outcome.
+func (r *rig) call(c *child, o order) ([]job, reply) {
+	r.t.Helper()
+	answer := make(chan reply, 1)
+	jobs := r.offer(c, o, func(a reply) { answer <- a })
+	return jobs, receive(r, "Publish", answer)
+}
+
+// sendBy publishes until it succeeds. Each try has new IDs, so the ledger
+// counts none of them as a duplicate.
+func (r *rig) sendBy(c *child, topic string, jobs []job) (sent []job) {
+	r.t.Helper()
+	r.await("a Publish to "+topic+" that succeeds", func() bool {
+		var answer reply
+		sent, answer = r.call(c, order{Topic: topic, Jobs: jobs})
+		if answer.Err == errGone {
+			r.t.Fatalf("a publisher ended with %s", c.cmd.ProcessState)
+		}
+		return answer.Err == ""
+	})
+	return sent
+}
+
+func (r *rig) send(topic string, jobs []job) []job {
+	r.t.Helper()
+	return r.sendBy(r.publishers[0].Load(), topic, jobs)
+}
+
+func (r *rig) awaitFinished(what string, jobs []job) {
+	r.t.Helper()
+	r.await(what, func() bool {
+		return !slices.ContainsFunc(jobs, func(j job) bool { return !r.ledger.look(j.ID).finished() })
+	})
+}
+
+// awaitService returns once a delay and a retry work through every publisher.
+func (r *rig) awaitService() {
+	r.t.Helper()
+	var probes []job
+	for i := range r.publishers {
+		probes = append(probes, r.sendBy(r.publishers[i].Load(), mainTopic, []job{{Delay: 50 * time.Millisecond, Failures: 1}})...)
+	}
+	r.awaitFinished("service to resume", probes)
+}
+
+func repeat(n int, jobs ...job) []job { return slices.Repeat(jobs, n) }
