@@ -1,0 +1,168 @@
+package tests
+
+import (
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/brokertest"
+)
+
+func limited(t *testing.T, config amqp.Config, limits millpond.QueueLimits) amqp.Config {
+	t.Helper()
+	config, err := limits.Apply(config)
+	require.NoError(t, err)
+	return config
+}
+
+func ttl(d time.Duration) *time.Duration { return &d }
+
+func TestWhatTheBrokerDeadLettersIsListedWithItsCauseAndRequeues(t *testing.T) {
+	t.Parallel()
+	for kind, base := range map[string]func(string) amqp.Config{"classic": amqp.NewDurableQueueConfig, "quorum": millpond.NewQueueConfig} {
+		for name, row := range map[string]struct {
+			limits millpond.QueueLimits
+			cause  string
+		}{
+			"a TTL below the message's": {millpond.QueueLimits{MessageTTL: ttl(500 * ms)}, "expired"},
+			"a TTL of zero":             {millpond.QueueLimits{MessageTTL: ttl(0)}, "expired"},
+			"a maximum length":          {millpond.QueueLimits{MaxLength: 1}, "maxlen"},
+			"a nack":                    {millpond.QueueLimits{}, "rejected"},
+		} {
+			t.Run(kind+" with "+name, func(t *testing.T) {
+				w := ladder(t)
+				queue, config, msg := w.Name("q"), limited(t, base(w.URL), row.limits), delayed("m", 10*ms)
+				config.Consume.NoRequeueOnNack = true
+				pub, sub := w.pub(config), w.sub(config)
+				require.NoError(t, sub.SubscribeInitialize(queue))
+				millpond.ExpireAfter(msg, time.Hour)
+				require.NoError(t, pub.Publish(queue, msg))
+
+				var messages <-chan *message.Message
+				switch row.cause {
+				case "maxlen":
+					w.AwaitReady(queue, 1)
+					require.NoError(t, pub.Publish(queue, plain("newer")))
+				case "rejected":
+					messages = subscribe(t, sub, queue)
+					next(t, messages).Nack()
+				}
+				letter := w.awaitDead(queue, 1)[0]
+				assert.Equal(t, []string{"m", row.cause, queue}, []string{letter.UUID(), letter.Cause, letter.Delivery.RoutingKey})
+				assert.WithinDuration(t, time.Now(), letter.At, time.Minute)
+
+				if messages == nil {
+					messages = subscribe(t, sub, queue)
+				}
+				if row.cause == "maxlen" {
+					acked(t, messages)
+				}
+				_, err := w.deadLetters().Requeue(t.Context(), queue, millpond.RequeueParams{})
+				require.NoError(t, err)
+				got := acked(t, messages)
+				assert.Equal(t, "m", got.UUID)
+				assert.NotContains(t, got.Metadata, "x-death")
+			})
+		}
+	}
+}
+
+func TestAHandlerOfDeadLettersIsToldTheBrokersCause(t *testing.T) {
+	w := ladder(t)
+	queue, config := w.Name("q"), limited(t, w.queues(), millpond.QueueLimits{MessageTTL: ttl(ms)})
+	require.NoError(t, w.sub(config).SubscribeInitialize(queue))
+	require.NoError(t, w.pub(config).Publish(queue, plain("m")))
+	letter := acked(t, subscribe(t, w.sub(config), millpond.DeadLetterQueue(queue)))
+	assert.Equal(t, "dead-lettered by the broker: expired", letter.Metadata[middleware.ReasonForPoisonedKey])
+}
+
+func TestAFullQueueRejectsAndAnIdleOneExpires(t *testing.T) {
+	w := managed(t)
+	config := limited(t, amqp.NewDurableQueueConfig(w.URL), millpond.QueueLimits{MaxLength: 1, RejectPublish: true, IdleExpiry: 5 * time.Second})
+	pub := w.pub(config)
+	require.NoError(t, w.sub(config).SubscribeInitialize("q"))
+	assert.ErrorIs(t, pub.Publish("q", many(2, 0)...), millpond.ErrRejected)
+	w.Eventually("the queue to expire", func() bool { return len(w.Queues("q")) == 1 })
+}
+
+func TestAQueuesOwnDeliveryLimitAndExchangeAreHonoured(t *testing.T) {
+	w := ladder(t)
+	graveyard, queue := w.Name("graveyard"), w.Name("q")
+	require.NoError(t, w.sub(millpond.NewPubSubConfig(w.URL, "g")).SubscribeInitialize(graveyard))
+	config := amqp.NewDurableQueueConfig(w.URL)
+	config.Queue.Arguments = amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": 4}
+	config = limited(t, config, millpond.QueueLimits{DeadLetterExchange: graveyard, DeadLetterRoutingKey: "rip"})
+	tries := handle(t, w.sub(config), queue, alwaysFail)
+	require.NoError(t, w.pub(config).Publish(queue, plain("m")))
+	assert.Equal(t, "rip", next(t, w.raw(graveyard+"_g")).RoutingKey)
+	assert.Len(t, tries, 5)
+}
+
+func TestOnAPresetTwentyFiveNacksLoseNothing(t *testing.T) {
+	w := ladder(t)
+	queue := w.Name("q")
+	messages := subscribe(t, w.sub(w.queues()), queue)
+	require.NoError(t, w.pub(w.queues()).Publish(queue, plain("m")))
+	for range 25 {
+		next(t, messages).Nack()
+	}
+	acked(t, messages)
+	none(t, messages)
+	w.awaitDead(queue, 0)
+}
+
+func TestAMessageThatKillsItsConsumerEndsInTheDeadLettersAlone(t *testing.T) {
+	t.Parallel()
+	for name, configure := range map[string]func(string) amqp.Config{
+		"preset": millpond.NewQueueConfig,
+		"bare quorum queue": func(url string) amqp.Config {
+			config := amqp.NewDurableQueueConfig(url)
+			config.Queue.Arguments, config.Consume.Qos.PrefetchCount = amqp091.Table{"x-queue-type": "quorum"}, 50
+			return config
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := ladder(t)
+			queue, proxy := w.Name("q"), brokertest.NewProxy(t, w.URL)
+			require.NoError(t, w.sub(configure(w.URL)).SubscribeInitialize(queue))
+			require.NoError(t, w.pub(configure(w.URL)).Publish(queue, append([]*message.Message{plain("killer")}, many(10, 0)...)...))
+
+			// Each life ends with a cut connection, as a dead process's does.
+			handled, policy := map[string]bool{}, schedule(t, time.Hour)
+			for life := 1; len(handled) < 10 || w.Ready(millpond.DeadLetterQueue(queue)) < 1; life++ {
+				require.Less(t, life, 200)
+				sub, killed := w.sub(configure(proxy.URL)), false
+				handler := policy(func(msg *message.Message) ([]*message.Message, error) {
+					if killed = msg.UUID == "killer"; !killed {
+						handled[msg.UUID] = true
+					}
+					return nil, nil
+				})
+				for messages, idle := subscribe(t, sub, queue), false; !killed && !idle; {
+					select {
+					case msg := <-messages:
+						if _, _ = handler(msg); !killed {
+							msg.Ack()
+						}
+					case <-time.After(2 * time.Second):
+						idle = true
+					}
+				}
+				proxy.Cut()
+				require.NoError(t, sub.Close())
+				w.Eventually("the broker to take the message back", func() bool {
+					return w.Ready(queue) > 0 || w.Ready(millpond.DeadLetterQueue(queue)) > 0
+				})
+			}
+			letter := w.awaitDead(queue, 1)[0]
+			assert.Equal(t, []string{"killer", "delivery_limit"}, []string{letter.UUID(), letter.Cause})
+		})
+	}
+}

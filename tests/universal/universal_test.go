@@ -1,0 +1,101 @@
+// Package universal runs Watermill's own Pub/Sub suite against millpond.
+package universal
+
+import (
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+	suite "github.com/ThreeDotsLabs/watermill/pubsub/tests"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/millpondtest"
+)
+
+// stockFeatures are those that watermill-amqp claims.
+func stockFeatures(groups bool) suite.Features {
+	return suite.Features{ConsumerGroups: groups, GuaranteedOrder: true, GuaranteedOrderWithSingleSubscriber: true, Persistent: true}
+}
+
+// path is a way for every message to take.
+type path struct {
+	wait    time.Duration
+	options []millpond.Option
+}
+
+var paths = map[string]path{
+	"undelayed":  {},
+	"ladder":     {wait: 110 * time.Millisecond}, // two rungs
+	"fixed lane": {wait: 25 * time.Millisecond, options: []millpond.Option{millpond.WithFixedDelays(25 * time.Millisecond)}},
+}
+
+var configs = map[string]func(url, group string) amqp.Config{
+	"queue": func(url, _ string) amqp.Config { return amqp.NewDurableQueueConfig(url) },
+	"pubsub": func(url, group string) amqp.Config {
+		return amqp.NewDurablePubSubConfig(url, amqp.GenerateQueueNameTopicNameWithSuffix(group))
+	},
+}
+
+type delayAll struct {
+	message.Publisher
+	wait time.Duration
+}
+
+func (p delayAll) Publish(topic string, messages ...*message.Message) error {
+	copies := make([]*message.Message, len(messages))
+	for i, msg := range messages {
+		if copies[i] = msg.Copy(); p.wait > 0 {
+			copies[i].Metadata.Set(delay.DelayedForKey, p.wait.String())
+		}
+	}
+	return p.Publisher.Publish(topic, copies...)
+}
+
+func constructor(env *brokertest.Env, configure func(url, group string) amqp.Config, p path) suite.ConsumerGroupPubSubConstructor {
+	options := append([]millpond.Option{millpond.WithPrefix(env.Prefix)}, p.options...)
+	return func(t *testing.T, group string) (message.Publisher, message.Subscriber) {
+		pub, err := millpond.NewPublisher(configure(env.URL, group), nil, options...)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = pub.Close() })
+		sub, err := millpond.NewSubscriber(configure(env.URL, group), nil, options...)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = sub.Close() })
+		return delayAll{pub, p.wait}, sub
+	}
+}
+
+func ofGroup(construct suite.ConsumerGroupPubSubConstructor) suite.PubSubConstructor {
+	return func(t *testing.T) (message.Publisher, message.Subscriber) { return construct(t, "test") }
+}
+
+func runUniversal(t *testing.T, groups bool, construct suite.ConsumerGroupPubSubConstructor) {
+	suite.TestPubSub(t, stockFeatures(groups), ofGroup(construct), construct)
+}
+
+// The suite's deadlines are fixed, so its runs take turns.
+func TestUniversalSuite(t *testing.T) {
+	for kind, configure := range configs {
+		for name, p := range paths {
+			t.Run(kind+"/"+name, func(t *testing.T) {
+				runUniversal(t, kind == "pubsub", constructor(brokertest.New(t), configure, p))
+			})
+		}
+		t.Run(kind+"/plugin", func(t *testing.T) {
+			through := path{wait: 25 * time.Millisecond, options: []millpond.Option{millpond.WithPlugin()}}
+			runUniversal(t, kind == "pubsub", constructor(brokertest.Plugin(t), configure, through))
+		})
+	}
+	t.Run("preset", func(t *testing.T) {
+		runUniversal(t, true, constructor(brokertest.New(t), millpond.NewPubSubConfig, path{}))
+	})
+	t.Run("memory", func(t *testing.T) {
+		memory := millpondtest.NewBroker(t)
+		runUniversal(t, true, func(_ *testing.T, group string) (message.Publisher, message.Subscriber) {
+			return delayAll{memory.Publisher(), 10 * time.Millisecond}, memory.Subscriber(millpondtest.SubscriberConfig{Group: group})
+		})
+	})
+}
