@@ -1,0 +1,46 @@
+package main
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond/millpondtest"
+)
+
+// This test needs no broker, and its half hour takes milliseconds.
+func TestAnOrderIsCancelledAfterThirtyMinutesUnlessPaid(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broker := millpondtest.NewBroker(t)
+		router, err := message.NewRouter(message.RouterConfig{}, nil)
+		require.NoError(t, err)
+		outcomes := make(chan string, 2)
+		shop, err := newShop(shopConfig{
+			Router: router, Publisher: broker.Publisher(), Subscriber: broker.Subscriber(millpondtest.SubscriberConfig{}),
+			Timeout:   30 * time.Minute,
+			OnTimeout: func(id string, s status) { outcomes <- id + " " + string(s) },
+		})
+		require.NoError(t, err)
+		go func() { assert.NoError(t, router.Run(t.Context())) }()
+		<-router.Running()
+
+		require.NoError(t, shop.place(t.Context(), "A"))
+		require.NoError(t, shop.place(t.Context(), "B"))
+		synctest.Wait()
+		command := broker.RequireScheduled("examples.CancelUnlessPaid", time.Now().Add(30*time.Minute))
+		assert.JSONEq(t, `{"ID": "A"}`, string(command.Payload))
+
+		time.Sleep(30*time.Minute - time.Second)
+		assert.Empty(t, outcomes)
+		assert.True(t, shop.pay("A"))
+
+		time.Sleep(2 * time.Second)
+		require.Len(t, outcomes, 2)
+		assert.Equal(t, []string{"A paid", "B cancelled"}, []string{<-outcomes, <-outcomes})
+		assert.False(t, shop.pay("B"))
+	})
+}

@@ -1,0 +1,62 @@
+// Command reminder delivers a message at a date. The publisher is gone by then.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/examples/internal/example"
+)
+
+const topic = "examples.reminders"
+
+func main() {
+	var at time.Time
+	flag.TextVar(&at, "at", time.Now().Add(3*time.Second).Truncate(time.Second), "when to remind, in RFC 3339")
+	flag.Parse()
+	example.Main(func(ctx context.Context, url string) error { return run(ctx, url, at) })
+}
+
+func run(ctx context.Context, url string, at time.Time) error {
+	sub, err := millpond.NewSubscriber(millpond.NewQueueConfig(url), nil)
+	if err != nil {
+		return err
+	}
+	defer sub.Close()
+	reminders, err := sub.Subscribe(ctx, topic)
+	if err != nil {
+		return err
+	}
+
+	mine := message.NewMessage(watermill.NewUUID(), []byte("renew the certificate"))
+	delay.Message(mine, delay.Until(at))
+	if err := publish(url, mine); err != nil {
+		return err
+	}
+	fmt.Println("reminder set for", at.Format(time.RFC3339))
+
+	for msg := range reminders {
+		msg.Ack()
+		if msg.UUID == mine.UUID { // An interrupted run leaves its reminder behind.
+			fmt.Printf("%s past its time: %s\n", example.Since(at), msg.Payload)
+			break
+		}
+	}
+	return nil
+}
+
+func publish(url string, msg *message.Message) error {
+	pub, err := millpond.NewPublisher(millpond.NewQueueConfig(url), nil)
+	if err != nil {
+		return err
+	}
+	defer pub.Close()
+	return pub.Publish(topic, msg)
+}
