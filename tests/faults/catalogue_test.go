@@ -21,6 +21,8 @@ func long(r run) bool       { return !r.brief }
 func longSingle(r run) bool { return long(r) && single(r) }
 func onLadder(r run) bool   { return r.pluginDir == "" }
 
+var dropHead = fault{"policy max-length with drop-head", policyDropHead, 1, long}
+
 var networkFaults = []fault{
 	{"connections cut", cutConnections, 8, nil},
 	{"connections refused", refuseConnections, 3, long},
@@ -31,9 +33,9 @@ var networkFaults = []fault{
 var allFaults = slices.Concat(networkFaults, []fault{
 	{"broker killed", killBroker, 3, single},
 	{"broker down for longer than the delays", killBrokerForLong, 0, longSingle},
-	{"follower killed", killFollower, 2, cluster},
-	{"leader killed", killLeader, 3, cluster},
-	{"rolling restart", restartInTurn, 0, cluster},
+	{"follower killed", killFollower, 10, cluster},
+	{"leader killed", killLeader, 20, cluster},
+	{"rolling restart", restartInTurn, 2, cluster},
 	{"memory alarm", memoryAlarm, 1, nil},
 	{"disk alarm", diskAlarm, 1, long},
 	{"consumer killed before its ack", killConsumer, 7, nil},
@@ -47,7 +49,7 @@ var allFaults = slices.Concat(networkFaults, []fault{
 	{"destination has no queue", omitDestination, 1, nil},
 	{"policy message-ttl", policyTTL, 2, nil},
 	{"policy max-length", policyMaxLength, 2, nil},
-	{"policy max-length with drop-head", policyDropHead, 1, long},
+	dropHead,
 	{"policy expires", policyExpires, 0, long},
 })
 

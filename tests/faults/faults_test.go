@@ -19,9 +19,9 @@ var (
 
 func TestNothingIsLostOrEarlyOnASingleBroker(t *testing.T) {
 	if *full {
-		endure(t, singleRun)
+		endure(t, singleRun, allFaults)
 	} else {
-		endure(t, shortRun)
+		endure(t, shortRun, allFaults)
 	}
 }
 
@@ -29,7 +29,7 @@ func TestNothingIsLostOrEarlyOnACluster(t *testing.T) {
 	if !*full {
 		t.Skip("part of the full run: pass -full")
 	}
-	endure(t, clusterRun)
+	endure(t, clusterRun, allFaults)
 }
 
 func TestThePluginBackendIsNeverEarlyAndItsLossesAreCounted(t *testing.T) {
@@ -39,16 +39,23 @@ func TestThePluginBackendIsNeverEarlyAndItsLossesAreCounted(t *testing.T) {
 	size := singleRun
 	size.pluginDir = os.Getenv(broker.EnvPlugin)
 	require.DirExists(t, size.pluginDir, "set %s to a folder that holds the plugin", broker.EnvPlugin)
-	endure(t, size)
+	endure(t, size, allFaults)
+}
+
+func TestAnUnshieldedDropHeadPolicyIsNeverEarlyAndItsLossesAreCounted(t *testing.T) {
+	if !*unshielded {
+		t.Skip("a comparison: pass -unshielded")
+	}
+	endure(t, run{nodes: 1, rate: 200, faults: 10, longest: usualDelay, unshielded: true}, []fault{dropHead})
 }
 
 // endure causes one fault after another under steady traffic.
-func endure(t *testing.T, size run) {
+func endure(t *testing.T, size run, from []fault) {
 	r := newRig(t, size)
 	began, stop := time.Now(), r.flow()
 	// The first messages declare the ladder that the faults then damage.
 	r.awaitFinished("the first messages", r.send(mainTopic, []job{{Delay: 1250 * time.Millisecond}}))
-	hand, counts := r.deal(allFaults), map[string]int{}
+	hand, counts := r.deal(from), map[string]int{}
 	for i, f := range hand {
 		r.suffer(i, f)
 		counts[f.name]++

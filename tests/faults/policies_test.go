@@ -5,6 +5,8 @@ import (
 	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
+
+	"github.com/millpond-go/millpond/internal/plan"
 )
 
 func (r *rig) policy(name, pattern string, priority int, definition rabbithole.PolicyDefinition) (lift func()) {
@@ -14,9 +16,9 @@ func (r *rig) policy(name, pattern string, priority int, definition rabbithole.P
 	return func() { r.env.Must(r.env.API.DeletePolicy(r.env.Vhost, name)) }
 }
 
-// catchAll sets a policy on every rung, lane and parked queue, with no shield.
-// It spares the user's own queues and their dead letters, where dropping
-// messages is just what the operator asked for.
+// catchAll sets a policy on every rung, lane and parked queue. It spares
+// the user's own queues and their dead letters, where dropping messages is
+// just what the operator asked for.
 func (r *rig) catchAll(definition rabbithole.PolicyDefinition) (lift func()) {
 	unspare := r.policy("spare", "^"+regexp.QuoteMeta(userPrefix), 1, rabbithole.PolicyDefinition{"overflow": "reject-publish"})
 	remove := r.policy("catch-all", ".*", 0, definition)
@@ -33,7 +35,13 @@ func policyTTL(r *rig) {
 
 func policyMaxLength(r *rig) { r.overflow(rabbithole.PolicyDefinition{"max-length": 5}) }
 
+// policyDropHead makes the broker dead-letter at most once, and delete what it
+// was dead-lettering at that moment. Only the shield prevents that.
 func policyDropHead(r *rig) {
+	if !r.unshielded {
+		shield := plan.Prefix(mainLadder).Shield(r.env.Vhost)
+		defer r.policy(shield.Name, shield.Pattern, shield.Priority, rabbithole.PolicyDefinition(shield.Definition))()
+	}
 	r.overflow(rabbithole.PolicyDefinition{"max-length": 5, "overflow": "drop-head"})
 }
 

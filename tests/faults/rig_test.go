@@ -37,7 +37,13 @@ type run struct {
 	longest time.Duration
 	// brief runs leave out the faults that take long.
 	brief bool
+	// unshielded runs leave the ladder open to a drop-head policy.
+	unshielded bool
 }
+
+// lossy is true where the broker itself discards confirmed messages, so that
+// losses are reported and do not fail the run.
+func (r run) lossy() bool { return r.pluginDir != "" || r.unshielded }
 
 // rig is a broker with programs running on it. Only the test's goroutine calls
 // its methods, bar those that say otherwise.

@@ -60,8 +60,8 @@ func (r *rig) judge() {
 	assert.Positive(r.t, a.dead, "dead letters")
 	for what, entries := range map[string][]*entry{"lost": a.lost, "early": a.early, "strayed": a.strayed} {
 		report := r.t.Errorf
-		if what == "lost" && r.pluginDir != "" {
-			report = r.t.Logf // The plugin confirms what it has not stored.
+		if what == "lost" && r.lossy() {
+			report = r.t.Logf
 		}
 		if len(entries) > 0 {
 			report("%d %s, published during %s", len(entries), what, describe(entries))
