@@ -29,6 +29,7 @@ type client struct {
 	connection *Connection
 	main       *transport.Conn // the connection whose state the client reports
 	scheduler  *schedule.Scheduler
+	release    func() // gives the scheduler back
 	declarer   topology.Declarer
 
 	open    context.Context // ends when Close begins
@@ -59,7 +60,7 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	}
 	c.main = r.main(c.connection.pair)
 	c.declarer = topology.Declarer{Conn: c.main, Logger: c.logger, WithoutDeclare: s.withoutDeclare}
-	c.scheduler = schedule.New(c.connection.pair.Publish, schedule.Config{Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger})
+	c.scheduler, c.release = c.connection.schedulers.Get(schedule.Config{Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger})
 	c.open, c.closing = context.WithCancel(c.connection.ctx)
 	c.calls, c.abort = context.WithCancelCause(context.Background())
 
@@ -101,7 +102,7 @@ func (c *client) close() {
 		c.busy.Wait()
 		impatience.Stop()
 		c.abort(ErrClosed)
-		c.scheduler.Close()
+		c.release()
 		if c.settings.connection == nil {
 			_ = c.connection.Close()
 		}

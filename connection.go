@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
+	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
 )
@@ -15,9 +16,10 @@ import (
 // publishers and subscribers share through [WithConnection]. Closing one of
 // those leaves it open.
 type Connection struct {
-	pair transport.Pair
-	ctx  context.Context // ends on Close
-	stop context.CancelFunc
+	pair       transport.Pair
+	schedulers schedule.Pool
+	ctx        context.Context // ends on Close
+	stop       context.CancelFunc
 }
 
 // NewConnection connects to the broker. A nil logger is silent.
@@ -45,6 +47,7 @@ func newConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter,
 		return nil, err
 	}
 	c := &Connection{pair: transport.NewPair(dial)}
+	c.schedulers.Conn = c.pair.Publish
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c, nil
 }

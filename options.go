@@ -67,8 +67,8 @@ func WithoutDeclare() Option {
 	return Option{func(s *settings) { s.withoutDeclare = true }}
 }
 
-// WithMaxDestinations sets how many pairs of exchange and routing key a
-// publisher may delay to. Each needs a queue. Default 1000.
+// WithMaxDestinations sets how many pairs of exchange and routing key the
+// clients of one connection may delay to. Each needs a queue. Default 1000.
 func WithMaxDestinations(n int) Option {
 	return Option{func(s *settings) { s.plan.MaxDestinations = n }}
 }

@@ -164,8 +164,9 @@ func TestAnOrdinaryHandlerReadsDeadLetters(t *testing.T) {
 	w := ladder(t)
 	queue, config := w.Name("q"), amqp.NewDurableQueueConfig(w.URL)
 	handle(t, w.sub(config), queue, alwaysFail, schedule(t, 10*ms))
-	tries := handle(t, w.sub(w.queues()), millpond.DeadLetterQueue(queue), failFirst(1), schedule(t, 10*ms))
 	require.NoError(t, w.pub(config).Publish(queue, plain("m")))
+	w.awaitDead(queue, 1)
+	tries := handle(t, w.sub(config), millpond.DeadLetterQueue(queue), failFirst(1), schedule(t, 10*ms))
 	assert.Equal(t, message.Metadata{
 		middleware.ReasonForPoisonedKey: "boom", middleware.PoisonedTopicKey: queue,
 		middleware.PoisonedHandlerKey: "worker", middleware.PoisonedSubscriberKey: "millpond.Subscriber",

@@ -1,12 +1,14 @@
 package tests
 
 import (
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -90,6 +92,16 @@ func TestAFullQueueRejectsAndAnIdleOneExpires(t *testing.T) {
 	require.NoError(t, w.sub(config).SubscribeInitialize("q"))
 	assert.ErrorIs(t, pub.Publish("q", many(2, 0)...), millpond.ErrRejected)
 	w.Eventually("the queue to expire", func() bool { return len(w.Queues("q")) == 1 })
+}
+
+func TestPublishingResumesWhenAFullQueuesLimitIsRemoved(t *testing.T) {
+	w := managed(t)
+	pub := w.pub(w.queues())
+	require.NoError(t, w.sub(w.queues()).SubscribeInitialize("q"))
+	w.Policy("full", "^q$", rabbithole.PolicyDefinition{"max-length": 1})
+	w.Eventually("a rejection", func() bool { return errors.Is(pub.Publish("q", plain("m")), millpond.ErrRejected) })
+	w.Must(w.API.DeletePolicy(w.Vhost, "full"))
+	w.Eventually("a publish", func() bool { return pub.Publish("q", plain("m")) == nil })
 }
 
 func TestAQueuesOwnDeliveryLimitAndExchangeAreHonoured(t *testing.T) {

@@ -40,10 +40,16 @@ type lazy struct {
 
 var plain, withPlugin lazy
 
-func (l *lazy) env(t testing.TB, options broker.Options) *Env {
+func (l *lazy) start(pluginDir string) error {
+	l.once.Do(func() {
+		l.broker, l.err = broker.Start(context.Background(), broker.Options{PluginDir: pluginDir, QuickRelease: true})
+	})
+	return l.err
+}
+
+func (l *lazy) env(t testing.TB, pluginDir string) *Env {
 	t.Helper()
-	l.once.Do(func() { l.broker, l.err = broker.Start(context.Background(), options) })
-	require.NoError(t, l.err)
+	require.NoError(t, l.start(pluginDir))
 	return newEnv(t, l.broker.URL(), l.broker.Nodes[0].ManagementURL())
 }
 
@@ -58,6 +64,17 @@ func Run(m *testing.M) int {
 	return code
 }
 
+// URL is the broker's address for an Example, which has no test to fail.
+func URL() (string, error) {
+	if address := os.Getenv(broker.EnvURL); address != "" {
+		return address, nil
+	}
+	if err := plain.start(""); err != nil {
+		return "", err
+	}
+	return plain.broker.URL(), nil
+}
+
 // New returns a place on the broker in MILLPOND_TEST_URL, or on a private one.
 // Name everything with Env.Name and Env.Prefix: the vhost may be shared.
 func New(t testing.TB) *Env {
@@ -65,7 +82,7 @@ func New(t testing.TB) *Env {
 	if address := os.Getenv(broker.EnvURL); address != "" {
 		return newEnv(t, address, os.Getenv(broker.EnvManagementURL))
 	}
-	return plain.env(t, broker.Options{QuickRelease: true})
+	return plain.env(t, "")
 }
 
 // Managed returns an empty vhost, and the management API.
@@ -74,7 +91,7 @@ func Managed(t testing.TB) *Env {
 	if os.Getenv(broker.EnvManagementURL) != "" {
 		return New(t)
 	}
-	return plain.env(t, broker.Options{QuickRelease: true})
+	return plain.env(t, "")
 }
 
 // Plugin returns a place on a broker with the delayed-message plugin. It skips
@@ -88,7 +105,7 @@ func Plugin(t testing.TB) *Env {
 	case strings.Contains(where, "://"):
 		return newEnv(t, where, "")
 	default:
-		return withPlugin.env(t, broker.Options{PluginDir: where, QuickRelease: true})
+		return withPlugin.env(t, where)
 	}
 }
 

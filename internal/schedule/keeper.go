@@ -35,6 +35,9 @@ func (s *Scheduler) keep() {
 			sweep.Reset(min(max(time.Duration(len(objects))*sweepPerObject, shortestSweep), longestSweep))
 			err = s.sweep(objects)
 		}
+		if errors.Is(err, transport.ErrClosed) {
+			return
+		}
 		if err != nil && s.ctx.Err() == nil && !errors.Is(err, transport.ErrNotConnected) {
 			s.config.Logger.Error("Cannot keep the ladder's queues and exchanges up", err, nil)
 		}

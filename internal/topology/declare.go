@@ -47,6 +47,10 @@ func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) erro
 	} else {
 		err = build(link)
 	}
+	if plan.IsDead(q.Name) && transport.Code(err) == amqp091.PreconditionFailed {
+		// Dead letters are read with any Config, whatever kind of queue that describes.
+		return link.Verify(ctx, plan.Object{Kind: plan.Queue, Name: q.Name})
+	}
 	return transport.Advise("declare queue "+plan.Quote(q.Name), err)
 }
 

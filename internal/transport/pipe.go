@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 )
@@ -19,8 +20,11 @@ const (
 
 // pipe is a long-lived publishing channel, with confirms or transactions.
 type pipe struct {
-	ch *amqp091.Channel
-	tx bool
+	ch     *amqp091.Channel
+	tx     bool
+	opened time.Time
+	// rejected is set once the broker has nacked a message on this channel.
+	rejected atomic.Bool
 	// last is the latest returned message. Each return is a new pointer.
 	last   atomic.Pointer[address]
 	synced chan struct{}
@@ -65,7 +69,7 @@ func (l *Link) openPipe(w *waiter, tx bool) (*pipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pipe{ch: ch, tx: tx, synced: make(chan struct{}), done: make(chan struct{})}
+	p := &pipe{ch: ch, tx: tx, opened: time.Now(), synced: make(chan struct{}), done: make(chan struct{})}
 	returned := ch.NotifyReturn(make(chan amqp091.Return))
 	closed := ch.NotifyClose(make(chan *amqp091.Error, 1))
 	if !l.spawn(func() { p.watch(returned, closed) }) {
@@ -94,19 +98,34 @@ func (l *Link) sharedPipe(w *waiter, exchange string) (*pipe, error) {
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(exchange))
 	slot := &l.pipes.shared[hash.Sum32()%sharedPipes]
-	if p := slot.pipe.Load(); p != nil && !p.ch.IsClosed() {
+	if p := slot.pipe.Load(); p.usable() {
 		return p, nil
 	}
 	if err := w.acquire(slot.opening); err != nil {
 		return nil, err
 	}
 	defer func() { <-slot.opening }()
-	if p := slot.pipe.Load(); p != nil && !p.ch.IsClosed() {
-		return p, nil
+	old := slot.pipe.Load()
+	if old.usable() {
+		return old, nil
 	}
 	p, err := l.openPipe(w, false)
-	slot.pipe.Store(p)
+	if slot.pipe.Store(p); old != nil {
+		l.spawn(func() { // Other calls may still await confirms on it.
+			select {
+			case <-time.After(l.config.Timeout):
+				_ = old.ch.Close()
+			case <-old.done:
+			}
+		})
+	}
 	return p, err
+}
+
+// usable retires a channel that was rejected. A full quorum queue marks the
+// channel, and never clears the mark if its limit is then removed.
+func (p *pipe) usable() bool {
+	return p != nil && !p.ch.IsClosed() && (!p.rejected.Load() || time.Since(p.opened) < time.Second)
 }
 
 // borrow returns a pipe that no one else uses until giveBack.

@@ -152,6 +152,7 @@ func land(w *waiter, messages []Message, flights []flight) (doubtful []Message, 
 		m := &messages[i]
 		if !f.pipe.tx && (f.confirm == nil || !f.confirm.Acked()) {
 			if !f.pipe.ch.IsClosed() {
+				f.pipe.rejected.Store(true)
 				return messages, ErrRejected
 			}
 			if err := w.wait(f.pipe.done); err != nil {
