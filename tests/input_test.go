@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"maps"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -87,11 +88,9 @@ func TestTheLargestHeadersSurviveEveryHopAndTheDeadLetters(t *testing.T) {
 func TestMetadataCannotForgeOurHeadersOrTheBrokers(t *testing.T) {
 	w := ladder(t)
 	topic, msg := w.Name("t"), delayed("m", 10*ms)
-	for key, value := range map[string]string{
+	maps.Copy(msg.Metadata, map[string]string{
 		"x-death": "[]", "x-delivery-count": "9", "x-millpond-failures": "7", "x-millpond-mode": "queue", "x-millpond-queue": topic,
-	} {
-		msg.Metadata[key] = value
-	}
+	})
 	tries := handle(t, w.sub(w.queues()), topic, failFirst(0), schedule(t, ms))
 	require.NoError(t, w.pub(w.queues()).Publish(topic, msg))
 	assert.Len(t, expectTries(t, tries, 1)[0].Metadata, 2)
@@ -132,29 +131,28 @@ func TestAConnectionErrorNamesTheCauseAndNoPassword(t *testing.T) {
 
 func TestAConfigThatCannotWorkIsRefusedAtConstruction(t *testing.T) {
 	t.Parallel()
-	for cause, change := range map[string]func(*amqp.Config) millpond.Option{
-		"Immediate|PrefetchSize": func(c *amqp.Config) millpond.Option {
-			c.Publish.Immediate, c.Consume.Qos.PrefetchSize = true, 1
-			return millpond.Option{}
-		},
-		"Recovery": func(c *amqp.Config) millpond.Option {
-			c.Connection.AmqpConfig = &amqp091.Config{Recovery: &amqp091.Recovery{}}
-			return millpond.Option{}
-		},
-		"Marshaler":       func(c *amqp.Config) millpond.Option { c.Marshaler = nil; return millpond.Option{} },
-		"prefix":          func(*amqp.Config) millpond.Option { return millpond.WithPrefix("amq") },
-		"WithConcurrency": func(*amqp.Config) millpond.Option { return millpond.WithConcurrency(0) },
-		"WithFixedDelays": func(*amqp.Config) millpond.Option { return millpond.WithFixedDelays(-time.Second) },
-		"WithMaxRounding": func(*amqp.Config) millpond.Option { return millpond.WithMaxRounding(0) },
-		"WithTimeout":     func(*amqp.Config) millpond.Option { return millpond.WithTimeout(0) },
-	} {
-		config := amqp.NewDurableQueueConfig("amqp://127.0.0.1:1")
-		option := change(&config)
-		_, err := millpond.NewPublisher(config, nil, option)
+	config := amqp.NewDurableQueueConfig("amqp://127.0.0.1:1")
+	refused := func(cause string, config amqp.Config, options ...millpond.Option) {
+		_, err := millpond.NewPublisher(config, nil, options...)
 		assert.Regexp(t, cause, err)
-		_, err = millpond.NewSubscriber(config, nil, option)
+		_, err = millpond.NewSubscriber(config, nil, options...)
 		assert.Regexp(t, cause, err)
 	}
+	for cause, change := range map[string]func(*amqp.Config){
+		"Immediate|PrefetchSize": func(c *amqp.Config) { c.Publish.Immediate, c.Consume.Qos.PrefetchSize = true, 1 },
+		"Recovery":               func(c *amqp.Config) { c.Connection.AmqpConfig = &amqp091.Config{Recovery: &amqp091.Recovery{}} },
+		"Marshaler":              func(c *amqp.Config) { c.Marshaler = nil },
+	} {
+		changed := config
+		change(&changed)
+		refused(cause, changed)
+	}
+	refused("prefix", config, millpond.WithPrefix("amq"))
+	refused("WithConcurrency", config, millpond.WithConcurrency(0))
+	refused("WithFixedDelays", config, millpond.WithFixedDelays(-time.Second))
+	refused("WithMaxRounding", config, millpond.WithMaxRounding(0))
+	refused("WithTimeout", config, millpond.WithTimeout(0))
+
 	_, err := millpond.QueueLimits{MessageTTL: ttl(-1), MaxLength: -1, DeadLetterRoutingKey: "k"}.Apply(amqp.Config{})
 	assert.Regexp(t, "(?s)MessageTTL.*MaxLength.*DeadLetterRoutingKey", err)
 }

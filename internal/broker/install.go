@@ -111,7 +111,9 @@ func fromApt(ctx context.Context, version string) (install, error) {
 		if _, err := run(ctx, dir, download...); err != nil {
 			return err
 		}
-		_, err = run(ctx, dir, "sh", "-ec", `for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done`)
+		// Debian's erl script has its installed place written into it.
+		_, err = run(ctx, dir, "sh", "-ec", `for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done
+			erl=usr/lib/erlang/bin/erl; [ ! -f $erl ] || sed -i 's|ROOTDIR=/usr/lib/erlang|ROOTDIR="$ERL_ROOTDIR"|' $erl`)
 		return err
 	})
 	if err != nil {

@@ -85,9 +85,8 @@ func TestEveryKeyLeadsThroughItsRungsToExactlyOneQueue(t *testing.T) {
 	require.NoError(t, err)
 	bindings, queues := map[string][]Object{}, map[string]Object{}
 	for _, o := range objects {
-		if o.Kind == Binding {
-			bindings[o.Source] = append(bindings[o.Source], o)
-		} else if o.Kind == Queue {
+		bindings[o.Source] = append(bindings[o.Source], o)
+		if o.Kind == Queue {
 			queues[o.Name] = o
 		}
 	}
@@ -98,7 +97,7 @@ func TestEveryKeyLeadsThroughItsRungsToExactlyOneQueue(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, route.Hops()[:len(route.Hops())-1], append([]Hop{}, RungHops(route.Key)...))
 
-		exchange, key, waited, queue := route.Exchange, route.Key, time.Duration(0), ""
+		exchange, key, waited := route.Exchange, route.Key, time.Duration(0)
 		for {
 			var reached []string
 			for _, b := range bindings[exchange] {
@@ -108,7 +107,8 @@ func TestEveryKeyLeadsThroughItsRungsToExactlyOneQueue(t *testing.T) {
 			}
 			require.Len(t, reached, 1, "%s at %s", key, exchange)
 			arguments := queues[reached[0]].Arguments
-			if queue = reached[0]; arguments == nil {
+			if arguments == nil {
+				require.Equal(t, to.Key, reached[0])
 				break
 			}
 			waited += time.Duration(max(arguments[ArgMessageTTL].(int64)-1, 0)) * time.Millisecond
@@ -117,7 +117,6 @@ func TestEveryKeyLeadsThroughItsRungsToExactlyOneQueue(t *testing.T) {
 				key = own
 			}
 		}
-		require.Equal(t, to.Key, queue)
 		require.Equal(t, route.Total, waited)
 	}
 }

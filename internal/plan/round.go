@@ -38,7 +38,7 @@ func hops(total time.Duration) (n int) {
 	return n
 }
 
-func ceil(d, unit time.Duration) time.Duration { return (d + unit - 1) / unit * unit }
+func ceil(d, unit time.Duration) time.Duration { return (d + unit - 1).Truncate(unit) }
 
 // Jitter picks a wait in [low, high] whose route is cheap: a multiple of the
 // longest level that still leaves this many choices. pick(n) returns a

@@ -1,0 +1,196 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/middleware/retry"
+)
+
+// backlog gives each round a queue of its own, filled beforehand.
+type backlog struct {
+	*testing.B
+	env    *brokertest.Env
+	pub    *millpond.Publisher
+	body   []byte
+	rounds int
+}
+
+func newBacklog(b *testing.B, size int) *backlog {
+	env, _ := place(b)
+	l := &backlog{B: b, env: env, body: payload(size)}
+	l.pub = publisher(b, l.config(1))
+	return l
+}
+
+func (l *backlog) config(prefetch int) amqp.Config {
+	config := amqp.NewDurableQueueConfig(l.env.URL)
+	config.Consume.Qos.PrefetchCount = prefetch
+	return config
+}
+
+// round fills a queue with n numbered messages, and returns what drain does.
+func (l *backlog) round(n int, drain func(queue string) float64) func() float64 {
+	ch := l.env.Channel()
+	return func() float64 {
+		l.rounds++
+		queue := "backlog" + strconv.Itoa(l.rounds)
+		_, err := ch.QueueDeclare(queue, true, false, false, false, nil)
+		require.NoError(l, err)
+		inCalls(l.B, n, 500, 1, func(_, from, to int) error {
+			var messages []*message.Message
+			for i := from; i < to; i++ {
+				messages = append(messages, message.NewMessage(strconv.Itoa(i), l.body))
+			}
+			return l.pub.Publish(queue, messages...)
+		})
+		result := drain(queue)
+		_, err = ch.QueueDelete(queue, false, false, false)
+		require.NoError(l, err)
+		return result
+	}
+}
+
+func (l *backlog) millpond(prefetch int, options ...millpond.Option) func() message.Subscriber {
+	return func() message.Subscriber { return subscriber(l.B, l.config(prefetch), options...) }
+}
+
+func (l *backlog) stock(prefetch int) func() message.Subscriber {
+	return func() message.Subscriber {
+		sub, err := amqp.NewSubscriber(l.config(prefetch), watermill.NopLogger{})
+		require.NoError(l, err)
+		return sub
+	}
+}
+
+func BenchmarkConsume(b *testing.B) {
+	for _, p := range payloads {
+		b.Run("prefetch_256/"+p.name, func(b *testing.B) {
+			l, n := newBacklog(b, p.size), count(40_000, p.share)
+			acking := func(n int, open func() message.Subscriber) func() float64 {
+				return l.round(n, func(queue string) float64 {
+					sub := open()
+					defer sub.Close()
+					return rate(n, func() {
+						messages, err := sub.Subscribe(context.Background(), queue)
+						require.NoError(b, err)
+						for range n {
+							(<-messages).Ack()
+						}
+					})
+				})
+			}
+			compare(b,
+				peer{name: ours, run: acking(n, l.millpond(256))},
+				peer{name: "stock preset, prefetch 1", run: acking(n/8, l.stock(1))},
+				peer{"stock", acking(n, l.stock(256)), 1.3},
+				peer{"raw channel", l.round(n, func(queue string) float64 { return l.rawConsume(queue, n) }), 0.9},
+			)
+		})
+	}
+	for _, p := range payloads {
+		b.Run("5ms_handler/"+p.name, func(b *testing.B) {
+			l, n := newBacklog(b, p.size), count(8000, p.share*3/(2*p.share+1))
+			slow := func(n, subscriptions int, open func() message.Subscriber) func() float64 {
+				return l.round(n, func(queue string) float64 {
+					return l.route(queue, n, subscriptions, open(), func(*message.Message) (bool, error) {
+						time.Sleep(5 * time.Millisecond)
+						return true, nil
+					})
+				})
+			}
+			compare(b,
+				peer{name: ours, run: slow(n, 1, l.millpond(1, millpond.WithConcurrency(64)))},
+				peer{"stock", slow(100, 1, l.stock(256)), 40},
+				peer{name: "stock, 64 subscriptions", run: slow(n, 64, l.stock(4))},
+			)
+		})
+	}
+}
+
+func (l *backlog) rawConsume(queue string, n int) float64 {
+	ch := l.env.Channel()
+	defer ch.Close()
+	return rate(n, func() {
+		require.NoError(l, ch.Qos(256, 0, false))
+		deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
+		require.NoError(l, err)
+		for i := 1; i <= n; i++ {
+			if d := <-deliveries; i%64 == 0 || i == n {
+				require.NoError(l, d.Ack(true))
+			}
+		}
+	})
+}
+
+// route runs a Router until its handler has counted n messages, and returns their rate.
+func (l *backlog) route(queue string, n, subscriptions int, sub message.Subscriber,
+	handler func(*message.Message) (counts bool, err error), middleware ...message.HandlerMiddleware,
+) float64 {
+	var (
+		counted atomic.Int64
+		running sync.WaitGroup
+	)
+	router, done := message.NewDefaultRouter(nil), make(chan struct{})
+	router.AddMiddleware(middleware...)
+	for i := range subscriptions {
+		router.AddConsumerHandler(strconv.Itoa(i), queue, sub, func(msg *message.Message) error {
+			counts, err := handler(msg)
+			if counts && counted.Add(1) == int64(n) {
+				close(done)
+			}
+			return err
+		})
+	}
+	defer running.Wait()
+	defer router.Close()
+	return rate(n, func() {
+		running.Go(func() { assert.NoError(l, router.Run(context.Background())) })
+		<-done
+	})
+}
+
+// BenchmarkRetry counts healthy messages while every tenth fails once and waits 1 s.
+func BenchmarkRetry(b *testing.B) {
+	for _, p := range payloads {
+		b.Run("healthy_messages/"+p.name, func(b *testing.B) {
+			l := newBacklog(b, p.size)
+			inBroker, err := retry.New(retry.Config{Schedule: []time.Duration{time.Second}})
+			require.NoError(b, err)
+			inProcess := middleware.Retry{MaxRetries: 1, InitialInterval: time.Second, MaxInterval: time.Second, Multiplier: 1}.Middleware
+			failing := func(tens, subscriptions int, open func() message.Subscriber, retries message.HandlerMiddleware) func() float64 {
+				return l.round(10*tens, func(queue string) float64 {
+					var failed sync.Map
+					return l.route(queue, 9*tens, subscriptions, open(), func(msg *message.Message) (bool, error) {
+						if msg.UUID[len(msg.UUID)-1] != '0' {
+							return true, nil
+						}
+						if _, again := failed.LoadOrStore(msg.UUID, true); again {
+							return false, nil
+						}
+						return false, errors.New("boom")
+					}, retries)
+				})
+			}
+			compare(b,
+				peer{name: ours, run: failing(count(3000, p.share), 1, l.millpond(256), inBroker)},
+				peer{"Watermill's Retry", failing(1, 1, l.stock(256), inProcess), 100},
+				peer{name: "the same, 64 subscriptions", run: failing(128, 64, l.stock(1), inProcess)},
+			)
+		})
+	}
+}
