@@ -1,0 +1,121 @@
+package admin
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// lane is a lane's queue, read back from the broker.
+type lane struct {
+	*queueInfo
+	to   plan.Destination
+	wait time.Duration
+	// planned is nil if no program would declare this name with this destination.
+	planned *plan.Lane
+}
+
+func (s *survey) lanes() []lane {
+	var lanes []lane
+	for _, q := range s.queuesWhere(func(name string) bool { return s.owns(name) && strings.HasPrefix(name, s.prefix.Lanes()) }) {
+		l := lane{queueInfo: q, to: plan.Destination{
+			Mode: plan.Discard, Exchange: wire.Text(q.Arguments[plan.ArgDeadLetterExchange]), Key: wire.Text(q.Arguments[plan.ArgDeadLetterKey]),
+		}}
+		switch _, holds := q.Arguments[plan.ArgDeadLetterStrategy]; {
+		case l.to.Exchange == s.prefix.Return():
+			l.to = plan.Back(l.to.Key, false)
+		case l.to.Exchange == s.prefix.Temporary():
+			l.to = plan.Back("", true)
+		case holds:
+			l.to.Mode = plan.Hold
+		}
+		ttl, _ := wire.Integer(q.Arguments[plan.ArgMessageTTL])
+		l.wait = wire.Milliseconds(max(ttl-1, 0)) // A TTL is 1 ms above its wait.
+		l.planned = s.replan(l)
+		lanes = append(lanes, l)
+	}
+	return lanes
+}
+
+// replan finds the lane that a program would declare under l's name.
+func (s *survey) replan(l lane) *plan.Lane {
+	config := plan.DefaultConfig()
+	if config.Prefix = s.prefix; l.wait > 0 {
+		config.FixedDelays = []time.Duration{l.wait}
+	}
+	planner := plan.NewPlanner(config)
+	for _, urgent := range []bool{false, true} {
+		if route, err := planner.Route(l.wait, l.to, urgent); err == nil && route.Hops()[0].Lane.Name() == l.Name {
+			return route.Hops()[0].Lane
+		}
+	}
+	return nil
+}
+
+// queue is the one queue that the lane leads to, if it names one.
+func (l lane) queue() (string, bool) {
+	return l.to.Key, l.to.Exchange == "" && l.to.Mode != plan.ToTemporary
+}
+
+func (l lane) destination() string {
+	switch name, isQueue := l.queue(); {
+	case l.to.Mode == plan.ToTemporary:
+		return "retries of temporary queues"
+	case l.to.Mode == plan.ToQueue:
+		return "retries of queue " + plan.Quote(name)
+	case isQueue:
+		return "queue " + plan.Quote(name)
+	case l.to.Key == "":
+		return "exchange " + plan.Quote(l.to.Exchange)
+	}
+	return "exchange " + plan.Quote(l.to.Exchange) + " with key " + plan.Quote(l.to.Key)
+}
+
+// gone is true when the lane's queue or exchange no longer exists.
+func (s *survey) gone(l lane) bool {
+	if name, isQueue := l.queue(); isQueue {
+		return s.queues[name] == nil
+	}
+	_, exists := s.exchanges[l.to.Exchange]
+	return !exists && l.to.Mode != plan.ToTemporary
+}
+
+// unbound is true when the lane's exchange has no binding that could take its messages.
+func (s *survey) unbound(l lane) bool {
+	exchange := s.exchanges[l.to.Exchange]
+	if _, alternate := exchange.Arguments[plan.ArgAlternateExchange]; alternate || l.to.Exchange == "" {
+		return false
+	}
+	return !slices.ContainsFunc(s.bindings, func(b plan.Object) bool {
+		switch {
+		case b.Source != exchange.Name:
+			return false
+		case exchange.Type == "direct":
+			return b.Key == l.to.Key
+		case exchange.Type == "topic":
+			return topicMatches(strings.Split(b.Key, "."), strings.Split(l.to.Key, "."))
+		}
+		return true
+	})
+}
+
+func topicMatches(pattern, key []string) bool {
+	// matched[i] says whether the pattern so far matches the first i words.
+	matched := make([]bool, len(key)+1)
+	matched[0] = true
+	for _, word := range pattern {
+		next := make([]bool, len(matched))
+		for i := range next {
+			if word == "#" {
+				next[i] = matched[i] || i > 0 && next[i-1]
+			} else {
+				next[i] = i > 0 && matched[i-1] && (word == "*" || word == key[i-1])
+			}
+		}
+		matched = next
+	}
+	return matched[len(key)]
+}

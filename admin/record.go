@@ -1,0 +1,104 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"time"
+	"unicode/utf8"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/letters"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// record is one line of an export.
+type record struct {
+	// UUID is for readers. The message's own is among its headers.
+	UUID       text      `json:"uuid,omitempty"`
+	Cause      text      `json:"cause"`
+	Reason     text      `json:"reason"`
+	Topic      text      `json:"topic,omitempty"`
+	Handler    text      `json:"handler,omitempty"`
+	Subscriber text      `json:"subscriber,omitempty"`
+	Attempts   int       `json:"attempts"`
+	At         time.Time `json:"at,omitzero"`
+
+	Exchange   text       `json:"exchange"`
+	RoutingKey text       `json:"routing_key"`
+	Properties properties `json:"properties"`
+	Headers    []field    `json:"headers,omitempty"`
+	Payload    *text      `json:"payload"`
+}
+
+type properties struct {
+	ContentType     text  `json:"content_type,omitempty"`
+	ContentEncoding text  `json:"content_encoding,omitempty"`
+	DeliveryMode    uint8 `json:"delivery_mode,omitempty"`
+	Priority        uint8 `json:"priority,omitempty"`
+	CorrelationID   text  `json:"correlation_id,omitempty"`
+	ReplyTo         text  `json:"reply_to,omitempty"`
+	Expiration      text  `json:"expiration,omitempty"`
+	MessageID       text  `json:"message_id,omitempty"`
+	// Timestamp is in seconds. Some publishers put milliseconds there, which no date format holds.
+	Timestamp *int64 `json:"timestamp,omitempty,string"`
+	Type      text   `json:"type,omitempty"`
+	UserID    text   `json:"user_id,omitempty"`
+	AppID     text   `json:"app_id,omitempty"`
+}
+
+func newRecord(l millpond.DeadLetter) record {
+	d, payload := l.Delivery, text(l.Delivery.Body)
+	r := record{
+		UUID: text(l.UUID()), Cause: text(l.Cause), Reason: text(l.Reason),
+		Topic: text(l.Topic), Handler: text(l.Handler), Subscriber: text(l.Subscriber), Attempts: l.Attempts, At: l.At.UTC(),
+		Exchange: text(d.Exchange), RoutingKey: text(d.RoutingKey), Headers: encodeTable(d.Headers), Payload: &payload,
+		Properties: properties{
+			ContentType: text(d.ContentType), ContentEncoding: text(d.ContentEncoding), DeliveryMode: d.DeliveryMode, Priority: d.Priority,
+			CorrelationID: text(d.CorrelationId), ReplyTo: text(d.ReplyTo), Expiration: text(d.Expiration),
+			MessageID: text(d.MessageId), Type: text(d.Type), UserID: text(d.UserId), AppID: text(d.AppId),
+		},
+	}
+	if seconds := d.Timestamp.Unix(); !d.Timestamp.IsZero() {
+		r.Properties.Timestamp = &seconds
+	}
+	return r
+}
+
+// parseRecord refuses whatever it would otherwise drop, or the broker would refuse later.
+func parseRecord(line []byte) (millpond.DeadLetter, error) {
+	if !utf8.Valid(line) {
+		return millpond.DeadLetter{}, errors.New("it is not UTF-8")
+	}
+	var r record
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	decoder.DisallowUnknownFields()
+	switch err := decoder.Decode(&r); {
+	case err != nil:
+		return millpond.DeadLetter{}, err
+	case decoder.InputOffset() < int64(len(line)):
+		return millpond.DeadLetter{}, errors.New("more follows the JSON object")
+	case r.Payload == nil:
+		return millpond.DeadLetter{}, errors.New(`it has no "payload"`)
+	}
+	headers, err := decodeTable(r.Headers)
+	p := r.Properties
+	l := millpond.DeadLetter{
+		Cause: string(r.Cause), Reason: string(r.Reason),
+		Topic: string(r.Topic), Handler: string(r.Handler), Subscriber: string(r.Subscriber), Attempts: r.Attempts, At: r.At,
+		Delivery: amqp091.Delivery{
+			Exchange: string(r.Exchange), RoutingKey: string(r.RoutingKey), Headers: headers, Body: []byte(*r.Payload),
+			ContentType: string(p.ContentType), ContentEncoding: string(p.ContentEncoding), DeliveryMode: p.DeliveryMode, Priority: p.Priority,
+			CorrelationId: string(p.CorrelationID), ReplyTo: string(p.ReplyTo), Expiration: string(p.Expiration),
+			MessageId: string(p.MessageID), Type: string(p.Type), UserId: string(p.UserID), AppId: string(p.AppID),
+		},
+	}
+	if p.Timestamp != nil {
+		l.Delivery.Timestamp = time.Unix(*p.Timestamp, 0)
+	}
+	return l, errors.Join(err,
+		wire.CheckName("exchange name", l.Delivery.Exchange), wire.CheckName("routing key", l.Delivery.RoutingKey),
+		wire.Check(wire.Bury(l.Delivery, letters.Letter(l).Death()), wire.DefaultFrame))
+}

@@ -1,0 +1,171 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/letters"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/schedule"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+// Applied is what [Client.Apply] did.
+type Applied struct {
+	// Declared names the queues, exchanges and bindings that were missing.
+	Declared []string `json:"declared"`
+	// Shielded is true if the shield policy was set.
+	Shielded bool `json:"shielded"`
+	// Unshielded says why Apply could not set it.
+	Unshielded string `json:"unshielded,omitempty"`
+	// Unseen says what could not be seen, and why.
+	Unseen []string `json:"unseen"`
+}
+
+// Apply declares what [Export] describes. Where the shield policy cannot be
+// set, it says why in Unshielded. It returns what it did, also with an error.
+func (c *Client) Apply(ctx context.Context, program Program) (Applied, error) {
+	_, applied, err := c.declareMissing(ctx, []Program{program})
+	if err != nil {
+		return applied, fmt.Errorf("apply: %w", err)
+	}
+	if err := c.api.putPolicy(ctx, c.prefix.Shield(c.api.vhost)); err != nil {
+		applied.Unshielded = err.Error()
+	} else {
+		applied.Shielded = true
+	}
+	return applied, context.Cause(ctx)
+}
+
+// RepairParams says what to do besides declaring and scheduling.
+type RepairParams struct {
+	// Programs adds all that these can need to what is declared.
+	Programs []Program
+	// Shield sets the policy that keeps other policies off the ladder.
+	Shield bool
+	// Release makes the broker try held messages now, not within 180 s. A
+	// message that is between two queues at that instant may arrive twice.
+	Release bool
+}
+
+// Repaired is what [Client.Repair] did.
+type Repaired struct {
+	Applied
+	// Scheduled parked messages are on their way again.
+	Scheduled int `json:"scheduled"`
+	// StillParked messages need something that the broker refuses to declare.
+	StillParked int `json:"still_parked"`
+	// Unaddressed messages named no destination, and are now dead letters of the parked queue.
+	Unaddressed int  `json:"unaddressed"`
+	Released    bool `json:"released"`
+}
+
+// Repair declares what is missing, and schedules parked messages for their
+// original due time. Each leaves the parked queue only once its copy is
+// confirmed. It returns what it did, also with an error.
+func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, error) {
+	var (
+		done Repaired
+		errs []error
+	)
+	// The shield goes first, or the policy that parked messages would park them again.
+	if params.Shield {
+		errs = append(errs, c.api.putPolicy(ctx, c.prefix.Shield(c.api.vhost)))
+	}
+	s, applied, err := c.declareMissing(ctx, params.Programs)
+	done.Applied, done.Shielded = applied, params.Shield && errs[0] == nil
+	if errs = append(errs, err); s != nil && ctx.Err() == nil {
+		errs = append(errs, c.mend(ctx, s, &done))
+		if params.Release {
+			err := c.release(ctx)
+			done.Released, errs = err == nil, append(errs, err)
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return done, fmt.Errorf("repair: %w", err)
+	}
+	return done, nil
+}
+
+// declareMissing goes on past an object that is refused or differs, and reports it at the end.
+func (c *Client) declareMissing(ctx context.Context, programs []Program) (*survey, Applied, error) {
+	applied := Applied{Declared: []string{}, Unseen: []string{}}
+	s, wanted, err := c.inspect(ctx, programs)
+	if err != nil {
+		return nil, applied, err
+	}
+	applied.Unseen = s.unseen("lanes, and which bindings were missing")
+	var first error
+	for i, o := range wanted {
+		c.progress("declaring", i, len(wanted))
+		difference, err := s.mismatch(ctx, o)
+		switch {
+		case difference != "":
+			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, difference))
+		case o.Type == plan.PluginType && s.lacks(o):
+			// Without the plugin the broker may close the connection.
+			if err = c.pair.Consume.Spare(ctx, func(link *transport.Link) error { return link.Declare(ctx, o) }); err != nil {
+				return s, applied, fmt.Errorf("%w: %w", schedule.ErrNoPlugin, err)
+			}
+		case s.lacks(o) || o.Kind == plan.Binding && s.blind != nil:
+			err = s.link.Declare(ctx, o)
+		}
+		if unlessRefused(err) != nil {
+			return s, applied, err
+		}
+		if first = cmp.Or(first, err); err == nil && s.lacks(o) {
+			applied.Declared = append(applied.Declared, o.String())
+		}
+	}
+	return s, applied, first
+}
+
+func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
+	if s.parked() == 0 {
+		return nil
+	}
+	out, err := c.pair.Publish.Link(ctx)
+	if err != nil {
+		return err
+	}
+	config := plan.DefaultConfig()
+	config.Prefix = c.prefix
+	scheduler := schedule.New(c.pair.Publish, schedule.Config{Config: config, Logger: watermill.NopLogger{}})
+	defer scheduler.Close()
+
+	var refusal error
+	err = letters.Scan(ctx, s.link, c.prefix.Parked(), func(page []amqp091.Delivery) ([]amqp091.Delivery, error) {
+		// A page that has begun is finished, so that cancelling duplicates nothing.
+		mended, err := scheduler.Mend(context.WithoutCancel(ctx), out, page)
+		if err != nil {
+			return nil, err
+		}
+		done.Scheduled += mended.Scheduled
+		done.StillParked += mended.StillParked
+		done.Unaddressed += mended.Unaddressed
+		refusal = cmp.Or(refusal, mended.Refusal)
+		c.progress("scheduling parked messages", done.Scheduled+done.StillParked+done.Unaddressed, s.parked())
+		return page, nil
+	})
+	if refusal != nil {
+		refusal = fmt.Errorf("%s still parked: %w", counted(done.StillParked, "message"), refusal)
+	}
+	return errors.Join(err, refusal)
+}
+
+// release sets a harmless policy and takes it away again. On any change of
+// policy a quorum queue starts its dead-lettering afresh.
+func (c *Client) release(ctx context.Context) error {
+	nudge := c.prefix.Shield(c.api.vhost)
+	nudge.Name, nudge.Priority = c.prefix.Root()+"release", nudge.Priority+1
+	ctx = context.WithoutCancel(ctx)
+	if err := c.api.putPolicy(ctx, nudge); err != nil {
+		return err
+	}
+	return c.api.deletePolicy(ctx, nudge.Name)
+}
