@@ -1,0 +1,48 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millpond-go/millpond/admin"
+)
+
+func (a *app) explain() *cobra.Command {
+	var described programFlags
+	cmd := &cobra.Command{
+		Use:     "explain DELAY",
+		Short:   "Show the route, hops and rounding of a delay; needs no broker",
+		Example: "  millpond explain 90s\n  millpond explain 2h0m14.5s --max-rounding 10ms\n  millpond explain 30m --fixed-delays 30m",
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(_ context.Context, args []string) error {
+			delay, err := parseDuration(args[0])
+			if err != nil {
+				return usageError{err}
+			}
+			e, err := admin.Explain(a.config, described.Program, delay)
+			if err != nil {
+				return usageError{err}
+			}
+			report(a, e, func() {
+				if len(e.Hops) == 0 {
+					a.out.say("With no delay, a message goes straight to its destination.")
+					return
+				}
+				a.out.say("Delay:    %s", formatDuration(e.Delay))
+				a.out.say("Rounding: +%s, to %s", formatDuration(e.Rounding), formatDuration(e.Delay+e.Rounding))
+				a.out.say("Hops:     %d", len(e.Hops))
+				var rows [][]string
+				for _, hop := range e.Hops {
+					rows = append(rows, []string{hop.Kind, formatDuration(hop.Wait), hop.Name})
+				}
+				a.out.table(rows)
+			})
+			return nil
+		}),
+	}
+	described.addRouting(cmd)
+	described.addRounding(cmd)
+	described.addPriority(cmd)
+	return cmd
+}

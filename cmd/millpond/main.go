@@ -1,0 +1,70 @@
+// Command millpond shows what is waiting and what has failed on a RabbitMQ
+// broker that millpond uses, and puts it right. It is a thin layer over the
+// packages millpond and admin.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
+)
+
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitAttention   = 3
+	exitUnreachable = 4
+	exitInterrupted = 130
+)
+
+var errUnhealthy = errors.New("the doctor found something that needs attention")
+
+// usageError is a command line that makes no sense. Nothing was done.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	// Behind `| head` a listing must live to put its messages back in order.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the process at once.
+
+	a := newApp()
+	cmd, err := a.command().ExecuteContextC(ctx)
+	a.progress.clear()
+	if err = errors.Join(err, a.out.flush()); err == nil || errors.Is(err, syscall.EPIPE) {
+		return 0
+	}
+	code, text := exitFailed, strings.TrimPrefix(err.Error(), "millpond: ")
+	switch {
+	case ctx.Err() != nil:
+		code, text = exitInterrupted, "interrupted"
+	case !a.started || errors.As(err, new(usageError)):
+		code, text = exitUsage, text+"\nSee `"+cmd.CommandPath()+" --help`."
+	case errors.Is(err, errUnhealthy), errors.Is(err, admin.ErrNotEmpty):
+		code = exitAttention
+	case errors.Is(err, millpond.ErrNotConnected):
+		code = exitUnreachable
+	}
+	fmt.Fprintln(os.Stderr, "millpond:", safeLines(withoutPasswords(text)))
+	return code
+}
+
+var urlPassword = regexp.MustCompile(`(\w://[^:/\s]*:).*@`)
+
+// withoutPasswords covers a URL that was typed in the wrong place, which an error would quote.
+func withoutPasswords(text string) string { return urlPassword.ReplaceAllString(text, "${1}xxxxx@") }

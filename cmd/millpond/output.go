@@ -1,0 +1,124 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// output is standard output. Every way of writing to it escapes what a
+// terminal would act on, since messages, reasons and names come from anywhere.
+type output struct {
+	w *bufio.Writer
+}
+
+func newOutput(w io.Writer) *output { return &output{bufio.NewWriter(w)} }
+
+// flush returns the first error of any write.
+func (o *output) flush() error { return o.w.Flush() }
+
+// linef writes one line.
+func (o *output) linef(format string, args ...any) error {
+	_, err := fmt.Fprintln(o.w, safe(fmt.Sprintf(format, args...)))
+	return err
+}
+
+// say is linef where a failed write may wait until flush.
+func (o *output) say(format string, args ...any) { _ = o.linef(format, args...) }
+
+// table aligns rows in columns, indented.
+func (o *output) table(rows [][]string) {
+	w := tabwriter.NewWriter(o.w, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = safe(cell)
+		}
+		fmt.Fprintln(w, "  "+strings.TrimRight(strings.Join(cells, "\t"), "\t"))
+	}
+	_ = w.Flush()
+}
+
+func (o *output) unseen(what []string) {
+	for _, text := range what {
+		o.say("Could not see %s", text)
+	}
+}
+
+// Write takes JSON, in pieces that split no character.
+func (o *output) Write(data []byte) (int, error) {
+	for _, r := range string(data) {
+		if r == '\n' || isInert(r) {
+			_, _ = o.w.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(o.w, `\u%04x`, unit)
+		}
+	}
+	_, err := o.w.Write(nil)
+	return len(data), err
+}
+
+// report writes a result as JSON or, by calling asText, for people.
+func report[T any](a *app, result T, asText func()) {
+	a.progress.clear()
+	if !a.json {
+		asText()
+		return
+	}
+	encoder := json.NewEncoder(a.out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(result) // A failed write shows in flush.
+}
+
+// isInert is false of controls, and of the marks that reorder text. Joiners
+// stay, because scripts and emoji need them.
+func isInert(r rune) bool { return unicode.IsGraphic(r) || unicode.Is(unicode.Join_Control, r) }
+
+// safe spells out whatever is not plain text on one line.
+func safe(text string) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if piece := text[:size]; isInert(r) && utf8.ValidString(piece) {
+			b.WriteString(piece)
+		} else {
+			b.WriteString(strings.Trim(strconv.Quote(piece), `"`))
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+func safeLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = safe(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// note is for people, beside whatever standard output carries.
+func (a *app) note(format string, args ...any) {
+	a.progress.clear()
+	fmt.Fprintln(os.Stderr, safe(fmt.Sprintf(format, args...)))
+}
+
+// brief is the start of a text's first line.
+func brief(text string) string {
+	const most = 100
+	first, rest, _ := strings.Cut(text, "\n")
+	if runes := []rune(first); len(runes) > most || rest != "" {
+		return string(runes[:min(len(runes), most)]) + "..."
+	}
+	return first
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"crypto/tls"
+	"encoding/pem"
+	"io"
+	"net"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/broker"
+	"github.com/millpond-go/millpond/internal/brokertest"
+)
+
+func TestRabbitmqctlImportsAnExportAndDoctorSeesAnAlarm(t *testing.T) {
+	t.Parallel()
+	u := on(t, brokertest.Private(t, broker.Options{}))
+	node := u.Broker.Nodes[0]
+	file := filepath.Join(node.Dir, "definitions.json")
+	require.NoError(t, os.WriteFile(file, []byte(u.ok("topology", "export", "--topic", "orders", "--group", "billing")), 0o644))
+	_, err := node.Ctl(t.Context(), "import_definitions", file)
+	require.NoError(t, err)
+	u.Eventually("the import", func() bool {
+		return len(u.Queues("lane")) == 2 && ask[admin.Diagnosis](u, "doctor", "--topic", "orders", "--group", "billing").Healthy
+	})
+	u.ok("publish", "orders", "x", "--preset", "pubsub", "--in", "110ms", "--without-declare")
+	assert.Equal(t, "x", string(u.take("orders_billing").Body))
+
+	_, err = node.Ctl(t.Context(), "set_vm_memory_high_watermark", "0")
+	require.NoError(t, err)
+	u.Eventually("the alarm", func() bool { return u.finds(admin.Problem, "memory alarm") })
+}
+
+func TestTLSServesBothAMQPAndTheManagementAPI(t *testing.T) {
+	u := online(t)
+	amqpURL, err := url.Parse(u.url)
+	require.NoError(t, err)
+	apiURL, err := url.Parse(u.management)
+	require.NoError(t, err)
+	api := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: apiURL.Host}))
+	defer api.Close()
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: api.TLS.Certificates})
+	require.NoError(t, err)
+	defer listener.Close()
+	go forward(listener, amqpURL.Host)
+
+	ca := filepath.Join(t.TempDir(), "ca.pem")
+	require.NoError(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o600))
+	amqpURL.Scheme, amqpURL.Host = "amqps", listener.Addr().String()
+	u.url, u.management = amqpURL.String(), api.URL // With no user, it takes the broker's.
+
+	assert.Contains(t, u.exits(exitUnreachable, "status"), "certificate")
+	u.ok("publish", "orders", "x", "--in", "1h", "--ca-cert", ca)
+	status := ask[admin.Status](u, "status", "--ca-cert", ca)
+	assert.Equal(t, 1, status.Waiting)
+	assert.Empty(t, status.Unseen)
+}
+
+func forward(listener net.Listener, address string) {
+	pump := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		if server, err := net.Dial("tcp", address); err == nil {
+			go pump(server, client)
+			go pump(client, server)
+		}
+	}
+}

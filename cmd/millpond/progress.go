@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/millpond-go/millpond/admin"
+)
+
+const (
+	progressEvery = 200 * time.Millisecond
+	eraseLine     = "\r\x1b[K"
+	eraseScreen   = "\x1b[H\x1b[2J"
+)
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
+
+// progress is one line that rewrites itself, on a terminal and nowhere else.
+type progress struct {
+	terminal *os.File
+	last     time.Time
+	shown    bool
+}
+
+func newProgress(f *os.File) *progress {
+	if !isTerminal(f) {
+		return &progress{}
+	}
+	return &progress{terminal: f, last: time.Now()}
+}
+
+func (p *progress) show(step admin.Progress) {
+	if p.terminal == nil || time.Since(p.last) < progressEvery {
+		return
+	}
+	p.last, p.shown = time.Now(), true
+	fmt.Fprintf(p.terminal, "%s%s: %d", eraseLine, step.Step, step.Done)
+	if step.Total > 0 {
+		fmt.Fprintf(p.terminal, " of %d", step.Total)
+	}
+}
+
+func (p *progress) clear() {
+	if p.shown {
+		p.shown = false
+		fmt.Fprint(p.terminal, eraseLine)
+	}
+}

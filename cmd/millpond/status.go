@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+const barWidth = 40
+
+func (a *app) status() *cobra.Command {
+	var watch bool
+	interval := 2 * time.Second
+	cmd := &cobra.Command{
+		Use:   "status [QUEUE...]",
+		Short: "Show what is waiting, held, parked and dead",
+		Long: `Show what is waiting, held, parked and dead.
+
+Without the management API, dead letters are counted only for the queues named.`,
+		Example: "  millpond status\n  millpond status --watch\n  millpond status --json | jq .waiting",
+		RunE: a.runAdmin(func(ctx context.Context, client *admin.Client, queues []string) error {
+			if interval == 0 {
+				return usagef("--interval must be above zero")
+			}
+			for first := true; ; first = false {
+				status, err := client.Status(ctx, queues...)
+				switch {
+				case watch && ctx.Err() != nil:
+					return nil
+				case err != nil && first:
+					return err
+				case err != nil: // A watch outlasts a restart of the broker.
+					a.note("%s", err)
+				default:
+					report(a, status, func() { a.printStatus(status, watch) })
+				}
+				if err := a.out.flush(); err != nil || !watch || !transport.Sleep(ctx, interval) {
+					return err
+				}
+			}
+		}),
+	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "refresh until Ctrl-C")
+	cmd.Flags().Var((*duration)(&interval), "interval", "the time between refreshes")
+	return cmd
+}
+
+func (a *app) printStatus(s admin.Status, watch bool) {
+	if watch {
+		if isTerminal(os.Stdout) {
+			_, _ = a.out.w.WriteString(eraseScreen)
+		}
+		a.out.say("%s", time.Now().Format(time.DateTime))
+	}
+	var waiting, held, dead chart
+	for _, r := range s.Rungs {
+		waiting.add(r.Rung, r.Waiting)
+		held.add("rung "+r.Rung, r.Held)
+	}
+	for _, l := range s.Lanes {
+		if l.DestinationGone {
+			l.Destination += " (gone)"
+		}
+		waiting.add(strings.TrimSpace(l.FixedDelay+" to "+l.Destination), l.Waiting)
+		held.add(l.Destination, l.Held)
+	}
+	for _, d := range s.DeadLetters {
+		dead.add(d.Queue, d.Count)
+	}
+	waiting.print(a.out, "Waiting")
+	held.print(a.out, "Held")
+	a.out.say("Parked: %d", s.Parked)
+	dead.print(a.out, "Dead letters")
+	a.out.unseen(s.Unseen)
+	if s.Held+s.Parked > 0 {
+		a.out.say("`millpond doctor` says why messages are held or parked.")
+	}
+}
+
+// chart is a bar chart that leaves out what is empty.
+type chart struct {
+	labels      []string
+	counts      []int
+	total, most int
+}
+
+func (c *chart) add(label string, n int) {
+	if n > 0 {
+		c.labels, c.counts = append(c.labels, label), append(c.counts, n)
+		c.total, c.most = c.total+n, max(c.most, n)
+	}
+}
+
+func (c *chart) print(out *output, title string) {
+	out.say("%s: %d", title, c.total)
+	var rows [][]string
+	for i, n := range c.counts {
+		rows = append(rows, []string{c.labels[i], strconv.Itoa(n), strings.Repeat("█", max(n*barWidth/c.most, 1))})
+	}
+	out.table(rows)
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/brokertest"
+)
+
+func (u user) bindings() (all []string) {
+	found, err := u.API.ListBindingsIn(u.Vhost)
+	require.NoError(u.t, err)
+	for _, b := range found {
+		all = append(all, b.Source+" "+b.RoutingKey+" "+b.Destination)
+	}
+	return all
+}
+
+func TestApplyProvidesForAUserWhoMayNotDeclare(t *testing.T) {
+	u := online(t)
+	assert.Contains(t, u.exits(exitAttention, "doctor", "--topic", "orders"), "missing")
+	assert.True(t, ask[admin.Applied](u, "topology", "apply", "--topic", "orders").Shielded)
+	u.ok("doctor", "--topic", "orders")
+
+	limited := u
+	limited.url = u.User("app", rabbithole.Permissions{Configure: "^$", Write: ".*", Read: ".*"})
+	limited.ok("publish", "orders", "x", "--in", "1110ms", "--without-declare")
+	assert.Equal(t, "x", string(u.take("orders").Body))
+	assert.Contains(t, u.exits(exitAttention, "doctor", "--topic", "orders", "--classic"), `queue "orders" has other settings`)
+}
+
+func TestRemoveKeepsTheWholeLadderForOneWaitingMessage(t *testing.T) {
+	u := online(t)
+	u.bury("orders", letter("a", "x"))
+	u.ok("publish", "orders", "x", "--in", "90m")
+	u.ok("repair", "--shield")
+	before := u.Queues("")
+
+	assert.Contains(t, u.exits(exitAttention, "topology", "remove"), "Kept millpond.v1.rung.1h: it holds 1 message")
+	assert.Contains(t, u.blind().exits(exitFailed, "topology", "remove"), "cannot tell that a queue is empty")
+	assert.Contains(t, u.ok("topology", "remove", "--force", "--dry-run"), "Would delete")
+	require.Equal(t, before, u.Queues(""))
+
+	assert.Contains(t, u.ok("topology", "remove", "--force"), `policy "millpond.v1.shield"`)
+	assert.Equal(t, []string{"orders", "orders.dead"}, u.Queues(""))
+	u.AwaitReady("orders.dead", 1)
+}
+
+func TestRemoveDeletesAnEmptyLadderAndNoOtherPrefix(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	u.ok("publish", "orders", "x", "--in", "1h", "--prefix", "other")
+	u.ok("publish", "orders", "x", "--in", "1h")
+	u.take("millpond.v1.rung.1h")
+	u.ok("topology", "remove")
+
+	assert.Empty(t, u.Queues("millpond"))
+	exchanges, err := u.API.ListExchangesIn(u.Vhost)
+	require.NoError(t, err)
+	for _, exchange := range exchanges {
+		assert.NotContains(t, exchange.Name, "millpond")
+	}
+	u.AwaitReady("other.v1.rung.1h", 1)
+}
+
+func TestPruneKeepsALaneWhoseHeldMessageTheStatisticsDoNotShowYet(t *testing.T) {
+	u := online(t)
+	u.declare("alive")
+	for _, topic := range []string{"alive", "empty"} {
+		u.ok("publish", topic, "x", "--in", "1h")
+	}
+	u.ok("publish", "holding", "x", "--in", "10ms", "--fixed-delays", "10ms")
+
+	removed := ask[admin.Removed](u, "topology", "remove", "--prune")
+	require.Len(t, removed.Kept, 1)
+	assert.Contains(t, removed.Kept[0].Queue, "lane.holding")
+	assert.Equal(t, "it holds 1 message", removed.Kept[0].Reason)
+	assert.Empty(t, u.Queues("lane.empty"))
+	assert.Len(t, u.Queues("lane.alive"), 1)
+	assert.Contains(t, strings.Join(u.bindings(), "\n"), ".# "+removed.Kept[0].Queue, "it is bound again")
+}
+
+func TestCtrlCDuringARemovalRestoresTheBindings(t *testing.T) {
+	u := online(t)
+	u.ok("publish", "gone", "x", "--in", "1h")
+	before := u.bindings()
+	p := u.command("topology", "remove", "--prune")
+	require.NoError(t, p.Start())
+	u.Eventually("the lane is unbound", func() bool { return len(u.bindings()) < len(before) })
+	assert.Equal(t, exitInterrupted, p.interrupt(t))
+	assert.ElementsMatch(t, before, u.bindings())
+}
+
+func TestThePluginIsAppliedUsedAndNotRemovedUnseen(t *testing.T) {
+	t.Parallel()
+	u := on(t, brokertest.Plugin(t))
+	if u.management == "" {
+		u = u.blind()
+	}
+	topic, prefix := u.Name("orders"), "--prefix="+u.Prefix
+	u.ok("topology", "apply", prefix, "--plugin", "--topic", topic)
+	u.ok("doctor", prefix, "--plugin", "--topic", topic)
+	u.ok("publish", topic, "x", prefix, "--plugin", "--in", "50ms", "--without-declare")
+	assert.Equal(t, "x", string(u.take(topic).Body))
+	assert.Contains(t, u.ok("status", prefix), "wait in the delayed-message plugin")
+	if u.API != nil {
+		assert.Contains(t, u.exits(exitAttention, "topology", "remove", prefix), "may wait unseen")
+	}
+}
