@@ -1,0 +1,64 @@
+# Prometheus alert rules for the metrics of observe/millprom.
+# docs/runbook.md has a section for each.
+groups:
+  - name: millpond
+    rules:
+      - alert: MillpondDeadLetters
+        # A series starts with its first dead letter, which increase() alone would miss.
+        expr: |
+          sum by (queue, cause) (
+            increase(millpond_dead_lettered_total[10m]) > 0
+            or (millpond_dead_lettered_total unless millpond_dead_lettered_total offset 10m)
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Messages of {{ $labels.queue }} became dead letters ({{ $labels.cause }})"
+          description: "Run `millpond dead list {{ $labels.queue }} --by-reason`."
+
+      - alert: MillpondManyRetries
+        expr: |
+          sum by (queue) (rate(millpond_retried_total[5m]))
+            / sum by (queue) (rate(millpond_delivered_total[5m])) > 0.25
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Over a quarter of the deliveries from {{ $labels.queue }} fail"
+          description: "They become dead letters when their attempts run out. See the handler's errors."
+
+      - alert: MillpondLate
+        expr: |
+          histogram_quantile(0.99, sum by (queue, le) (rate(millpond_lateness_seconds_bucket[5m]))) > 30
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Delayed messages of {{ $labels.queue }} are over 30 s late"
+          description: "The queue has a backlog, or messages were held. Run `millpond doctor`."
+
+      - alert: MillpondDisconnected
+        expr: millpond_connections{state="disconnected"} > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A {{ $labels.role }} connection cannot reach RabbitMQ"
+          description: "It reconnects by itself. Check the broker and the network."
+
+      - alert: MillpondBlocked
+        expr: millpond_connections{state="blocked"} > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "RabbitMQ blocks a {{ $labels.role }} connection"
+          description: "A memory or disk alarm stops publishes and retries. Run `millpond doctor`."
+
+      - alert: MillpondReconnecting
+        expr: increase(millpond_connection_losses_total[15m]) > 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "A {{ $labels.role }} connection keeps being lost"
+          description: "Each loss delivers the messages in hand again. See the broker's log."
