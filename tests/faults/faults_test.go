@@ -67,10 +67,8 @@ func endure(t *testing.T, size run, from []fault) {
 	stop()
 	r.judge()
 
-	overview, err := r.env.API.Overview()
-	require.NoError(t, err)
 	t.Logf("RabbitMQ %s, %d node(s), seed %d, %s\n%d faults: %s\nworst lateness beside a stuck destination %s",
-		overview.RabbitMQVersion, r.nodes, *seed, time.Since(began).Round(time.Second), len(hand), tally(counts), r.bystanders.Round(time.Millisecond))
+		r.version, r.nodes, *seed, time.Since(began).Round(time.Second), len(hand), tally(counts), r.bystanders.Round(time.Millisecond))
 }
 
 // suffer returns once a fault is over and service has resumed.

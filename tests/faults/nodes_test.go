@@ -15,7 +15,15 @@ func killBroker(r *rig) { r.outage(0) }
 
 func killBrokerForLong(r *rig) { r.outage(r.longest + time.Second) }
 
+// outage first lets every queue come of age. RabbitMQ takes about half a second
+// to record a new quorum queue. A lone node that is killed before then brings
+// the queue back with no leader, whatever the client.
 func (r *rig) outage(length time.Duration) {
+	r.await("a pause in the declaring of queues", func() bool {
+		before := r.env.Queues("")
+		time.Sleep(2 * time.Second)
+		return slices.Equal(before, r.env.Queues(""))
+	})
 	node := r.env.Broker.Nodes[0]
 	node.Kill()
 	time.Sleep(length)

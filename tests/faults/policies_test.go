@@ -1,7 +1,9 @@
 package faults
 
 import (
+	"math"
 	"regexp"
+	"strings"
 	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
@@ -10,10 +12,20 @@ import (
 )
 
 func (r *rig) policy(name, pattern string, priority int, definition rabbithole.PolicyDefinition) (lift func()) {
-	r.env.Must(r.env.API.PutPolicy(r.env.Vhost, name, rabbithole.Policy{
-		Pattern: pattern, Priority: priority, ApplyTo: "queues", Definition: definition,
-	}))
-	return func() { r.env.Must(r.env.API.DeletePolicy(r.env.Vhost, name)) }
+	put := func(definition rabbithole.PolicyDefinition) {
+		r.env.Must(r.env.API.PutPolicy(r.env.Vhost, name, rabbithole.Policy{
+			Pattern: pattern, Priority: priority, ApplyTo: "queues", Definition: definition,
+		}))
+	}
+	put(definition)
+	return func() {
+		// If a full queue's limit is simply removed, RabbitMQ 3 goes on rejecting its
+		// own dead-lettering into it, which no client can mend. Raising the limit ends that.
+		if _, limited := definition["max-length"]; limited && strings.HasPrefix(r.version, "3.") {
+			put(rabbithole.PolicyDefinition{"max-length": math.MaxInt32})
+		}
+		r.env.Must(r.env.API.DeletePolicy(r.env.Vhost, name))
+	}
 }
 
 // catchAll sets a policy on every rung, lane and parked queue. It spares

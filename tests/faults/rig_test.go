@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/internal/broker"
@@ -51,6 +52,7 @@ type rig struct {
 	run
 	t       *testing.T
 	env     *brokertest.Env
+	version string
 	proxies []*brokertest.Proxy
 	ledger  *ledger
 	random  *rand.Rand
@@ -77,6 +79,10 @@ func newRig(t *testing.T, size run) *rig {
 	}
 	r.env = brokertest.Private(t, broker.Options{Nodes: size.nodes, PluginDir: size.pluginDir, QuickRelease: !*slow})
 	r.keepLogs()
+	conn, err := amqp091.Dial(r.env.URL)
+	require.NoError(t, err)
+	r.version, _ = conn.Properties["version"].(string)
+	require.NoError(t, conn.Close())
 	for _, node := range r.env.Broker.Nodes {
 		r.proxies = append(r.proxies, brokertest.NewProxy(t, node.URL()+"?heartbeat=2"))
 	}
