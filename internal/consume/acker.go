@@ -8,8 +8,8 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 )
 
-// linger is the longest that an ack waits for company, and only while other
-// deliveries are in hand.
+// linger is the longest that an ack waits for company. It waits only while
+// other deliveries are in hand, or acks are coming faster than this.
 const linger = time.Millisecond
 
 // acker settles a channel's deliveries, many acks to a frame. Errors are
@@ -24,6 +24,7 @@ type acker struct {
 	inHand []uint64 // ascending
 	acked  []uint64 // not sent yet
 	timer  *time.Timer
+	sent   time.Time // of the last acks
 }
 
 func newAcker(ch amqp091.Acknowledger, batch int) *acker {
@@ -61,17 +62,18 @@ func (a *acker) settle(tag uint64, how func()) {
 	a.inHand = slices.Delete(a.inHand, i, i+1)
 	waiting := len(a.acked)
 	how()
+	idle := len(a.inHand) == 0
 	switch {
-	case len(a.inHand) == 0:
+	case len(a.acked) >= a.batch || idle && time.Since(a.sent) > linger:
 		a.flush()
+	case waiting == 0 && len(a.acked) > 0:
+		a.timer.Reset(linger)
+	}
+	if idle {
 		select {
 		case a.idle <- struct{}{}:
 		default:
 		}
-	case len(a.acked) >= a.batch:
-		a.flush()
-	case waiting == 0 && len(a.acked) > 0:
-		a.timer.Reset(linger)
 	}
 }
 
@@ -84,6 +86,11 @@ func (a *acker) Flush() {
 
 // flush covers the acks below the oldest delivery in hand with one frame.
 func (a *acker) flush() {
+	if len(a.acked) == 0 {
+		return
+	}
+	a.timer.Stop()
+	a.sent = time.Now()
 	slices.Sort(a.acked)
 	covered := len(a.acked)
 	if len(a.inHand) > 0 {
@@ -102,7 +109,6 @@ func (a *acker) flush() {
 func (a *acker) abandon() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.timer.Stop()
 	a.flush()
 	a.inHand = nil
 }

@@ -102,6 +102,7 @@ func (s *session) pump(ctx context.Context, workers chan<- Delivery) error {
 		}
 		select {
 		case <-s.idle:
+			s.Flush() // The next message may be the one that kills the process.
 		case reason := <-s.closed:
 			return cmp.Or(reason, amqp091.ErrClosed)
 		case <-ctx.Done():
