@@ -155,7 +155,8 @@ func (r *removal) deleteShared(ctx context.Context) error {
 		}
 	}
 	shield := r.prefix.Shield(r.api.vhost).Name
-	if r.found.blind != nil || !slices.ContainsFunc(r.api.policies(ctx).all, func(p policy) bool { return p.Name == shield }) {
+	shielded := r.found.blind == nil && slices.ContainsFunc(r.api.policies(ctx).all, func(p policy) bool { return p.Name == shield })
+	if !shielded {
 		return nil
 	}
 	if !r.DryRun {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/rabbitmq/amqp091-go"
@@ -12,7 +13,6 @@ import (
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/schedule"
-	"github.com/millpond-go/millpond/internal/transport"
 )
 
 // Applied is what [Client.Apply] did.
@@ -100,6 +100,13 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 		return nil, applied, err
 	}
 	applied.Unseen = s.unseen("lanes, and which bindings were missing")
+	if slices.ContainsFunc(wanted, func(o plan.Object) bool { return o.Type == plan.PluginType && s.lacks(o) }) {
+		scheduler := c.scheduler()
+		defer scheduler.Close()
+		if err := scheduler.RequirePlugin(ctx); err != nil {
+			return s, applied, err
+		}
+	}
 	var first error
 	for i, o := range wanted {
 		c.progress("declaring", i, len(wanted))
@@ -107,11 +114,6 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 		switch {
 		case difference != "":
 			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, difference))
-		case o.Type == plan.PluginType && s.lacks(o):
-			// Without the plugin the broker may close the connection.
-			if err = c.pair.Consume.Spare(ctx, func(link *transport.Link) error { return link.Declare(ctx, o) }); err != nil {
-				return s, applied, fmt.Errorf("%w: %w", schedule.ErrNoPlugin, err)
-			}
 		case s.lacks(o) || o.Kind == plan.Binding && s.blind != nil:
 			err = s.link.Declare(ctx, o)
 		}
@@ -125,6 +127,12 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 	return s, applied, first
 }
 
+func (c *Client) scheduler() *schedule.Scheduler {
+	config := plan.DefaultConfig()
+	config.Prefix = c.prefix
+	return schedule.New(c.pair.Publish, schedule.Config{Config: config, Logger: watermill.NopLogger{}})
+}
+
 func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
 	if s.parked() == 0 {
 		return nil
@@ -133,9 +141,7 @@ func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
 	if err != nil {
 		return err
 	}
-	config := plan.DefaultConfig()
-	config.Prefix = c.prefix
-	scheduler := schedule.New(c.pair.Publish, schedule.Config{Config: config, Logger: watermill.NopLogger{}})
+	scheduler := c.scheduler()
 	defer scheduler.Close()
 
 	var refusal error

@@ -20,6 +20,9 @@ type Status struct {
 	Rungs       []RungStatus `json:"rungs"`
 	Lanes       []LaneStatus `json:"lanes"`
 	DeadLetters []DeadCount  `json:"dead_letters"`
+	// Partial is true without the management API. Held is then unknown, and
+	// Lanes and DeadLetters are incomplete.
+	Partial bool `json:"partial"`
 	// Unseen says what could not be counted, and why.
 	Unseen []string `json:"unseen"`
 }
@@ -70,7 +73,7 @@ func (c *Client) Status(ctx context.Context, queues ...string) (Status, error) {
 	}
 	status := Status{
 		Parked: s.parked(), Rungs: []RungStatus{}, Lanes: []LaneStatus{}, DeadLetters: []DeadCount{},
-		Unseen: s.unseen("lanes, held messages, and the dead letters of queues that were not named"),
+		Partial: s.blind != nil, Unseen: s.unseen("lanes, held messages, and the dead letters of queues that were not named"),
 	}
 	count := func(q *queueInfo) Occupancy {
 		status.Waiting, status.Held = status.Waiting+q.MessagesReady, status.Held+q.Held

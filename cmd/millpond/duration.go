@@ -14,7 +14,7 @@ const day = 24 * time.Hour
 var (
 	durationShape = regexp.MustCompile(`^(?:(?:\d+\.?\d*|\.\d+)[a-zµ]+)+$`)
 	durationPart  = regexp.MustCompile(`([\d.]+)([a-zµ]+)`)
-	hoursIn       = map[string]time.Duration{"d": 24, "w": 7 * 24}
+	hoursIn       = map[string]int64{"d": 24, "w": 7 * 24}
 )
 
 // parseDuration reads Go's durations, and days and weeks too.
@@ -32,7 +32,7 @@ func parseDuration(text string) (time.Duration, error) {
 	}
 	var total time.Duration
 	for _, part := range durationPart.FindAllStringSubmatch(text, -1) {
-		unit, scale := part[2], time.Duration(1)
+		unit, scale := part[2], int64(1)
 		if hours, long := hoursIn[unit]; long {
 			unit, scale = "h", hours
 		}
@@ -40,10 +40,10 @@ func parseDuration(text string) (time.Duration, error) {
 		if err != nil {
 			return 0, invalid
 		}
-		if d > (math.MaxInt64-total)/scale {
+		if int64(d) > int64(math.MaxInt64-total)/scale {
 			return 0, fmt.Errorf("%q is too long", text)
 		}
-		total += d * scale
+		total += time.Duration(int64(d) * scale)
 	}
 	return total, nil
 }

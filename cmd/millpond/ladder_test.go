@@ -20,11 +20,11 @@ import (
 
 const parkedQueue = "millpond.v1.parked"
 
-// finds is true if the doctor has a finding of this severity with all of these words.
-func (u user) finds(severity admin.Severity, words ...string) bool {
+// finds is true if the doctor reports a problem with all of these words.
+func (u user) finds(words ...string) bool {
 	return slices.ContainsFunc(ask[admin.Diagnosis](u, "doctor").Findings, func(f admin.Finding) bool {
 		assert.NotEmpty(u.t, f.Advice)
-		return f.Severity == severity && !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(f.Summary, word) })
+		return f.Severity == admin.Problem && !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(f.Summary, word) })
 	})
 }
 
@@ -76,6 +76,7 @@ func TestStatusCountsAtOnceWithOrWithoutTheManagementAPI(t *testing.T) {
 	assert.Equal(t, 3, blind.Waiting)
 	assert.Equal(t, []admin.DeadCount{{Queue: "orders", Count: 1}}, blind.DeadLetters)
 	assert.Contains(t, blind.Unseen[0], "lanes, held messages")
+	assert.Contains(t, u.blind().ok("status"), "Held: unknown\nParked: 0\nDead letters: unknown")
 
 	watch := u.command("status", "--watch", "--interval", "50ms")
 	require.NoError(t, watch.Start())
@@ -112,15 +113,15 @@ func TestRepairRestoresWhatIsMissingAndKeepsTheDueTime(t *testing.T) {
 func TestDoctorFindsARungWithOtherSettings(t *testing.T) {
 	u := online(t)
 	u.declare("millpond.v1.rung.5m")
-	assert.True(t, u.finds(admin.Problem, "rung.5m", `x-message-ttl is "", not "300001"`))
-	assert.True(t, u.blind().finds(admin.Problem, "rung.5m", "inequivalent arg"))
+	assert.True(t, u.finds("rung.5m", `x-message-ttl is "", not "300001"`))
+	assert.True(t, u.blind().finds("rung.5m", "inequivalent arg"))
 	assert.Contains(t, u.exits(exitFailed, "repair"), "exists with other settings")
 }
 
 func TestDoctorNamesEachPolicyThatEndangersMessages(t *testing.T) {
 	u := online(t)
 	u.Policy("all", ".*", rabbithole.PolicyDefinition{"expires": 86400000})
-	assert.True(t, u.finds(admin.Problem, `policy "all"`, "expires deletes", "yet to be declared"))
+	assert.True(t, u.finds(`policy "all"`, "expires deletes", "yet to be declared"))
 
 	u.bury("orders", letter("a", "x"))
 	u.ok("publish", "orders", "x", "--in", "2d")
@@ -130,7 +131,7 @@ func TestDoctorNamesEachPolicyThatEndangersMessages(t *testing.T) {
 		"parks every message":        {"dead-letter-routing-key": "k"},
 	} {
 		u.Policy("all", ".*", definition)
-		assert.True(t, u.finds(admin.Problem, danger, "rung.2d"), danger)
+		assert.True(t, u.finds(danger, "rung.2d"), danger)
 	}
 
 	u.Policy("all", ".*", rabbithole.PolicyDefinition{"message-ttl": 86400000})
@@ -140,14 +141,14 @@ func TestDoctorNamesEachPolicyThatEndangersMessages(t *testing.T) {
 	u.Must(u.API.PutOperatorPolicy(u.Vhost, "cap", rabbithole.OperatorPolicy{
 		Pattern: "rung", ApplyTo: "queues", Definition: rabbithole.PolicyDefinition{"expires": 86400000},
 	}))
-	assert.True(t, u.finds(admin.Problem, `operator policy "cap"`, "expires deletes"))
+	assert.True(t, u.finds(`operator policy "cap"`, "expires deletes"))
 }
 
 func TestDoctorSeesAPolicyWhosePatternLooksAhead(t *testing.T) {
 	u := online(t)
 	u.Policy("most", `^(?!amq\.).*`, rabbithole.PolicyDefinition{"expires": 86400000})
 	u.ok("publish", "orders", "x", "--in", "2d")
-	u.Eventually("the finding", func() bool { return u.finds(admin.Problem, `policy "most"`, "rung.2d") })
+	u.Eventually("the finding", func() bool { return u.finds(`policy "most"`, "rung.2d") })
 }
 
 func TestHeldMessagesAreExplainedAndReleased(t *testing.T) {
@@ -157,8 +158,8 @@ func TestHeldMessagesAreExplainedAndReleased(t *testing.T) {
 	u.declare("other")
 	require.NoError(t, u.Channel().QueueBind("other", "*.c.#", "events", false, nil))
 	u.Eventually("the statistics", func() bool {
-		return u.finds(admin.Problem, `1 message held for queue "orders"`, "does not exist") &&
-			u.finds(admin.Problem, `exchange "events" with key "a.b"`, "no queue is bound")
+		return u.finds(`1 message held for queue "orders"`, "does not exist") &&
+			u.finds(`exchange "events" with key "a.b"`, "no queue is bound")
 	})
 	assert.Regexp(t, `queue "orders" \(gone\) +1`, u.ok("status"))
 

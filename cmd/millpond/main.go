@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,13 +47,13 @@ func run() int {
 	a := newApp()
 	cmd, err := a.command().ExecuteContextC(ctx)
 	a.progress.clear()
-	if err = errors.Join(err, a.out.flush()); err == nil || errors.Is(err, syscall.EPIPE) {
+	if err = cmp.Or(err, a.out.flush()); err == nil || errors.Is(err, syscall.EPIPE) {
 		return 0
 	}
 	code, text := exitFailed, strings.TrimPrefix(err.Error(), "millpond: ")
 	switch {
 	case ctx.Err() != nil:
-		code, text = exitInterrupted, "interrupted"
+		code, text = exitInterrupted, "interrupted: "+text
 	case !a.started || errors.As(err, new(usageError)):
 		code, text = exitUsage, text+"\nSee `"+cmd.CommandPath()+" --help`."
 	case errors.Is(err, errUnhealthy), errors.Is(err, admin.ErrNotEmpty):

@@ -36,7 +36,7 @@ func TestRabbitmqctlImportsAnExportAndDoctorSeesAnAlarm(t *testing.T) {
 
 	_, err = node.Ctl(t.Context(), "set_vm_memory_high_watermark", "0")
 	require.NoError(t, err)
-	u.Eventually("the alarm", func() bool { return u.finds(admin.Problem, "memory alarm") })
+	u.Eventually("the alarm", func() bool { return u.finds("memory alarm") })
 }
 
 func TestTLSServesBothAMQPAndTheManagementAPI(t *testing.T) {

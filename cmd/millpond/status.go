@@ -33,7 +33,7 @@ Without the management API, dead letters are counted only for the queues named.`
 				status, err := client.Status(ctx, queues...)
 				switch {
 				case watch && ctx.Err() != nil:
-					return nil
+					return nil //nolint:nilerr // Ctrl-C is how a watch ends.
 				case err != nil && first:
 					return err
 				case err != nil: // A watch outlasts a restart of the broker.
@@ -75,9 +75,17 @@ func (a *app) printStatus(s admin.Status, watch bool) {
 		dead.add(d.Queue, d.Count)
 	}
 	waiting.print(a.out, "Waiting")
-	held.print(a.out, "Held")
+	if s.Partial {
+		a.out.say("Held: unknown")
+	} else {
+		held.print(a.out, "Held")
+	}
 	a.out.say("Parked: %d", s.Parked)
-	dead.print(a.out, "Dead letters")
+	if s.Partial && len(s.DeadLetters) == 0 {
+		a.out.say("Dead letters: unknown")
+	} else {
+		dead.print(a.out, "Dead letters")
+	}
 	a.out.unseen(s.Unseen)
 	if s.Held+s.Parked > 0 {
 		a.out.say("`millpond doctor` says why messages are held or parked.")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/plan"
 )
 
 func (u user) bindings() (all []string) {
@@ -94,6 +96,17 @@ func TestCtrlCDuringARemovalRestoresTheBindings(t *testing.T) {
 	u.Eventually("the lane is unbound", func() bool { return len(u.bindings()) < len(before) })
 	assert.Equal(t, exitInterrupted, p.interrupt(t))
 	assert.ElementsMatch(t, before, u.bindings())
+}
+
+func TestApplyDeclaresNothingForAPluginThatIsAbsent(t *testing.T) {
+	u := online(t)
+	if kinds, err := u.API.Overview(); err == nil && slices.ContainsFunc(kinds.ExchangeTypes, func(k rabbithole.ExchangeType) bool {
+		return k.Name == plan.PluginType
+	}) {
+		t.Skip("this broker has the plugin")
+	}
+	assert.Contains(t, u.exits(exitFailed, "topology", "apply", "--plugin", "--topic", "orders"), "lacks the delayed-message plugin")
+	assert.Empty(t, u.Queues(""))
 }
 
 func TestThePluginIsAppliedUsedAndNotRemovedUnseen(t *testing.T) {

@@ -55,6 +55,7 @@ func TestOneTraceSpansADelayItsRetriesAndTheOutput(t *testing.T) {
 	go func() { assert.NoError(t, router.Run(t.Context())) }()
 	<-router.Running()
 
+	began := time.Now()
 	ctx, request := provider.Tracer("test").Start(t.Context(), "request")
 	msg := message.NewMessage("input", nil)
 	msg.SetContext(delay.WithContext(ctx, delay.For(50*time.Millisecond)))
@@ -65,7 +66,7 @@ func TestOneTraceSpansADelayItsRetriesAndTheOutput(t *testing.T) {
 	started := spans.Started()[1:]
 	send, attempts, output := started[0], started[1:4], started[4]
 	assert.Equal(t, request.SpanContext().SpanID(), send.Parent().SpanID())
-	assert.GreaterOrEqual(t, attempts[0].StartTime().Sub(send.StartTime()), 40*time.Millisecond, "the context's delay survives")
+	assert.GreaterOrEqual(t, attempts[0].StartTime().Sub(began), 50*time.Millisecond, "the context's delay survives")
 	for i, status := range []codes.Code{codes.Error, codes.Error, codes.Unset} {
 		assert.Equal(t, "process "+in, attempts[i].Name())
 		assert.Equal(t, send.SpanContext().SpanID(), attempts[i].Parent().SpanID())
