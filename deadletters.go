@@ -54,7 +54,8 @@ func (d *DeadLetters) Count(ctx context.Context, queue string) (n int, err error
 func (d *DeadLetters) List(ctx context.Context, queue string, filter DeadLetterFilter) iter.Seq2[DeadLetter, error] {
 	return func(yield func(DeadLetter, error) bool) {
 		wanted := true
-		err := d.call(ctx, "list", queue, func(ctx context.Context, link *transport.Link) error {
+		// Close does not wait for a listing, whose pace is the caller's.
+		err := d.run(ctx, "list", queue, func(ctx context.Context, link *transport.Link) error {
 			_, err := d.scan(ctx, link, queue, filter, func(page []DeadLetter) (bool, error) {
 				for _, letter := range page {
 					if wanted = yield(letter, nil); !wanted {
@@ -137,13 +138,21 @@ func (d *DeadLetters) Add(ctx context.Context, queue string, dead ...DeadLetter)
 	})
 }
 
-// Close gives calls under way 3 seconds to finish. It may be called again.
+// Close ends listings, and gives other calls 3 seconds to finish. It may be called again.
 func (d *DeadLetters) Close() error {
 	d.close()
 	return nil
 }
 
-func (d *DeadLetters) call(ctx context.Context, verb, queue string, do func(context.Context, *transport.Link) error) (err error) {
+// call is run, with Close waiting for it.
+func (d *DeadLetters) call(ctx context.Context, verb, queue string, do func(context.Context, *transport.Link) error) error {
+	if d.enter() == nil {
+		defer d.busy.Done()
+	}
+	return d.run(ctx, verb, queue, do)
+}
+
+func (d *DeadLetters) run(ctx context.Context, verb, queue string, do func(context.Context, *transport.Link) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("millpond: %s the dead letters of %s: %w", verb, plan.Quote(queue), err)
@@ -155,10 +164,9 @@ func (d *DeadLetters) call(ctx context.Context, verb, queue string, do func(cont
 	if err := wire.CheckName("queue name", queue); err != nil {
 		return err
 	}
-	if err := d.enter(); err != nil {
-		return err
+	if d.Closed() {
+		return ErrClosed
 	}
-	defer d.busy.Done()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(d.calls, func() { cancel(ErrClosed) })()

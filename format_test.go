@@ -39,6 +39,7 @@ func describeFormat(t *testing.T) string {
 		planner := plan.NewPlanner(config)
 		for _, to := range []plan.Destination{
 			{Mode: plan.Hold, Key: "orders"}, {Mode: plan.Discard, Exchange: "events", Key: "a b.é"}, plan.Back("orders", false), plan.Back("tmp", true),
+			{Mode: plan.Filter, Exchange: "by-headers"}, {Mode: plan.ToQueueWithKey, Key: "orders", KeptKey: "orders.paid"},
 		} {
 			for _, wait := range []time.Duration{0, 1230 * time.Millisecond, 90 * time.Second, 30 * time.Minute, 9387*time.Hour + 245*time.Second} {
 				for _, urgent := range []bool{false, true} {
@@ -46,7 +47,7 @@ func describeFormat(t *testing.T) string {
 					if err != nil || urgent && to.Mode != plan.Hold {
 						continue
 					}
-					fmt.Fprintf(&text, "route %s to %v: %s %s %d\n", wait, to, route.Exchange, route.Key, route.XDelay)
+					fmt.Fprintf(&text, "route %s to %q: %s %s %d\n", wait, []string{string(to.Mode), to.Exchange, to.Key, to.KeptKey}, route.Exchange, route.Key, route.XDelay)
 					for _, hop := range route.Hops() {
 						objects = append(objects, config.Prefix.HopObjects(hop)...)
 					}

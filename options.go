@@ -22,6 +22,7 @@ type settings struct {
 	concurrency    int
 	withoutDeclare bool
 	discard        bool
+	brokerLimit    bool
 	timeout        time.Duration
 	failover       []string
 	hooks          []observe.Hooks
@@ -77,6 +78,14 @@ func WithMaxDestinations(n int) Option {
 // due. By default it is held until one does. The last hop is then at most once.
 func WithDiscardUnroutable() Option {
 	return Option{func(s *settings) { s.discard = true }}
+}
+
+// WithBrokerDeliveryLimit is for quorum queues that get a dead-letter exchange
+// or a delivery limit from a policy or a custom TopologyBuilder, where millpond
+// cannot see it. By default a subscriber takes it that such a queue will drop a
+// message after 20 returns, and saves it to the dead letters first.
+func WithBrokerDeliveryLimit() Option {
+	return Option{func(s *settings) { s.brokerLimit = true }}
 }
 
 // WithTimeout sets how long any call waits for the broker to make progress.

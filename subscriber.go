@@ -54,7 +54,7 @@ func checkSubscriber(config amqp.Config) error {
 // Subscribe declares the topic's queue and consumes it. The subscription comes
 // back after a lost connection, a closed channel or a cancelled consumer.
 //
-// When ctx ends, messages in hand may be acked for 3 more seconds. Then the
+// When ctx ends, messages in hand may be acked for 30 more seconds, or until Close. Then the
 // rest go back to the queue, and the channel is closed.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	messages, err := s.subscribe(ctx, topic)
@@ -73,9 +73,9 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		return nil, err
 	}
 	consumer := consume.Consumer{
-		Queue: queue, Declarer: s.declarer, Scheduler: s.scheduler,
+		Queue: queue, Unguarded: s.settings.brokerLimit, Declarer: s.declarer, Scheduler: s.scheduler,
 		Workers: consume.NewWorkers(ctx, s.open, consume.Config{
-			Topic: topic, Queue: queue.Name, Temporary: queue.Temporary(),
+			Topic: topic, Queue: queue.Name, Back: queue.Back().Mode,
 			Concurrency: s.settings.concurrency, NoRequeueOnNack: s.config.Consume.NoRequeueOnNack,
 			Unmarshal: unmarshaler(s.config.Marshaler), Hooks: s.hooks, Logger: s.logger,
 		}),

@@ -70,7 +70,7 @@ func (b *Broker) Requeue(queue string) int {
 	n := len(dead.ready)
 	for _, raw := range dead.ready {
 		d, _ := wire.Exhume(raw)
-		b.queue(queue).push(wire.Deliver(wire.Copy(d, letters.Revival(d, queue, time.Now())), "", queue))
+		b.queue(queue).push(wire.Deliver(wire.Copy(d, letters.Revival(d, plan.Back(queue, false), time.Now())), "", queue))
 	}
 	dead.ready = nil
 	return n

@@ -123,7 +123,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 	src := &source{queue: s.declare(topic), prefetch: s.config.Concurrency, inHand: map[uint64]amqp091.Delivery{}}
 	workers := consume.NewWorkers(ctx, s.open, consume.Config{
-		Topic: topic, Queue: src.name, Concurrency: s.config.Concurrency,
+		Topic: topic, Queue: src.name, Back: plan.ToQueue, Concurrency: s.config.Concurrency,
 		Unmarshal: millpond.Marshaler{}.Unmarshal, Hooks: observe.Join(), Logger: watermill.NopLogger{},
 	})
 	s.running.Go(func() {

@@ -69,7 +69,30 @@ func TestListingUsesUpNoDeliveryLimit(t *testing.T) {
 	for range 30 {
 		require.Equal(t, uuids, uuidsOf(list(t, dead, queue, millpond.DeadLetterFilter{})))
 	}
-	assert.Equal(t, uuids[0], acked(t, subscribe(t, w.sub(w.queues()), millpond.DeadLetterQueue(queue))).UUID)
+
+	// Nor does the count follow a letter that an operator copies elsewhere.
+	letter, other := next(t, w.raw(millpond.DeadLetterQueue(queue))), w.Name("other")
+	tries := handle(t, w.sub(amqp.NewDurableQueueConfig(w.URL)), other, failFirst(0), schedule(t, ms))
+	w.rawPublish("", other, amqp091.Publishing{Headers: letter.Headers})
+	assert.Equal(t, uuids[0], next(t, tries).UUID)
+}
+
+func TestCloseDoesNotWaitForAListing(t *testing.T) {
+	w := ladder(t)
+	queue, dead, _ := w.bury(50)
+	for range dead.List(t.Context(), queue, millpond.DeadLetterFilter{}) {
+		require.NoError(t, dead.Close())
+	}
+	w.awaitDead(queue, 50)
+}
+
+func TestAPresetAdoptsADeadLetterQueueThatExists(t *testing.T) {
+	w := ladder(t)
+	queue := w.Name("q")
+	letters := subscribe(t, w.sub(amqp.NewDurableQueueConfig(w.URL)), millpond.DeadLetterQueue(queue))
+	handle(t, w.sub(w.queues()), queue, alwaysFail, schedule(t, ms))
+	require.NoError(t, w.pub(w.queues()).Publish(queue, plain("m")))
+	assert.Equal(t, "m", acked(t, letters).UUID)
 }
 
 func TestFiltersSelectWhatIsListedRequeuedAndPurged(t *testing.T) {
@@ -163,10 +186,11 @@ func TestADeadLetterThatAnOperatorCopiesBackHasAFreshBudget(t *testing.T) {
 func TestAnOrdinaryHandlerReadsDeadLetters(t *testing.T) {
 	w := ladder(t)
 	queue, config := w.Name("q"), amqp.NewDurableQueueConfig(w.URL)
-	handle(t, w.sub(config), queue, alwaysFail, schedule(t, 10*ms))
+	shared := deduplicator() // It has seen the message, and must not swallow its dead letter.
+	handle(t, w.sub(config), queue, alwaysFail, shared, schedule(t, 10*ms))
 	require.NoError(t, w.pub(config).Publish(queue, plain("m")))
 	w.awaitDead(queue, 1)
-	tries := handle(t, w.sub(config), millpond.DeadLetterQueue(queue), failFirst(1), schedule(t, 10*ms))
+	tries := handle(t, w.sub(config), millpond.DeadLetterQueue(queue), failFirst(1), shared, schedule(t, 10*ms))
 	assert.Equal(t, message.Metadata{
 		middleware.ReasonForPoisonedKey: "boom", middleware.PoisonedTopicKey: queue,
 		middleware.PoisonedHandlerKey: "worker", middleware.PoisonedSubscriberKey: "millpond.Subscriber",

@@ -15,6 +15,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/middleware/retry"
 )
 
 func limited(t *testing.T, config amqp.Config, limits millpond.QueueLimits) amqp.Config {
@@ -115,6 +116,65 @@ func TestAQueuesOwnDeliveryLimitAndExchangeAreHonoured(t *testing.T) {
 	require.NoError(t, w.pub(config).Publish(queue, plain("m")))
 	assert.Equal(t, "rip", next(t, w.raw(graveyard+"_g")).RoutingKey)
 	assert.Len(t, tries, 5)
+}
+
+func TestARetryAndARequeueKeepTheKeyThatTheQueuesOwnExchangeRoutesOn(t *testing.T) {
+	onBrokers(t, func(t *testing.T, w *world) {
+		graveyard := millpond.NewTopicConfig(w.URL, w.Name("graveyard"), "g")
+		buried := subscribe(t, w.sub(graveyard), "orders.*")
+		config := limited(t, millpond.NewTopicConfig(w.URL, w.Name("events"), "g"), millpond.QueueLimits{DeadLetterExchange: w.Name("graveyard")})
+		config.Consume.NoRequeueOnNack = true
+		queue, policy, seen := config.Queue.GenerateName("#"), schedule(t, 10*ms), map[string]bool{}
+		// The middleware takes the first failure, and the broker the second.
+		firstOnly := func(next message.HandlerFunc) message.HandlerFunc {
+			return func(msg *message.Message) ([]*message.Message, error) {
+				if seen[msg.UUID] {
+					return next(msg)
+				}
+				seen[msg.UUID] = true
+				return policy(next)(msg)
+			}
+		}
+		handle(t, w.sub(config), "#", func(this try) error {
+			if this.UUID == "requeued" {
+				return retry.Permanent(errBoom)
+			}
+			return errBoom
+		}, firstOnly)
+		require.NoError(t, w.pub(config).Publish("orders.paid", plain("retried"), plain("requeued")))
+		assert.Equal(t, "retried", acked(t, buried).UUID)
+		w.awaitDead(queue, 1)
+		_, err := w.deadLetters().Requeue(t.Context(), queue, millpond.RequeueParams{})
+		require.NoError(t, err)
+		assert.Equal(t, "requeued", acked(t, buried).UUID)
+	})
+}
+
+func TestADeadLetterExchangeFromAPolicyCanBeLeftToTheBroker(t *testing.T) {
+	w := managed(t)
+	buried := subscribe(t, w.sub(millpond.NewPubSubConfig(w.URL, "g")), "graveyard")
+	w.Policy("dlx", "^q$", rabbithole.PolicyDefinition{"dead-letter-exchange": "graveyard", "delivery-limit": 25})
+	config := amqp.NewDurableQueueConfig(w.URL)
+	config.Queue.Arguments = amqp091.Table{"x-queue-type": "quorum"}
+	tries := handle(t, w.sub(config, millpond.WithBrokerDeliveryLimit()), "q", alwaysFail)
+	require.NoError(t, w.pub(config).Publish("q", plain("m")))
+	acked(t, buried)
+	assert.Len(t, tries, 26)
+}
+
+func TestAShutdownReturnsAMessageOnce(t *testing.T) {
+	w := ladder(t)
+	queue, sub := w.Name("q"), w.sub(w.queues())
+	messages := subscribe(t, sub, queue)
+	require.NoError(t, w.pub(w.queues()).Publish(queue, many(3, 0)...))
+	next(t, messages)
+	w.AwaitReady(queue, 0)
+	require.NoError(t, sub.Close())
+	deliveries := w.raw(queue)
+	for range 3 {
+		count, _ := next(t, deliveries).Headers["x-delivery-count"].(int64)
+		assert.LessOrEqual(t, count, int64(1))
+	}
 }
 
 func TestOnAPresetTwentyFiveNacksLoseNothing(t *testing.T) {

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"strconv"
 	"testing"
 	"time"
@@ -108,6 +109,31 @@ func TestANewPublisherMendsWhatWasParkedWhileNoneRan(t *testing.T) {
 	assert.Equal(t, "bare", string(acked(t, messages).Payload))
 	onTime(t, start, time.Second)
 	assert.Equal(t, "junk", string(w.awaitDead(w.Prefix+".v1.parked", 1)[0].Delivery.Body))
+}
+
+func TestANewSubscriberMendsParkedRetries(t *testing.T) {
+	w := managed(t)
+	sub, pub := w.sub(w.queues()), w.pub(w.queues())
+	tries := handle(t, sub, "t", alwaysFail, schedule(t, time.Hour))
+	require.NoError(t, pub.Publish("t", plain("m")))
+	expectTries(t, tries, 1)
+	w.AwaitReady(w.rung("1h"), 1)
+	require.NoError(t, errors.Join(pub.Close(), sub.Close()))
+	w.rawPublish(w.Prefix+".v1.parked", "", amqp091.Publishing{Headers: amqp091.Table{
+		"x-millpond-due": "1", "x-millpond-key": "t", "x-millpond-mode": "queue", "x-millpond-queue": "t", "x-millpond-failures": "4",
+	}})
+	expectTries(t, handle(t, w.sub(w.queues()), "t", failFirst(0)), 5)
+}
+
+func TestTheWayBackOfRetriesIsRestored(t *testing.T) {
+	w := managed(t)
+	pub, tries := w.pub(w.queues()), handle(t, w.sub(w.queues()), "t", failFirst(1), schedule(t, 10*ms))
+	for range 2 {
+		require.NoError(t, pub.Publish("t", plain("m")))
+		expectTries(t, tries, 1)
+		assert.Equal(t, 2, within(t, heldPatience, tries).attempt)
+		require.NoError(t, w.Channel().ExchangeDelete(w.Prefix+".v1.return", false, false))
+	}
 }
 
 func TestAPolicyThatShortensRungsRunsNoHandlerEarly(t *testing.T) {

@@ -176,6 +176,7 @@ func TestAMessageInHandMayBeAckedAfterItsContextEnds(t *testing.T) {
 	inHand := next(t, messages)
 	cancel()
 	<-inHand.Context().Done()
+	time.Sleep(4 * time.Second) // A slow handler, which ignores its context.
 	inHand.Ack()
 	for msg := range messages {
 		msg.Nack()

@@ -173,6 +173,26 @@ func TestAnOutputDuringShutdownIsConfirmedOrItsInputComesAgain(t *testing.T) {
 	})
 }
 
+func TestAHandlerThatNacksStillSteers(t *testing.T) {
+	onBackends(t, func(t *testing.T, b backend) {
+		handle(t, b.sub("g", 1), b.topic, func(this try) error {
+			this.Nack()
+			time.Sleep(50 * ms)
+			return retry.Permanent(errBoom)
+		}, schedule(t, time.Hour))
+		b.publish(t, plain("m"))
+		assert.Equal(t, "boom", b.dead("g", 1)[0].Reason)
+	})
+}
+
+func TestAPanicInThePolicyMakesADeadLetter(t *testing.T) {
+	onBackends(t, func(t *testing.T, b backend) {
+		handle(t, b.sub("g", 1), b.topic, alwaysFail, retries(t, retry.Config{ShouldRetry: func(middleware.RetryParams) bool { panic("oh no") }}))
+		b.publish(t, plain("m"))
+		assert.Equal(t, `the retry policy panicked with "oh no" on: boom`, b.dead("g", 1)[0].Reason)
+	})
+}
+
 func TestTheInnerOfTwoPoliciesDecides(t *testing.T) {
 	onBackends(t, func(t *testing.T, b backend) {
 		tries := handle(t, b.sub("g", 1), b.topic, alwaysFail, schedule(t, time.Hour), schedule(t, 10*ms, 10*ms))

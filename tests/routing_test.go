@@ -134,6 +134,18 @@ func TestAnUnchangedStockSubscriberReadsUndelayedMessages(t *testing.T) {
 	assert.True(t, msg.Equals(acked(t, messages)))
 }
 
+func TestMessagesThatMatchNoHeadersBindingBlockNoOthers(t *testing.T) {
+	onBrokers(t, func(t *testing.T, w *world) {
+		config, topic := millpond.NewPubSubConfig(w.URL, "g"), w.Name("t")
+		config.Exchange.Type, config.QueueBind.Arguments = "headers", amqp091.Table{"colour": "green"}
+		pub, messages, match := w.pub(config), subscribe(t, w.sub(config), topic), delayed("match", 500*ms)
+		match.Metadata["colour"] = "green"
+		require.NoError(t, pub.Publish(topic, append(many(100, 50*ms), match)...))
+		assert.Equal(t, "match", acked(t, messages).UUID)
+		w.AwaitReady(w.Prefix+".v1.sink", 0)
+	})
+}
+
 func TestTheTopicPresetTakesWildcards(t *testing.T) {
 	w := ladder(t)
 	config := millpond.NewTopicConfig(w.URL, w.Name("events"), "g")
@@ -237,10 +249,18 @@ func TestMaxRoundingTradesHopsForPrecision(t *testing.T) {
 
 func TestDestinationsAreBounded(t *testing.T) {
 	w := ladder(t)
-	pub := w.pub(w.queues(), millpond.WithMaxDestinations(1))
+	shared, err := millpond.NewConnection(w.queues().Connection, nil)
+	require.NoError(t, err)
+	defer shared.Close()
+	options := []millpond.Option{millpond.WithMaxDestinations(1), millpond.WithConnection(shared)}
+	pub := w.pub(w.queues(), options...)
 	require.NoError(t, pub.Publish(w.Name(strings.Repeat("long ", 45)), delayed("m", time.Hour)))
-	err := pub.Publish(w.Name("second"), delayed("m", time.Hour))
+	err = pub.Publish(w.Name("second"), delayed("m", time.Hour))
 	assert.ErrorIs(t, err, millpond.ErrTooManyDestinations)
 	assert.ErrorContains(t, err, "WithMaxDestinations")
-	assert.NoError(t, pub.Publish(w.Name("second"), plain("m")))
+
+	// Plain messages and retries go on, although the two clients share one planner.
+	tries := handle(t, w.sub(w.queues(), options...), w.Name("second"), failFirst(1), schedule(t, ms))
+	require.NoError(t, pub.Publish(w.Name("second"), plain("m")))
+	expectTries(t, tries, 1, 2)
 }

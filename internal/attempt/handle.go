@@ -56,6 +56,8 @@ type Handle struct {
 	mu      sync.Mutex
 	policy  func(error) Verdict
 	verdict *Verdict
+	running int // middleware calls under way
+	idle    chan struct{}
 	ended   bool
 	acked   bool
 }
@@ -73,7 +75,8 @@ func From(ctx context.Context) *Handle {
 	return h
 }
 
-// Arm leaves the policy that judges a nack from outside the middleware.
+// Arm leaves the policy that judges a nack from outside the middleware. The
+// middleware calls Leave when it returns.
 func (h *Handle) Arm(policy func(error) Verdict) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -81,6 +84,30 @@ func (h *Handle) Arm(policy func(error) Verdict) {
 		h.Owner.Preserve()
 	}
 	h.policy = policy
+	h.running++
+}
+
+// Leave ends what Arm began.
+func (h *Handle) Leave() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.running--; h.running == 0 && h.idle != nil {
+		close(h.idle)
+		h.idle = nil
+	}
+}
+
+// Idle returns a channel that is closed once no middleware call is under way.
+func (h *Handle) Idle() <-chan struct{} {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	idle := make(chan struct{})
+	if h.running == 0 {
+		close(idle)
+	} else {
+		h.idle = idle
+	}
+	return idle
 }
 
 // Pass hands over a verdict, which the subscriber carries out instead of the

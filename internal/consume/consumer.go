@@ -21,6 +21,8 @@ type Consumer struct {
 	Declarer  topology.Declarer
 	Scheduler *schedule.Scheduler
 	Workers   *Workers
+	// Unguarded leaves delivery limits to the broker.
+	Unguarded bool
 }
 
 // Open begins consuming. The caller must call run, which returns when the
@@ -92,7 +94,7 @@ func (c *Consumer) mayScout() bool {
 
 // limit guards a queue that has no dead-letter exchange. Only a quorum queue counts returns.
 func (c *Consumer) limit(link *transport.Link) Limit {
-	if c.Queue.DeadLetters() || plan.IsDead(c.Queue.Name) {
+	if c.Unguarded || c.Queue.DeadLetters() || plan.IsDead(c.Queue.Name) {
 		return Limit{}
 	}
 	if own, set := wire.Integer(c.Queue.Config.Queue.Arguments[plan.ArgDeliveryLimit]); set {

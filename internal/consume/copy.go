@@ -31,9 +31,11 @@ func (j *job) replace(store func(context.Context) error) {
 			}
 			j.Logger.Error("Cannot store a retry or dead letter; the message stays in its queue", err,
 				watermill.LogFields{"message_uuid": j.handle.UUID})
-			running := transport.Sleep(j.ctx, min(firstCopyPause<<min(j.returns, 5), lastCopyPause))
+			if !transport.Sleep(j.ctx, min(firstCopyPause<<min(j.returns, 5), lastCopyPause)) {
+				return
+			}
 			// One more return could make the broker drop the message, so then it stays here.
-			if limit := j.source.Limit().Crashing; !running || limit == 0 || j.returns < limit {
+			if limit := j.source.Limit().Crashing; limit == 0 || j.returns < limit {
 				j.source.Release(j.opened.DeliveryTag)
 				return
 			}
@@ -66,7 +68,7 @@ func (j *job) enforce(ctx context.Context, v attempt.Verdict) error {
 		r.Expires = r.Due.Add(plan.DefaultMaxRounding).Add(wire.Milliseconds(ms))
 	}
 	err := j.reschedule(ctx, r, v.Wait)
-	if errors.Is(err, plan.ErrDelayTooLong) {
+	if errors.Is(err, plan.ErrDelayTooLong) || errors.Is(err, plan.ErrTooManyDestinations) {
 		v.Cause, v.Reason = wire.CauseFailed, "cannot retry: "+err.Error()+": "+v.Reason
 		return j.enforce(ctx, v)
 	}
@@ -80,7 +82,7 @@ func (j *job) enforce(ctx context.Context, v attempt.Verdict) error {
 }
 
 func (j *job) reschedule(ctx context.Context, r wire.Record, wait time.Duration) error {
-	r.Mode, r.Queue = plan.Back(j.Queue, j.Temporary).Mode, j.Queue
+	r.Mode, r.Queue = j.Back, j.Queue
 	r.Exchange, r.Key = j.opened.Exchange, j.opened.RoutingKey
 	return j.source.Reschedule(ctx, j.opened, r, wait)
 }

@@ -33,11 +33,12 @@ type job struct {
 	opened  amqp091.Delivery
 	record  wire.Record
 	returns int
+	died    bool
 	handle  attempt.Handle
 }
 
 func (w *Workers) process(d Delivery) {
-	j := &job{Workers: w, source: d.Source, returns: wire.Returns(d.Delivery)}
+	j := &job{Workers: w, source: d.Source, returns: wire.Returns(d.Delivery), died: wire.HasDied(d.Delivery)}
 	j.opened, j.record = wire.Open(d.Delivery, w.Queue)
 	if plan.IsDead(w.Queue) {
 		j.opened = wire.Explain(d.Delivery, j.opened)
@@ -58,7 +59,7 @@ func (w *Workers) process(d Delivery) {
 	j.handOut(msg)
 }
 
-// awaitDue returns false if it has settled the delivery instead.
+// awaitDue returns false if the delivery is not to be handed out.
 func (j *job) awaitDue() bool {
 	if j.record.Due.IsZero() {
 		return true
@@ -79,11 +80,7 @@ func (j *job) awaitDue() bool {
 		})
 		return false
 	}
-	if early > 0 && !transport.Sleep(j.ctx, early) {
-		j.source.Release(j.opened.DeliveryTag)
-		return false
-	}
-	return true
+	return early <= 0 || transport.Sleep(j.ctx, early)
 }
 
 // Decode calls a Marshaler that may misbehave. It returns a message or an error, never both.
@@ -119,7 +116,6 @@ func (j *job) handOut(msg *message.Message) {
 		j.expire()
 	case <-j.source.Lost():
 	case <-j.ctx.Done():
-		j.source.Release(j.opened.DeliveryTag)
 	}
 }
 
@@ -134,7 +130,7 @@ func (j *job) describe() {
 	h.Crashing = crashing > 0 && j.returns >= crashing
 	h.Subscription, h.Owner = j.ctx, j
 	switch {
-	case j.opened.Redelivered:
+	case j.opened.Redelivered || j.died:
 		h.Trip = watermill.NewUUID()
 	case j.record.Mode != "":
 		h.Trip = strconv.FormatInt(j.record.Due.UnixMilli(), 10) + "." + strconv.Itoa(h.Number)
@@ -152,6 +148,11 @@ func (j *job) await(msg *message.Message) {
 	select {
 	case <-msg.Acked():
 	case <-msg.Nacked():
+		// A handler that nacks by itself may still return an error that steers.
+		select {
+		case <-j.handle.Idle():
+		case <-j.ctx.Done():
+		}
 	case <-j.subscriber.Done():
 	case <-j.overdue.Done():
 	}
@@ -159,7 +160,7 @@ func (j *job) await(msg *message.Message) {
 	verdict := j.handle.End(acked)
 	switch {
 	case !acked && (j.ctx.Err() != nil || j.subscriber.Err() != nil):
-		j.source.Release(tag) // A failure during shutdown is not the message's.
+		// A failure during shutdown is not the message's. The source takes it back.
 	case verdict != nil:
 		j.replace(func(ctx context.Context) error { return j.enforce(ctx, *verdict) })
 	case acked:

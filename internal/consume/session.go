@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -34,7 +33,7 @@ type session struct {
 	limit  Limit
 	closed chan *amqp091.Error
 	lost   chan struct{}
-	bound  atomic.Bool // whether retries have a way back
+	way    *wayBack
 
 	first      *amqp091.Delivery // fetched before the consumer began
 	deliveries <-chan amqp091.Delivery
@@ -45,13 +44,10 @@ func (c *Consumer) open(ctx context.Context, link *transport.Link) (*session, er
 		return nil, err
 	}
 	s := &session{
-		Consumer: c, link: link, limit: c.limit(link), lost: make(chan struct{}),
+		Consumer: c, link: link, way: newWayBack(c, link), limit: c.limit(link), lost: make(chan struct{}),
 		tag: cmp.Or(c.Queue.Config.Consume.Consumer, "millpond-"+uuid.NewString()),
 	}
-	// Retries may be under way to a queue that was deleted, and its binding with it.
-	if exchange, _ := c.Scheduler.Prefix.WayBack(c.Queue.Back()); !c.Declarer.WithoutDeclare && link.Verify(ctx, exchange) == nil {
-		_ = s.bindWayBack(ctx)
-	}
+	s.way.resume(ctx)
 	prefetch, batch := c.prefetch()
 	_, err := link.Open(ctx, func(ch *amqp091.Channel) error {
 		s.ch, s.acker, s.closed = ch, newAcker(ch, batch), ch.NotifyClose(make(chan *amqp091.Error, 1))
@@ -66,6 +62,7 @@ func (c *Consumer) open(ctx context.Context, link *transport.Link) (*session, er
 		return s.consume()
 	})
 	if err != nil {
+		s.way.close()
 		return nil, transport.Advise("consume queue "+plan.Quote(c.Queue.Name), err)
 	}
 	return s, nil
@@ -153,6 +150,7 @@ func (s *session) whyEnded() error {
 func (s *session) finish() {
 	s.abandon()
 	close(s.lost)
+	s.way.close()
 	s.link.Finish(s.ch, func() {
 		// From RabbitMQ 4.3 a closed channel counts towards a delivery limit, and a nack does not.
 		if s.ch.Cancel(s.tag, false) == nil {
@@ -173,26 +171,16 @@ func (s *session) Reschedule(ctx context.Context, d amqp091.Delivery, r wire.Rec
 	if err := batch.AddCopy(s.Scheduler.Planner, d, r, wait); err != nil {
 		return err
 	}
-	if !s.Declarer.WithoutDeclare && !s.bound.Load() {
-		if err := s.bindWayBack(ctx); err != nil {
-			return err
-		}
+	if err := s.way.ensure(ctx); err != nil {
+		return err
 	}
 	return s.Scheduler.Send(ctx, batch)
 }
 
-// bindWayBack uses the consuming connection, the only one that may touch an exclusive queue.
-func (s *session) bindWayBack(ctx context.Context) error {
-	exchange, binding := s.Scheduler.Prefix.WayBack(s.Queue.Back())
-	err := s.link.Declare(ctx, exchange)
-	if err == nil {
-		err = s.link.Declare(ctx, binding)
-	}
-	s.bound.Store(err == nil)
-	return err
-}
-
 // Bury implements Source.
 func (s *session) Bury(ctx context.Context, d amqp091.Delivery, death wire.Death) error {
+	if s.Queue.Back().Mode == plan.ToQueueWithKey {
+		_ = s.way.ensure(ctx) // It tells a requeue to keep routing keys.
+	}
 	return s.Scheduler.Bury(ctx, s.Queue.Name, s.Queue.Temporary(), d, death)
 }

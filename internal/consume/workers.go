@@ -11,19 +11,22 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/observe"
 )
 
 const (
-	// grace is how long work in hand may go on after a subscription has ended.
-	grace = 3 * time.Second
+	// Work in hand may go on this long after the subscription's context has
+	// ended, as the Router's default CloseTimeout allows, and after Close.
+	cancelGrace, closeGrace = 30 * time.Second, 3 * time.Second
 	// maxCopies bounds the retries and dead letters that await their confirm.
 	maxCopies = 256
 )
 
 // Source is where deliveries come from and go back to: a broker's channel, or
-// the test kit's memory. Exactly one of Ack, Reject and Release ends a delivery.
+// the test kit's memory. When a subscription ends, the source takes back what
+// is unsettled. A Release then would come straight back, and count twice.
 type Source interface {
 	Ack(tag uint64)
 	// Reject counts towards a delivery limit.
@@ -57,8 +60,9 @@ type Delivery struct {
 
 // Config describes a subscription.
 type Config struct {
-	Topic, Queue    string
-	Temporary       bool
+	Topic, Queue string
+	// Back is the mode in which retries return to the queue.
+	Back            plan.Mode
 	Concurrency     int
 	NoRequeueOnNack bool
 	Unmarshal       func(amqp091.Delivery) (*message.Message, error)
@@ -76,7 +80,7 @@ type Workers struct {
 	in         chan Delivery
 	ctx        context.Context // ends the subscription
 	subscriber context.Context // ends the wait for acks too
-	overdue    context.Context // ends grace after ctx
+	overdue    context.Context // ends with the grace
 	copying    chan struct{}
 	copies     sync.WaitGroup
 }
@@ -92,7 +96,7 @@ func NewWorkers(ctx, subscriber context.Context, config Config) *Workers {
 }
 
 // Run hands out what feed sends until its context ends. It returns once every
-// delivery that it took is settled. The caller closes Out.
+// message in hand is done with. The caller closes Out.
 func (w *Workers) Run(feed func(context.Context, chan<- Delivery)) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	defer cancel()
@@ -107,7 +111,9 @@ func (w *Workers) Run(feed func(context.Context, chan<- Delivery)) {
 	}
 	feed(ctx, w.in)
 	cancel()
-	defer time.AfterFunc(grace, expire).Stop()
+	patience := time.AfterFunc(cancelGrace, expire)
+	defer patience.Stop()
+	defer context.AfterFunc(w.subscriber, func() { patience.Reset(closeGrace) })()
 	workers.Wait()
 	w.copies.Wait()
 }

@@ -35,7 +35,7 @@ func (l Letter) Death() wire.Death {
 	}
 }
 
-// Revival is the bookkeeping of an exhumed delivery on its way back to queue.
-func Revival(d amqp091.Delivery, queue string, due time.Time) wire.Record {
-	return wire.Record{Due: due, Mode: plan.ToQueue, Queue: queue, Exchange: d.Exchange, Key: d.RoutingKey}
+// Revival is the bookkeeping of an exhumed delivery on its way back.
+func Revival(d amqp091.Delivery, back plan.Destination, due time.Time) wire.Record {
+	return wire.Record{Due: due, Mode: back.Mode, Queue: back.Key, Exchange: d.Exchange, Key: d.RoutingKey}
 }

@@ -31,7 +31,7 @@ func isExclusive(err error) bool { return transport.Code(err) == amqp091.Resourc
 // Requeuer sends dead letters back to one queue.
 type Requeuer struct {
 	scheduler *schedule.Scheduler
-	queue     string
+	back      plan.Destination
 	exchange  string
 	spread    time.Duration
 }
@@ -41,7 +41,7 @@ func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *schedule.
 	if err := scheduler.Check(spread); err != nil {
 		return nil, err
 	}
-	r := &Requeuer{scheduler: scheduler, queue: queue, spread: spread}
+	r := &Requeuer{scheduler: scheduler, back: plan.Back(queue, false), spread: spread}
 	_, err := link.Ready(ctx, queue)
 	if isExclusive(err) {
 		// No one else may bind an exclusive queue, so only the default exchange reaches it.
@@ -50,12 +50,16 @@ func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *schedule.
 		}
 		return r, nil
 	}
-	exchange, binding := scheduler.Prefix.WayBack(plan.Back(queue, false))
-	r.exchange = exchange.Name
-	for _, o := range []plan.Object{exchange, binding} {
-		if err == nil && scheduler.MayDeclare() {
-			err = link.Declare(ctx, o)
-		}
+	if err != nil {
+		return nil, err
+	}
+	withKey := plan.Destination{Mode: plan.ToQueueWithKey, Key: queue}
+	if exchange, _ := scheduler.Prefix.WayBack(withKey); link.Verify(ctx, exchange) == nil {
+		r.back = withKey // As the queue's own retries go.
+	}
+	exchange, binding := scheduler.Prefix.WayBack(r.back)
+	if r.exchange = exchange.Name; scheduler.MayDeclare() {
+		err = link.Declare(ctx, exchange, binding)
 	}
 	return r, err
 }
@@ -64,9 +68,13 @@ func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *schedule.
 func (r *Requeuer) Send(ctx context.Context, dead []amqp091.Delivery) error {
 	batch, now := schedule.NewBatch(len(dead)), time.Now()
 	for _, d := range dead {
-		record := Revival(d, r.queue, now)
+		record := Revival(d, r.back, now)
 		if r.spread == 0 {
-			batch.Add(transport.Message{Publishing: wire.Copy(d, record), Exchange: r.exchange, Key: r.queue, IfUnroutable: transport.Fail})
+			key := r.back.Key
+			if r.back.Mode == plan.ToQueueWithKey {
+				key = d.RoutingKey
+			}
+			batch.Add(transport.Message{Publishing: wire.Copy(d, record), Exchange: r.exchange, Key: key, IfUnroutable: transport.Fail})
 			continue
 		}
 		wait := plan.Jitter(0, r.spread, spreadSteps, rand.Int64N)

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/rabbitmq/amqp091-go"
 )
 
 // Mode says how a message reaches its destination, and what happens when no
@@ -17,8 +19,15 @@ const (
 	Hold Mode = "hold"
 	// Discard publishes to an exchange, and drops the message if no queue takes it.
 	Discard Mode = "discard"
+	// Filter publishes to a headers exchange. There a message that matches no
+	// binding is normal, and holding it would block those that match. So a sink
+	// takes every message too, and the hop stays at least once.
+	Filter Mode = "filter"
 	// ToQueue returns the message to one durable queue.
 	ToQueue Mode = "queue"
+	// ToQueueWithKey is ToQueue with the message's own routing key, at the cost
+	// of a lane for each. The queue's own dead-letter exchange may route on it.
+	ToQueueWithKey Mode = "queue-with-key"
 	// ToTemporary returns the message to one temporary queue, if it still exists.
 	ToTemporary Mode = "temporary"
 )
@@ -27,8 +36,10 @@ const (
 type Destination struct {
 	Mode     Mode
 	Exchange string
-	// Key is the routing key, or the queue's name in ToQueue and ToTemporary.
+	// Key is the routing key, or the queue's name in a queue mode.
 	Key string
+	// KeptKey is the routing key in ToQueueWithKey.
+	KeptKey string
 }
 
 // Back is the destination that reaches this queue and no other.
@@ -40,12 +51,18 @@ func Back(queue string, temporary bool) Destination {
 }
 
 // IsQueue tells whether the destination is a single queue.
-func (d Destination) IsQueue() bool { return d.Mode == ToQueue || d.Mode == ToTemporary }
+func (d Destination) IsQueue() bool {
+	return d.Mode == ToQueue || d.Mode == ToQueueWithKey || d.Mode == ToTemporary
+}
 
 // WayBack is the exchange and the binding that lead to a queue destination.
 func (p Prefix) WayBack(d Destination) (exchange, binding Object) {
 	if d.Mode == ToTemporary {
 		return Object{Kind: Exchange, Name: p.Temporary(), Type: "topic"}, bind(p.Temporary(), "#."+digest(d.Key), d.Key)
+	}
+	if d.Mode == ToQueueWithKey {
+		name := p.Return() + "." + digest(d.Key)
+		return Object{Kind: Exchange, Name: name, Type: "fanout"}, bind(name, "", d.Key)
 	}
 	return Object{Kind: Exchange, Name: p.Return(), Type: "direct"}, bind(p.Return(), d.Key, d.Key)
 }
@@ -80,12 +97,23 @@ func (p Prefix) lane(key laneKey) *Lane {
 		lane.Objects = append(lane.Objects, back)
 		exchange, readable = back.Name, "retry."+key.Key
 	}
-	arguments := waiting(key.wait, exchange)
-	if key.Mode != ToTemporary {
-		arguments[ArgDeadLetterKey] = key.Key
+	if key.Mode == Filter {
+		exchange = p.Root() + "filter." + digest(key.Exchange)
+		lane.Objects = append(lane.Objects,
+			Object{Kind: Exchange, Name: exchange, Type: "fanout"},
+			Object{Kind: Binding, Source: exchange, Name: key.Exchange, ToExchange: true},
+			Object{Kind: Queue, Name: p.Sink(), Arguments: amqp091.Table{ArgQueueType: "quorum", ArgMessageTTL: int64(0)}},
+			bind(exchange, "", p.Sink()))
 	}
-	if key.Mode == Hold || key.Mode == ToQueue {
-		AtLeastOnce(arguments)
+	arguments := waiting(key.wait, exchange)
+	switch key.Mode {
+	case ToTemporary: // The message keeps its key, whose last word finds the queue.
+	case Discard:
+		arguments[ArgDeadLetterKey] = key.Key
+	case ToQueueWithKey:
+		AtLeastOnce(arguments)[ArgDeadLetterKey] = key.KeptKey
+	default:
+		AtLeastOnce(arguments)[ArgDeadLetterKey] = key.Key
 	}
 
 	readable = unreadable.ReplaceAllString(readable, "_")
@@ -96,7 +124,7 @@ func (p Prefix) lane(key laneKey) *Lane {
 	if key.wait > 0 {
 		readable += "." + key.wait.String()
 	}
-	lane.ID = digest(string(key.Mode), key.Exchange, key.Key,
+	lane.ID = digest(string(key.Mode), key.Exchange+key.KeptKey, key.Key,
 		strconv.FormatInt(key.wait.Milliseconds(), 10), strconv.FormatBool(key.urgent))
 	lane.Objects = append(lane.Objects, Object{Kind: Queue, Name: p.Lanes() + readable + "." + lane.ID, Arguments: arguments})
 	return lane

@@ -60,6 +60,9 @@ func (p Prefix) Return() string { return p.Root() + "return" }
 // Temporary names the exchange that leads back to temporary queues.
 func (p Prefix) Temporary() string { return p.Root() + "temporary" }
 
+// Sink names the queue that drops whatever it gets.
+func (p Prefix) Sink() string { return p.Root() + "sink" }
+
 // Delayed names the plugin backend's exchange.
 func (p Prefix) Delayed() string { return p.Root() + "delayed" }
 

@@ -161,8 +161,9 @@ func TestNamesFitAndDestinationsNeverShareALane(t *testing.T) {
 	require.NoError(t, prefix.Validate())
 	seen := map[string]bool{}
 	for _, to := range []Destination{
-		{Hold, "a", "b.c"}, {Hold, "a.b", "c"}, {Discard, "a", "b.c"}, {Hold, "", ""}, {Hold, long, long}, {Hold, long, long + "x"},
-		{Hold, "", "\x1b[2J\n"}, Back("a", false),
+		{Hold, "a", "b.c", ""}, {Hold, "a.b", "c", ""}, {Discard, "a", "b.c", ""}, {Filter, "a", "b.c", ""}, {Hold, "", "", ""},
+		{Hold, long, long, ""}, {Hold, long, long + "x", ""}, {Hold, "", "\x1b[2J\n", ""},
+		Back("a", false), {ToQueueWithKey, "", "a", ""}, {ToQueueWithKey, "", "a", "k"},
 	} {
 		name := prefix.lane(laneKey{Destination: to, wait: MaxDelay - time.Millisecond}).Name()
 		assert.Regexp(t, `^[\w.-]{1,255}$`, name)

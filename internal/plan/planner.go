@@ -144,7 +144,8 @@ func (p *Planner) target(to Destination) (*target, error) {
 	if t = p.targets[to]; t != nil {
 		return t, nil
 	}
-	if len(p.targets) >= p.MaxDestinations {
+	// Retries are exempt: a program has only as many queues as subscriptions.
+	if to.Mode != ToQueue && len(p.targets) >= p.MaxDestinations {
 		return nil, fmt.Errorf("%w: each exchange and routing key needs a queue, and %d are in use; "+
 			"keep ids out of routing keys, or raise WithMaxDestinations", ErrTooManyDestinations, len(p.targets))
 	}

@@ -41,10 +41,8 @@ func (s *Scheduler) mend() {
 }
 
 func (s *Scheduler) consumeParked(link *transport.Link) error {
-	for _, o := range s.Prefix.ParkedObjects() {
-		if err := link.Declare(s.ctx, o); err != nil {
-			return err
-		}
+	if err := link.Declare(s.ctx, s.Prefix.ParkedObjects()...); err != nil {
+		return err
 	}
 	var deliveries <-chan amqp091.Delivery
 	ch, err := link.Open(s.ctx, func(ch *amqp091.Channel) (err error) {

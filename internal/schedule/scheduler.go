@@ -83,7 +83,7 @@ func (s *Scheduler) Tend() {
 // while a program was down need not wait for its next delay.
 func (s *Scheduler) Adopt() {
 	s.spawn(func() {
-		if link, err := s.conn.Await(s.ctx); err == nil {
+		if link, err := s.conn.Link(s.ctx); err == nil {
 			if _, err := link.Ready(s.ctx, s.Prefix.Parked()); err == nil {
 				s.Tend()
 			}

@@ -33,6 +33,15 @@ func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) erro
 			return err
 		}
 	}
+	if builder, ours := q.Config.TopologyBuilder.(DeadLetterBuilder); ours {
+		// Out here a dead-letter queue that exists with other settings can be adopted.
+		var objects []plan.Object
+		objects, q.Config = withDeadLetters(q.Name, q.Config)
+		if err := link.Declare(ctx, objects...); err != nil || plan.IsDead(q.Name) {
+			return err
+		}
+		q.Config.TopologyBuilder = builder.TopologyBuilder
+	}
 	build := func(link *transport.Link) error {
 		return link.Do(ctx, func(ch *amqp091.Channel) error {
 			return q.Config.TopologyBuilder.BuildTopology(ch, q.Name, q.Exchange, q.Config, d.Logger)

@@ -46,7 +46,11 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 			if q.Config.Queue.Exclusive {
 				return nil, fmt.Errorf("queue %s is exclusive, so only its own connection can declare it", plan.Quote(q.Name))
 			}
-			destinations = append(destinations, q.Back())
+			back := q.Back()
+			if back.Mode == plan.ToQueueWithKey && notPublisher == nil {
+				back.KeptKey = config.Publish.GenerateRoutingKey(topic)
+			}
+			destinations = append(destinations, back)
 			objects = append(append(objects, q.Objects()...), plan.DeadObjects(q.Name, q.Temporary())...)
 		}
 	}

@@ -57,8 +57,14 @@ func temporary(queue amqp.QueueConfig) bool {
 	return !queue.Durable || queue.AutoDelete || queue.Exclusive
 }
 
-// Back is the destination of the queue's retries.
-func (q Queue) Back() plan.Destination { return plan.Back(q.Name, q.Temporary()) }
+// Back is the destination of the queue's retries, short of their routing key.
+func (q Queue) Back() plan.Destination {
+	back, arguments := plan.Back(q.Name, q.Temporary()), q.Config.Queue.Arguments
+	if !q.Temporary() && arguments[plan.ArgDeadLetterExchange] != nil && arguments[plan.ArgDeadLetterKey] == nil {
+		back.Mode = plan.ToQueueWithKey
+	}
+	return back
+}
 
 // DeadLetters tells whether the Config gives the queue a dead-letter exchange.
 func (q Queue) DeadLetters() bool {
@@ -105,6 +111,8 @@ func DestinationOf(config amqp.Config, topic string, discard bool) (plan.Destina
 		to.Exchange == "" && describesQueue && temporary(config.Queue),
 		to.Exchange != "" && !config.Exchange.Durable && temporary(config.Queue):
 		to.Mode = plan.Discard
+	case to.Exchange != "" && (config.Exchange.Type == "headers" || config.Exchange.Arguments["x-delayed-type"] == "headers"):
+		to.Mode = plan.Filter
 	}
 	if err := wire.CheckName("exchange name", to.Exchange); err != nil {
 		return to, err

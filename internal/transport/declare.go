@@ -28,13 +28,15 @@ func DeclareOn(ch *amqp091.Channel, o plan.Object) (err error) {
 	return err
 }
 
-// Declare declares one object.
-func (l *Link) Declare(ctx context.Context, o plan.Object) error {
-	err := l.Do(ctx, func(ch *amqp091.Channel) error { return DeclareOn(ch, o) })
-	if o.Adopt && Code(err) == amqp091.PreconditionFailed {
-		return nil
+// Declare declares objects in order.
+func (l *Link) Declare(ctx context.Context, objects ...plan.Object) error {
+	for _, o := range objects {
+		err := l.Do(ctx, func(ch *amqp091.Channel) error { return DeclareOn(ch, o) })
+		if err != nil && (!o.Adopt || Code(err) != amqp091.PreconditionFailed) {
+			return Advise("declare "+o.String(), err)
+		}
 	}
-	return Advise("declare "+o.String(), err)
+	return nil
 }
 
 // Verify checks that a queue or exchange exists. AMQP cannot see a binding.

@@ -24,8 +24,19 @@ func isCounter(name string) bool {
 	return name == headerDeliveryCount || name == headerAcquiredCount || name == HeaderDelay
 }
 
-// Returns is how often a quorum queue has taken the message back.
-func Returns(d amqp091.Delivery) int { return readCount(d.Headers[headerDeliveryCount]) }
+// Returns is how often a quorum queue has taken the message back. A first
+// delivery may carry the count of a queue that it was copied from.
+func Returns(d amqp091.Delivery) int {
+	if !d.Redelivered {
+		return 0
+	}
+	return readCount(d.Headers[headerDeliveryCount])
+}
+
+// HasDied tells whether a raw delivery is, or once was, a dead letter.
+func HasDied(d amqp091.Delivery) bool {
+	return d.Headers[headerDeadAt] != nil || len(ownDeaths(d.Headers)) > 0
+}
 
 // Open returns a delivery from queue as it would have been with no delay or
 // retry, and our bookkeeping on it. The queue is empty when unknown.
@@ -48,14 +59,14 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	}
 
 	retried := r.Destination().IsQueue() && (queue == "" || queue == r.Queue)
-	if retried || buried && r.Mode != "" {
+	if retried || buried && r.Mode != "" || r.Mode == plan.Filter && len(deaths) == 0 {
 		d.Exchange, d.RoutingKey = r.Exchange, r.Key
 	}
 	// Our copies carry no deaths, so one in this queue means that the broker
 	// dead-lettered the message and someone moved it back: it starts afresh.
 	diedHere := slices.ContainsFunc(deaths, func(death Field) bool { return deathQueue(death) == queue })
 	switch {
-	case buried || diedHere || plan.IsDead(queue) && !retried:
+	case buried || diedHere || plan.IsDead(queue) && len(deaths) > 0:
 		r = Record{}
 	case !retried:
 		r = Record{Due: r.Due, Expires: r.Expires}

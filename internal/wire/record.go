@@ -64,6 +64,9 @@ func (r Record) Destination() plan.Destination {
 	if to.IsQueue() {
 		to.Exchange, to.Key = "", r.Queue
 	}
+	if to.Mode == plan.ToQueueWithKey {
+		to.KeptKey = r.Key
+	}
 	return to
 }
 
@@ -86,9 +89,9 @@ func Read(headers amqp091.Table) Record {
 	switch mode := plan.Mode(Text(headers[headerMode])); mode {
 	case "", plan.Hold:
 		r.Mode = plan.Hold
-	case plan.Discard:
+	case plan.Discard, plan.Filter:
 		r.Mode = mode
-	case plan.ToQueue, plan.ToTemporary:
+	case plan.ToQueue, plan.ToQueueWithKey, plan.ToTemporary:
 		if r.Queue != "" {
 			r.Mode = mode
 		}

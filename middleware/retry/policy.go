@@ -3,6 +3,7 @@ package retry
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -55,7 +56,13 @@ func (p *policy) wait(retry int, pick func(int64) int64) time.Duration {
 }
 
 // judge decides what becomes of a failed delivery.
-func (p *policy) judge(d attempt.Delivery, err error) attempt.Verdict {
+func (p *policy) judge(d attempt.Delivery, err error) (verdict attempt.Verdict) {
+	defer func() {
+		// The user's callbacks may run on the subscriber's goroutine, outside any Recoverer.
+		if recovered := recover(); recovered != nil {
+			verdict = attempt.Verdict{Cause: wire.CauseFailed, Reason: fmt.Sprintf("the retry policy panicked with %q on: %v", fmt.Sprint(recovered), err)}
+		}
+	}()
 	retry := attempt.Verdict{Reason: err.Error(), Wait: p.wait(d.Number, rand.Int64N)}
 	dead := attempt.Verdict{Reason: retry.Reason, Cause: wire.CauseFailed}
 	var own *steered

@@ -66,6 +66,7 @@ func (p *policy) try(h *attempt.Handle, msg *message.Message, next message.Handl
 	}
 	judge := func(err error) attempt.Verdict { return signed(p.judge(h.Delivery, err)) }
 	h.Arm(judge)
+	defer h.Leave()
 	if h.Crashing {
 		return nil, h.Pass(signed(attempt.Verdict{
 			Cause: wire.CauseDeliveryLimit, Reason: "the message keeps coming back with no ack; it may be what stops its consumer",
