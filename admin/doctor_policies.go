@@ -30,6 +30,12 @@ func (p policy) String() string {
 	return "policy " + plan.Quote(p.Name)
 }
 
+// sets is false of the shield's own length limit.
+func (p policy) sets(key string) bool {
+	n, _ := wire.Integer(p.Definition[key])
+	return p.Definition[key] != nil && n != plan.NoLimit
+}
+
 // policySet is a vhost's policies. With err set, which of them apply cannot be
 // worked out here, and the broker's statistics must tell.
 type policySet struct {
@@ -78,7 +84,7 @@ func (set policySet) applying(q *queueInfo) []policy {
 
 // hopDangers says what a policy does to a rung or a lane.
 func hopDangers(p policy, q *queueInfo) (dangers []string) {
-	has := func(key string) bool { return p.Definition[key] != nil }
+	has := p.sets
 	if has("expires") {
 		dangers = append(dangers, "expires deletes a queue with the messages that wait in it")
 	}
@@ -88,11 +94,11 @@ func hopDangers(p policy, q *queueInfo) (dangers []string) {
 	}
 	switch limited, drops := has("max-length") || has("max-length-bytes"), p.Definition["overflow"] == "drop-head"; {
 	case limited && drops:
-		dangers = append(dangers, "a length limit with drop-head delivers early")
+		dangers = append(dangers, "a length limit with drop-head delivers early and loses messages")
 	case limited:
 		dangers = append(dangers, "a length limit refuses messages and jams the rung above")
 	case drops:
-		dangers = append(dangers, "drop-head turns at-least-once dead-lettering off")
+		dangers = append(dangers, "drop-head turns at-least-once dead-lettering off, which loses held messages")
 	}
 	if _, keyed := q.Arguments[plan.ArgDeadLetterKey]; has("dead-letter-routing-key") && !keyed {
 		dangers = append(dangers, "dead-letter-routing-key parks every message")
@@ -103,7 +109,7 @@ func hopDangers(p policy, q *queueInfo) (dangers []string) {
 // storeDangers says what a policy does to parked messages or dead letters.
 func storeDangers(p policy) (dangers []string) {
 	for _, key := range []string{"expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit"} {
-		if p.Definition[key] != nil {
+		if p.sets(key) {
 			dangers = append(dangers, key+" drops or refuses messages that are kept there")
 		}
 	}

@@ -56,7 +56,7 @@ func (s *survey) implied() []plan.Object {
 			continue
 		}
 		add(plan.Hop{Lane: l.planned}, l.Name)
-		if l.to.Mode == plan.ToQueue && !s.gone(l) {
+		if l.to.IsQueue() && l.to.Mode != plan.ToTemporary && !s.gone(l) {
 			_, binding := s.prefix.WayBack(l.to)
 			objects = append(objects, binding)
 		}

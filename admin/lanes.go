@@ -14,6 +14,8 @@ type lane struct {
 	*queueInfo
 	to   plan.Destination
 	wait time.Duration
+	// orphan is true if the lane leads to an exchange of ours with nothing behind it.
+	orphan bool
 	// planned is nil if no program would declare this name with this destination.
 	planned *plan.Lane
 }
@@ -29,6 +31,8 @@ func (s *survey) lanes() []lane {
 			l.to = plan.Back(l.to.Key, false)
 		case l.to.Exchange == s.prefix.Temporary():
 			l.to = plan.Back("", true)
+		case strings.HasPrefix(l.to.Exchange, s.prefix.Root()):
+			l.to, l.orphan = s.behind(l.to.Exchange, l.to.Key)
 		case holds:
 			l.to.Mode = plan.Hold
 		}
@@ -38,6 +42,22 @@ func (s *survey) lanes() []lane {
 		lanes = append(lanes, l)
 	}
 	return lanes
+}
+
+// behind finds the destination that one of our own exchanges stands for.
+func (s *survey) behind(exchange, key string) (_ plan.Destination, orphan bool) {
+	for name := range s.exchanges {
+		if s.prefix.Filter(name) == exchange {
+			return plan.Destination{Mode: plan.Filter, Exchange: name, Key: key}, false
+		}
+	}
+	for name := range s.queues {
+		to := plan.Destination{Mode: plan.ToQueueWithKey, Key: name, KeptKey: key}
+		if back, _ := s.prefix.WayBack(to); back.Name == exchange {
+			return to, false
+		}
+	}
+	return plan.Destination{Mode: plan.Hold, Exchange: exchange, Key: key}, true
 }
 
 // replan finds the lane that a program would declare under l's name.
@@ -64,7 +84,7 @@ func (l lane) destination() string {
 	switch name, isQueue := l.queue(); {
 	case l.to.Mode == plan.ToTemporary:
 		return "retries of temporary queues"
-	case l.to.Mode == plan.ToQueue:
+	case l.to.IsQueue():
 		return "retries of queue " + plan.Quote(name)
 	case isQueue:
 		return "queue " + plan.Quote(name)
@@ -80,7 +100,7 @@ func (s *survey) gone(l lane) bool {
 		return s.queues[name] == nil
 	}
 	_, exists := s.exchanges[l.to.Exchange]
-	return !exists && l.to.Mode != plan.ToTemporary
+	return l.orphan || !exists && l.to.Mode != plan.ToTemporary
 }
 
 // unbound is true when the lane's exchange has no binding that could take its messages.

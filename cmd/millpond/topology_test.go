@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/brokertest"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -124,4 +125,23 @@ func TestThePluginIsAppliedUsedAndNotRemovedUnseen(t *testing.T) {
 	if u.API != nil {
 		assert.Contains(t, u.exits(exitAttention, "topology", "remove", prefix), "may wait unseen")
 	}
+}
+
+func TestPruneAndDoctorSeeThroughOurOwnExchanges(t *testing.T) {
+	u := online(t)
+	config := millpond.NewPubSubConfig(u.url, "g")
+	config.Exchange.Type, config.Queue.Arguments["x-dead-letter-exchange"] = "headers", "amq.topic"
+	client, err := admin.NewClient(admin.Config{Connection: config.Connection, ManagementURL: u.management})
+	require.NoError(t, err)
+	defer client.Close()
+	_, err = client.Apply(t.Context(), admin.Program{Config: config, Topics: []string{"alive", "gone"}})
+	require.NoError(t, err)
+	u.ok("doctor")
+	require.Len(t, u.Queues(".lane."), 4)
+
+	u.Must(u.API.DeleteExchange(u.Vhost, "gone"))
+	u.Must(u.API.DeleteQueue(u.Vhost, "gone_g"))
+	u.ok("topology", "remove", "--prune", "--force")
+	assert.Empty(t, u.Queues("gone."))
+	assert.Len(t, u.Queues(".lane."), 2)
 }

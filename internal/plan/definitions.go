@@ -50,12 +50,17 @@ type BindingDefinition struct {
 	Arguments       amqp091.Table `json:"arguments"`
 }
 
+// NoLimit is a length that no queue reaches.
+const NoLimit = int64(1e15)
+
 // Shield is a policy that changes nothing. A queue obeys only its policy of
 // highest priority, so this one keeps catch-all policies off millpond's queues.
+// It raises a length limit and does not remove it, which would leave a queue
+// that is full rejecting for ever on RabbitMQ 3.10.
 func (p Prefix) Shield(vhost string) PolicyDefinition {
 	return PolicyDefinition{
 		Vhost: vhost, Name: p.Root() + "shield", Pattern: "^" + regexp.QuoteMeta(p.Root()),
-		ApplyTo: "queues", Priority: 1_000_000, Definition: amqp091.Table{"overflow": "reject-publish"},
+		ApplyTo: "queues", Priority: 1_000_000, Definition: amqp091.Table{"overflow": "reject-publish", "max-length": NoLimit},
 	}
 }
 

@@ -98,7 +98,7 @@ func (p Prefix) lane(key laneKey) *Lane {
 		exchange, readable = back.Name, "retry."+key.Key
 	}
 	if key.Mode == Filter {
-		exchange = p.Root() + "filter." + digest(key.Exchange)
+		exchange = p.Filter(key.Exchange)
 		lane.Objects = append(lane.Objects,
 			Object{Kind: Exchange, Name: exchange, Type: "fanout"},
 			Object{Kind: Binding, Source: exchange, Name: key.Exchange, ToExchange: true},

@@ -60,6 +60,9 @@ func (p Prefix) Return() string { return p.Root() + "return" }
 // Temporary names the exchange that leads back to temporary queues.
 func (p Prefix) Temporary() string { return p.Root() + "temporary" }
 
+// Filter names the exchange that leads to a headers exchange and to the sink.
+func (p Prefix) Filter(exchange string) string { return p.Root() + "filter." + digest(exchange) }
+
 // Sink names the queue that drops whatever it gets.
 func (p Prefix) Sink() string { return p.Root() + "sink" }
 

@@ -34,6 +34,12 @@ func After(wait time.Duration, err error) error {
 
 var errAskedAgain = errors.New("the handler asked for a retry")
 
+// IsSnooze tells middleware inside this one that an error is a [Snooze], not a failure.
+func IsSnooze(err error) bool {
+	var own *steered
+	return errors.As(err, &own) && own.snooze
+}
+
 // Snooze brings the message back after this long. It is not a failure and
 // costs no attempt, so a handler can snooze for ever.
 func Snooze(wait time.Duration) error {

@@ -81,6 +81,7 @@ func TestThePredicateTheHooksAndTheTimeLimitAreHeeded(t *testing.T) {
 	assert.Equal(t, []int{2}, retried)
 	assert.Equal(t, []int{2, 3}, exhausted)
 	assert.NoError(t, Permanent(nil))
+	assert.Equal(t, []bool{true, false}, []bool{IsSnooze(Snooze(1)), IsSnooze(After(1, errBoom))})
 }
 
 func TestAnotherPubSubGetsItsErrorBackAndOneWarning(t *testing.T) {

@@ -113,7 +113,7 @@ func (t *Tracing) start(ctx context.Context, operation string, kind trace.SpanKi
 }
 
 func end(span trace.Span, err error) {
-	if err != nil {
+	if err != nil && !retry.IsSnooze(err) {
 		span.RecordError(err)
 		span.SetStatus(codes.Error, err.Error())
 	}
