@@ -1,15 +1,37 @@
 # Each target starts a private RabbitMQ unless MILLPOND_TEST_URL names one.
 # docs/development.md lists the variables.
 WITHBROKER = go run ./internal/cmd/withbroker
+BENCH = go test ./bench -run '^$$' -benchtime 1x -timeout 90m
 
-.PHONY: demo test lint
+.PHONY: demo test examples lint faults soak bench load
 
 demo:
 	@$(WITHBROKER) go run ./internal/cmd/demo
 
+# Most tests wait for delays, so more run at once than there are cores. The
+# second pass is a test of Watermill's that has a data race of its own.
 test:
-	$(WITHBROKER) -quick-release go test -race -timeout 15m ./...
+	$(WITHBROKER) -quick-release go test -race -count 1 -parallel 8 -timeout 15m ./...
+	go test -count 1 -run TestUniversalReconnect ./tests/universal
+
+examples:
+	$(WITHBROKER) go -C examples test -race -count 1 ./...
 
 lint:
 	go vet ./...
+	go -C examples vet ./...
 	golangci-lint run ./...
+	cd examples && golangci-lint run ./...
+
+faults:
+	go test ./tests/faults -count 1 -v -timeout 60m -run NothingIsLost -full
+
+soak:
+	go test ./tests/faults -count 1 -v -timeout 30m -run Soak -soak 20m
+
+bench:
+	$(BENCH) -bench '^Benchmark(Delay|Publish|Consume|Retry|Lateness)$$' -chart $(CURDIR)/docs/bench.svg
+	go test ./internal/plan -run '^$$' -bench Route
+
+load:
+	$(BENCH) -bench '^BenchmarkLoad'
