@@ -52,6 +52,7 @@ func TestAnUnshieldedDropHeadPolicyIsNeverEarlyAndItsLossesAreCounted(t *testing
 // endure causes one fault after another under steady traffic.
 func endure(t *testing.T, size run, from []fault) {
 	r := newRig(t, size)
+	r.ledger.begin("the calm at the start")
 	began, stop := time.Now(), r.flow()
 	// The first messages declare the ladder that the faults then damage.
 	r.awaitFinished("the first messages", r.send(mainTopic, []job{{Delay: 1250 * time.Millisecond}}))
