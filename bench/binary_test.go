@@ -54,8 +54,11 @@ func binaryAddress(m *transport.Message, wait time.Duration, queue string) {
 	m.Exchange, m.Key = binaryLevel(bits.Len(seconds)-1), string(append(key, queue...))
 }
 
-// overTransport gives a peer millpond's own fast publishing, and none of its headers.
-func overTransport(b *testing.B, env *brokertest.Env, body []byte, address func(m *transport.Message, i int)) func(_, from, to int) error {
+// overTransport gives a peer millpond's own fast publishing. It sends the same
+// Watermill message, without millpond's headers.
+func overTransport(b *testing.B, env *brokertest.Env, body []byte, wait func(i int) time.Duration,
+	address func(m *transport.Message, wait time.Duration),
+) func(_, from, to int) error {
 	conn := transport.NewConn(transport.Config{
 		ConnectionConfig: amqp.ConnectionConfig{AmqpURI: env.URL}, Timeout: patience, Logger: watermill.NopLogger{},
 	}, "peer")
@@ -65,10 +68,10 @@ func overTransport(b *testing.B, env *brokertest.Env, body []byte, address func(
 	return func(_, from, to int) (err error) {
 		messages := make([]transport.Message, to-from)
 		for i := range messages {
-			if messages[i].Publishing, err = (amqp.DefaultMarshaler{}).Marshal(newMessage(body, 0)); err != nil {
+			if messages[i].Publishing, err = (amqp.DefaultMarshaler{}).Marshal(newMessage(body, wait(from+i))); err != nil {
 				return err
 			}
-			address(&messages[i], from+i)
+			address(&messages[i], wait(from+i))
 		}
 		return link.Send(b.Context(), transport.Batch{Messages: messages})
 	}

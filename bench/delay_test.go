@@ -74,13 +74,13 @@ func (load delayLoad) compare(b *testing.B, env *brokertest.Env, hasPlugin bool,
 	}
 	peers := []peer{
 		{name: ours, run: timed(through(publisher(b, config, option), queue, body, wait))},
-		{"binary ladder", timed(overTransport(b, env, body, func(m *transport.Message, i int) { binaryAddress(m, wait(i), queue) })), load.target},
+		{"binary ladder", timed(overTransport(b, env, body, wait, func(m *transport.Message, wait time.Duration) { binaryAddress(m, wait, queue) })), load.target},
 	}
 	if hasPlugin && load.fixed {
 		ch := env.Channel()
 		require.NoError(b, ch.ExchangeDeclare("plugin", plan.PluginType, true, false, false, false, amqp091.Table{"x-delayed-type": "direct"}))
 		require.NoError(b, ch.QueueBind(queue, queue, "plugin", false, nil))
-		peers = append(peers, peer{"plugin", timed(overTransport(b, env, body, func(m *transport.Message, _ int) {
+		peers = append(peers, peer{"plugin", timed(overTransport(b, env, body, wait, func(m *transport.Message, _ time.Duration) {
 			m.Exchange, m.Key, m.Headers["x-delay"] = "plugin", queue, int64(1)
 		})), 1})
 	}
