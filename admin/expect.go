@@ -43,7 +43,7 @@ func (s *survey) implied() []plan.Object {
 		}
 		objects = append(objects, needs...)
 	}
-	if _, used := s.exchanges[s.prefix.Level(plan.Entry)]; used || s.queues[s.prefix.Parked()] != nil {
+	if _, used := s.exchanges[s.prefix.Level(plan.Start)]; used || s.queues[s.prefix.Parked()] != nil {
 		objects = s.prefix.ParkedObjects()
 	}
 	for _, rung := range allRungs() {

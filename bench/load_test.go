@@ -168,3 +168,18 @@ func BenchmarkLoadBacklog(b *testing.B) {
 func BenchmarkLoadCluster(b *testing.B) {
 	halfHour.compare(b, brokertest.Private(b, broker.Options{Nodes: 3}), false, payload(256), count(halfHour.messages, 0.4))
 }
+
+// BenchmarkLoadWindow shows what bounds one fixed lane: the broker dead-letters
+// only so many of a queue's messages at a time.
+func BenchmarkLoadWindow(b *testing.B) {
+	for _, window := range []string{"32", "256"} {
+		b.Run(window, func(b *testing.B) {
+			env := brokertest.Private(b, broker.Options{})
+			_, err := env.Broker.Nodes[0].Ctl(b.Context(), "eval", "application:set_env(rabbit, dead_letter_worker_consumer_prefetch, "+window+").")
+			require.NoError(b, err)
+			fixed := halfHour
+			fixed.fixed, fixed.target = true, 0
+			fixed.compare(b, env, false, payload(256), count(fixed.messages, 1))
+		})
+	}
+}

@@ -67,9 +67,9 @@ func TestWhatAnOperatorDeletesComesBack(t *testing.T) {
 	for name, vandalise := range map[string]func(*world){
 		"first rung": queues(".rung.1s"), "second rung": queues(".rung.200ms"), "lane": queues(".lane."),
 		"every queue": queues(".parked", ".rung.", ".lane."),
-		"entry":       exchange("entry"), "first level": exchange("level.1s"), "last level": exchange("level.100ms"),
+		"entry":       exchange("entry"), "start": exchange("level.start"), "first level": exchange("level.1s"), "last level": exchange("level.100ms"),
 		"binding": func(w *world) {
-			require.NoError(w.t, w.Channel().QueueUnbind(w.rung("1s"), "1s.#", w.Prefix+".v1.entry", nil))
+			require.NoError(w.t, w.Channel().QueueUnbind(w.rung("1s"), "1s.#", w.Prefix+".v1.level.start", nil))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

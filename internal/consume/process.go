@@ -98,10 +98,11 @@ func Decode(unmarshal func(amqp091.Delivery) (*message.Message, error), d amqp09
 
 func (j *job) handOut(msg *message.Message) {
 	var expiry <-chan time.Time
-	if j.record.Expired(time.Now()) {
-		j.expire()
-		return
-	} else if !j.record.Expires.IsZero() {
+	if !j.record.Expires.IsZero() {
+		if j.record.Expired(time.Now()) {
+			j.expire()
+			return
+		}
 		expiry = time.After(time.Until(j.record.Expires))
 	}
 

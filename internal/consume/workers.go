@@ -20,6 +20,8 @@ const (
 	// Work in hand may go on this long after the subscription's context has
 	// ended, as the Router's default CloseTimeout allows, and after Close.
 	cancelGrace, closeGrace = 30 * time.Second, 3 * time.Second
+	// readAhead lets the feeder and the workers each run for a while without the other.
+	readAhead = 32
 	// maxCopies bounds the retries and dead letters that await their confirm.
 	maxCopies = 256
 )
@@ -90,7 +92,7 @@ type Workers struct {
 func NewWorkers(ctx, subscriber context.Context, config Config) *Workers {
 	config.Logger = config.Logger.With(watermill.LogFields{"topic": config.Topic, "queue": config.Queue})
 	return &Workers{
-		Config: config, in: make(chan Delivery), Out: make(chan *message.Message),
+		Config: config, in: make(chan Delivery, readAhead), Out: make(chan *message.Message),
 		ctx: ctx, subscriber: subscriber, copying: make(chan struct{}, maxCopies),
 	}
 }
@@ -122,7 +124,9 @@ func (w *Workers) work() {
 	for {
 		select {
 		case d := <-w.in:
-			w.process(d)
+			if w.ctx.Err() == nil && !isClosed(d.Source.Lost()) {
+				w.process(d)
+			}
 		case <-w.ctx.Done():
 			return
 		}

@@ -26,8 +26,8 @@ func (Ladder) Limit() (time.Duration, string) { return MaxDelay, "3650 days (10 
 // time, and the rung that a message sits in tells roughly how long is left.
 func (Ladder) route(p *Planner, wait, slack time.Duration, lane *Lane, urgent bool) Route {
 	route := Route{Exchange: p.entry, Total: round(wait, slack)}
-	from, rest := Entry, route.Total
-	for level := Entry + 1; level < levelCount; level++ {
+	from, rest := Start, route.Total
+	for level := Start + 1; level < levelCount; level++ {
 		if unit := levels[level].unit; rest >= unit {
 			route.add(Hop{From: from, Rung: Rung{Level: level, Digit: uint8(rest / unit), Urgent: urgent}})
 			from, rest = level, rest%unit

@@ -46,10 +46,13 @@ func (p Prefix) Rung(r Rung) string { return string(p) + rungInfix + r.String() 
 // Lanes starts the name of every lane.
 func (p Prefix) Lanes() string { return string(p) + laneInfix }
 
+// Entry names the exchange to which every route is published.
+func (p Prefix) Entry() string { return p.Root() + "entry" }
+
 // Level names a level's exchange.
 func (p Prefix) Level(l Level) string {
-	if l == Entry {
-		return p.Root() + "entry"
+	if l == Start {
+		return p.Root() + "level.start"
 	}
 	return p.Root() + "level." + Rung{Level: l, Digit: 1}.String()
 }

@@ -97,7 +97,8 @@ func TestEveryKeyLeadsThroughItsRungsToExactlyOneQueue(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, route.Hops()[:len(route.Hops())-1], append([]Hop{}, RungHops(route.Key)...))
 
-		exchange, key, waited := route.Exchange, route.Key, time.Duration(0)
+		require.Equal(t, config.Prefix.Entry(), route.Exchange)
+		exchange, key, waited := config.Prefix.Level(Start), route.Key, time.Duration(0)
 		for {
 			var reached []string
 			for _, b := range bindings[exchange] {

@@ -75,7 +75,7 @@ func NewPlanner(config Config) *Planner {
 	slices.Sort(config.FixedDelays)
 	config.FixedDelays = slices.Compact(config.FixedDelays)
 	return &Planner{
-		Config: config, entry: config.Prefix.Level(Entry), delayed: config.Prefix.Delayed(),
+		Config: config, entry: config.Prefix.Entry(), delayed: config.Prefix.Delayed(),
 		targets: map[Destination]*target{}, shared: map[laneKey]*Lane{},
 	}
 }

@@ -16,7 +16,7 @@ func allowance(wait, maxRounding time.Duration) time.Duration {
 func round(wait, slack time.Duration) time.Duration {
 	best := ceil(wait, Step)
 	fewest := hops(best)
-	for level := levelCount - 2; level > Entry; level-- {
+	for level := levelCount - 2; level > Start; level-- {
 		candidate := ceil(wait, levels[level].unit)
 		if candidate-wait > slack {
 			break

@@ -74,7 +74,7 @@ func (r *Route) spell(last string) {
 func RungHops(key string) []Hop {
 	var hops []Hop
 	words := strings.Split(key, ".")
-	for from := Entry; levels[from].word < len(words); {
+	for from := Start; levels[from].word < len(words); {
 		rung, found := rungsByLabel()[words[levels[from].word]]
 		if !found || rung.Level <= from {
 			break
@@ -128,9 +128,14 @@ func (p Prefix) HopObjects(hop Hop) []Object {
 			Object{Kind: Queue, Name: queue, Arguments: AtLeastOnce(waiting(hop.Rung.Wait(), p.Level(hop.Rung.Level)))})
 	}
 	objects = append(objects, bind(p.Level(hop.From), strings.Repeat("*.", levels[hop.From].word)+word+".#", queue))
+	if hop.From == Start && !hop.Plugin {
+		// The entry has no bindings, so it passes everything on. Publishing to a
+		// topic exchange itself would cost a permission look-up for each new key.
+		objects = append(objects, Object{Kind: Exchange, Name: p.Entry(), Type: "direct", Arguments: amqp091.Table{ArgAlternateExchange: p.Level(Start)}})
+	}
 	if hop.Plugin {
 		objects = append(objects, p.DelayedExchange(),
-			Object{Kind: Binding, Source: p.Delayed(), Name: p.Level(Entry), ToExchange: true})
+			Object{Kind: Binding, Source: p.Delayed(), Name: p.Level(Start), ToExchange: true})
 	}
 	return objects
 }

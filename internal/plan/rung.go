@@ -21,9 +21,8 @@ const (
 // the exchange at which a message arrives after a rung of that digit.
 type Level uint8
 
-// Entry is the exchange where every route starts. The levels follow it,
-// longest first.
-const Entry Level = 0
+// Start is the level before the first rung. The others follow it, longest first.
+const Start Level = 0
 
 var levels = [...]struct {
 	unit   time.Duration
@@ -34,7 +33,7 @@ var levels = [...]struct {
 	// word, so the levels that most delays end on come first.
 	word int
 }{
-	Entry: {},
+	Start: {},
 	{360 * day, 10, 360, "d", 6},
 	{30 * day, 11, 30, "d", 5},
 	{day, 29, 1, "d", 4},
@@ -78,7 +77,7 @@ func (r Rung) appendLabel(b []byte) []byte {
 // Rungs lists every rung of one urgency, shortest first.
 func Rungs(urgent bool) []Rung {
 	var rungs []Rung
-	for level := levelCount - 1; level > Entry; level-- {
+	for level := levelCount - 1; level > Start; level-- {
 		for digit := range levels[level].digits {
 			rungs = append(rungs, Rung{Level: level, Digit: uint8(digit + 1), Urgent: urgent})
 		}

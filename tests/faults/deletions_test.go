@@ -43,7 +43,7 @@ func (r *rig) deleteQueue(namePrefix string) {
 
 // deleteLevel strikes the steady traffic, since an exchange holds no messages.
 func deleteLevel(r *rig) {
-	level := mainLadder.root() + pick(r, []string{"entry", "level.1s", "level.100ms", "level.10ms"})
+	level := mainLadder.root() + pick(r, []string{"entry", "level.start", "level.1s", "level.100ms", "level.10ms"})
 	ch := r.env.Channel()
 	require.NoError(r.t, ch.ExchangeDeclarePassive(level, "topic", true, false, false, false, nil))
 	require.NoError(r.t, ch.ExchangeDelete(level, false, false))
