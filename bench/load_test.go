@@ -161,6 +161,7 @@ func BenchmarkLoadBacklog(b *testing.B) {
 	fmt.Printf("Per waiting message: %.0f B of queue memory, %.0f B of all the node's, %.0f B of disk\n",
 		each(queues, queuesBefore), each(total, totalBefore), each(disk, diskBefore))
 	fmt.Printf("Client heap: %.1f MB before, %.1f MB after\n", heapBefore, heap())
+	runtime.KeepAlive(call) // Its table of delays counts in both figures.
 	fmt.Printf("Short delays at 500 msg/s beside that backlog: %s\n", p.usual(low, high))
 	b.ReportMetric(0, "ns/op")
 }
