@@ -29,14 +29,14 @@ func draw(bars []bar) []byte {
 		fmt.Fprintf(&svg, `<path d="M%.1f %dV%d" stroke="#ccc"/><text x="%.1[1]f" y="%[4]d" text-anchor="middle">%g×</text>`+"\n", x(grid), top-5, bottom, bottom+16, grid)
 	}
 	for i, b := range bars {
-		y, colour := top+row*i, "#2b7a9b"
+		y, colour, decimals := top+row*i, "#2b7a9b", min(max(2-int(math.Log10(b.ratio)), 0), 2)
 		if b.ratio < b.target {
 			colour = "#d98c2b"
 		}
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y+12, html.EscapeString(b.label))
 		fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.1f" height="14" fill="%s"/>`, left, y+1, x(b.ratio)-left, colour)
 		fmt.Fprintf(&svg, `<path d="M%.1f %dv18" stroke="black" stroke-width="2"/>`, x(b.target), y-1)
-		fmt.Fprintf(&svg, `<text x="%.1f" y="%d">%.3g×</text>`+"\n", x(max(b.ratio, b.target))+6, y+12, b.ratio)
+		fmt.Fprintf(&svg, `<text x="%.1f" y="%d">%.*f×</text>`+"\n", x(max(b.ratio, b.target))+6, y+12, decimals, b.ratio)
 	}
 	svg.WriteString("</svg>\n")
 	return svg.Bytes()
