@@ -80,7 +80,7 @@ func (p *policy) try(h *attempt.Handle, msg *message.Message, next message.Handl
 	case h.Subscription.Err() != nil:
 		// The message goes back to its queue, so a PoisonQueue further out must not see an error.
 		msg.Nack()
-		return nil, nil //nolint:nilerr // The nack stands for the error.
+		return nil, nil
 	}
 	if passErr := h.Pass(judge(err)); passErr != nil {
 		return nil, errors.Join(err, passErr)
