@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -45,12 +46,8 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 		return d, Record{}
 	}
 	r := Read(d.Headers)
-	if v, ok := d.Headers[headerExpiration]; ok && d.Expiration == "" {
-		d.Expiration = Text(v)
-	}
-	if v, ok := d.Headers[headerUserID]; ok && d.UserId == "" {
-		d.UserId = Text(v)
-	}
+	d.Expiration = cmp.Or(d.Expiration, readProperty(d.Headers[headerExpiration]))
+	d.UserId = cmp.Or(d.UserId, readProperty(d.Headers[headerUserID]))
 	_, buried := d.Headers[headerDeadAt]
 	deaths := ownDeaths(d.Headers)
 	d.Headers = withoutHops(d.Headers, deaths)

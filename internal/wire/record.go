@@ -131,6 +131,14 @@ func Milliseconds(ms int64) time.Duration {
 	return time.Duration(min(max(ms, -most), most)) * time.Millisecond
 }
 
+// readProperty ignores a header too long to have been an AMQP property.
+func readProperty(value Field) string {
+	if text := Text(value); len(text) <= plan.MaxName {
+		return text
+	}
+	return ""
+}
+
 func readCount(value Field) int {
 	n, _ := Integer(value)
 	return int(min(max(n, 0), math.MaxInt32-1))
