@@ -128,7 +128,7 @@ func (p Prefix) HopObjects(hop Hop) []Object {
 			Object{Kind: Queue, Name: queue, Arguments: AtLeastOnce(waiting(hop.Rung.Wait(), p.Level(hop.Rung.Level)))})
 	}
 	objects = append(objects, bind(p.Level(hop.From), strings.Repeat("*.", levels[hop.From].word)+word+".#", queue))
-	if hop.From == Start && !hop.Plugin {
+	if hop.From == Start {
 		// The entry has no bindings, so it passes everything on. Publishing to a
 		// topic exchange itself would cost a permission look-up for each new key.
 		objects = append(objects, Object{Kind: Exchange, Name: p.Entry(), Type: "direct", Arguments: amqp091.Table{ArgAlternateExchange: p.Level(Start)}})
