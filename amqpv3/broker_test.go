@@ -49,17 +49,6 @@ func subscribe(t *testing.T, sub message.Subscriber, topic string) <-chan *messa
 	return messages
 }
 
-func receive[T any](t *testing.T, c <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-c:
-		return v
-	case <-time.After(brokertest.Patience):
-		t.Fatal("nothing arrived")
-		panic("unreachable")
-	}
-}
-
 func delayed(uuid string) *message.Message {
 	msg := message.NewMessage(uuid, []byte("payload"))
 	delay.Message(msg, delay.For(wait))
@@ -74,7 +63,7 @@ func TestADelayedMessageFollowsTheBindingMadeFromTheTopic(t *testing.T) {
 	began := time.Now()
 	require.NoError(t, pub.Publish("invoices.sent", message.NewMessage("unbound", nil)))
 	require.NoError(t, pub.Publish("orders.placed", delayed("bound")))
-	assert.Equal(t, "bound", receive(t, messages).UUID)
+	assert.Equal(t, "bound", brokertest.Receive(t, messages).UUID)
 	assert.GreaterOrEqual(t, time.Since(began), wait)
 }
 
@@ -84,10 +73,10 @@ func TestOnlyARedeliveryIsMarkedAsOne(t *testing.T) {
 	messages := subscribe(t, sub, "orders")
 	require.NoError(t, pub.Publish("orders", delayed("1")))
 
-	first := receive(t, messages)
+	first := brokertest.Receive(t, messages)
 	assert.False(t, amqp.IsMessageRedelivered(first))
 	first.Nack()
-	assert.True(t, amqp.IsMessageRedelivered(receive(t, messages)))
+	assert.True(t, amqp.IsMessageRedelivered(brokertest.Receive(t, messages)))
 }
 
 func TestARetryComesBackWithItsCorrelationID(t *testing.T) {
@@ -99,12 +88,12 @@ func TestARetryComesBackWithItsCorrelationID(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, pub.Publish("orders.placed", message.NewMessage("1", nil)))
 
-	first, began := receive(t, messages), time.Now()
+	first, began := brokertest.Receive(t, messages), time.Now()
 	_, err = retries(func(*message.Message) ([]*message.Message, error) { return nil, errors.New("not yet") })(first)
 	require.NoError(t, err)
 	first.Ack()
 
-	second := receive(t, messages)
+	second := brokertest.Receive(t, messages)
 	assert.GreaterOrEqual(t, time.Since(began), wait)
 	assert.Equal(t, "1", second.UUID)
 	assert.Equal(t, 2, retry.Attempt(second.Context()))
@@ -132,15 +121,15 @@ func TestACustomBuilderIsCalledAsStockV3CallsIt(t *testing.T) {
 	pub, sub := open(t, env, config)
 
 	messages := subscribe(t, sub, "orders")
-	ours := receive(t, builder.calls)
+	ours := brokertest.Receive(t, builder.calls)
 	require.NoError(t, pub.Publish("legacy.orders.placed", delayed("1")))
-	assert.Equal(t, "1", receive(t, messages).UUID)
+	assert.Equal(t, "1", brokertest.Receive(t, messages).UUID)
 
 	stock, err := amqp.NewSubscriber(config, watermill.NopLogger{})
 	require.NoError(t, err)
 	defer stock.Close()
 	require.NoError(t, stock.SubscribeInitialize("orders"))
-	assert.Equal(t, receive(t, builder.calls), ours)
+	assert.Equal(t, brokertest.Receive(t, builder.calls), ours)
 }
 
 func TestQueueLimitsApplyToAConvertedConfig(t *testing.T) {
@@ -168,7 +157,7 @@ func TestAStockPublisherReachesOurSubscriber(t *testing.T) {
 	sent := message.NewMessage("1", []byte("payload"))
 	sent.Metadata.Set("tenant", "a")
 	require.NoError(t, stock.Publish("orders.placed", sent))
-	assert.True(t, sent.Equals(receive(t, messages)))
+	assert.True(t, sent.Equals(brokertest.Receive(t, messages)))
 }
 
 func TestAStockSubscriberReadsOurMessages(t *testing.T) {
@@ -190,7 +179,7 @@ func TestAStockSubscriberReadsOurMessages(t *testing.T) {
 
 			messages := subscribe(t, stock, "orders.*")
 			require.NoError(t, pub.Publish("orders.placed", c.msg("1")))
-			got := receive(t, messages)
+			got := brokertest.Receive(t, messages)
 			assert.Equal(t, "1", got.UUID)
 			got.Ack()
 		})

@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
@@ -14,6 +15,18 @@ import (
 
 // Patience is how long tests wait for something that should happen at once.
 const Patience = 45 * time.Second
+
+// Receive returns the next value of c, and fails the test if none comes.
+func Receive[T any](t testing.TB, c <-chan T) T {
+	t.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-time.After(Patience):
+		t.Fatal("nothing arrived")
+		panic("unreachable")
+	}
+}
 
 // Must fails the test if a management request did.
 func (e *Env) Must(response *http.Response, err error) {

@@ -40,7 +40,7 @@ func (Ladder) route(p *Planner, wait, slack time.Duration, lane *Lane, urgent bo
 func (Ladder) sharedHops(urgent bool) []Hop {
 	rungs := Rungs(false)
 	if urgent {
-		rungs = append(rungs, Rungs(true)...)
+		rungs = AllRungs()
 	}
 	var hops []Hop
 	for _, rung := range rungs {

@@ -86,7 +86,7 @@ func RungHops(key string) []Hop {
 
 var rungsByLabel = sync.OnceValue(func() map[string]Rung {
 	byLabel := map[string]Rung{}
-	for _, rung := range append(Rungs(false), Rungs(true)...) {
+	for _, rung := range AllRungs() {
 		byLabel[rung.String()] = rung
 	}
 	return byLabel

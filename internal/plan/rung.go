@@ -74,6 +74,9 @@ func (r Rung) appendLabel(b []byte) []byte {
 	return b
 }
 
+// AllRungs lists the ordinary rungs, then the urgent ones.
+func AllRungs() []Rung { return append(Rungs(false), Rungs(true)...) }
+
 // Rungs lists every rung of one urgency, shortest first.
 func Rungs(urgent bool) []Rung {
 	var rungs []Rung

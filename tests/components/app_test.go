@@ -92,7 +92,7 @@ func (a *app) run() {
 	go func() { ended <- a.router.Run(a.t.Context()) }()
 	select {
 	case <-a.router.Running():
-		a.t.Cleanup(func() { assert.NoError(a.t, receive(a.t, ended)) })
+		a.t.Cleanup(func() { assert.NoError(a.t, brokertest.Receive(a.t, ended)) })
 	case err := <-ended:
 		a.t.Fatalf("the router did not start: %v", err)
 	}
@@ -102,7 +102,7 @@ func (a *app) run() {
 func (a *app) waited(n int) (topics []string) {
 	a.t.Helper()
 	for len(topics) < n || len(a.scheduled) > 0 {
-		topics = append(topics, receive(a.t, a.scheduled).Topic)
+		topics = append(topics, brokertest.Receive(a.t, a.scheduled).Topic)
 	}
 	return topics
 }
@@ -137,17 +137,6 @@ func (a *app) collect(topic string) calls[*message.Message] {
 		return c.failing(0)(msg.Context(), msg.Copy())
 	})
 	return c
-}
-
-func receive[T any](t *testing.T, c <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-c:
-		return v
-	case <-time.After(brokertest.Patience):
-		t.Fatal("nothing arrived")
-		panic("unreachable")
-	}
 }
 
 func assertNotEarly(t *testing.T, from, at time.Time, wait time.Duration) {

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/brokertest"
 )
 
 type (
@@ -94,9 +95,9 @@ func TestAnEventHandlerSendsADeferredCommand(t *testing.T) {
 		a.run()
 
 		require.NoError(t, events.Publish(t.Context(), &OrderPlaced{ID: "1"}))
-		got := receive(t, cancels)
+		got := brokertest.Receive(t, cancels)
 		assert.Equal(t, "1", got.value.ID)
-		assertNotEarly(t, receive(t, sent), got.at, wait)
+		assertNotEarly(t, brokertest.Receive(t, sent), got.at, wait)
 	})
 }
 
@@ -114,7 +115,7 @@ func TestWhatADeferredCommandPublishesDoesNotInheritItsDelay(t *testing.T) {
 			delay.Message(msg, delay.For(2*time.Second))
 			return nil
 		}))
-		assertNotEarly(t, began, receive(t, placed).at, 2*time.Second)
+		assertNotEarly(t, began, brokertest.Receive(t, placed).at, 2*time.Second)
 		assert.Equal(t, []string{a.Name("commands")}, a.waited(1))
 	})
 }
@@ -129,7 +130,7 @@ func TestADelayedEventReachesEveryHandlerAndHoldsNoOtherUp(t *testing.T) {
 		due := time.Now().Add(wait)
 		require.NoError(t, events.Publish(delay.WithContext(t.Context(), delay.Until(due)), &OrderPlaced{ID: "soon"}))
 		for _, handler := range []calls[*OrderPlaced]{billing, shipping} {
-			got := receive(t, handler)
+			got := brokertest.Receive(t, handler)
 			assert.Equal(t, "soon", got.value.ID)
 			assertNotEarly(t, due, got.at, 0)
 		}
@@ -139,10 +140,10 @@ func TestADelayedEventReachesEveryHandlerAndHoldsNoOtherUp(t *testing.T) {
 // assertAttempts expects a first call, and one more after each wait.
 func assertAttempts[T any](t *testing.T, c calls[T], waits ...time.Duration) {
 	t.Helper()
-	last := receive(t, c)
+	last := brokertest.Receive(t, c)
 	assert.Equal(t, 1, last.attempt)
 	for i, wait := range waits {
-		next := receive(t, c)
+		next := brokertest.Receive(t, c)
 		assert.Equal(t, i+2, next.attempt)
 		assert.Equal(t, last.value, next.value)
 		assertNotEarly(t, last.at, next.at, wait)
@@ -190,8 +191,8 @@ func TestAnEventIsRetriedOnlyForTheHandlerThatFailed(t *testing.T) {
 
 		// A stray retry would stand ahead of this one in the sound handler's queue.
 		require.NoError(t, events.Publish(t.Context(), &OrderPlaced{ID: "2"}))
-		assert.Equal(t, "1", receive(t, sound).value.ID)
-		assert.Equal(t, "2", receive(t, sound).value.ID)
+		assert.Equal(t, "1", brokertest.Receive(t, sound).value.ID)
+		assert.Equal(t, "2", brokertest.Receive(t, sound).value.ID)
 	})
 }
 
@@ -217,7 +218,7 @@ func TestAGroupGoesOnWhileARetryWaits(t *testing.T) {
 
 		require.NoError(t, events.Publish(t.Context(), &OrderPlaced{ID: "1"}))
 		require.NoError(t, events.Publish(t.Context(), &OrderPaid{ID: "1"}))
-		assert.Equal(t, 1, receive(t, paid).attempt)
+		assert.Equal(t, 1, brokertest.Receive(t, paid).attempt)
 		assert.Len(t, placed, 1)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond/internal/brokertest"
 	"github.com/millpond-go/millpond/middleware/retry"
 	"github.com/millpond-go/millpond/relay"
 )
@@ -54,7 +55,7 @@ func TestTheRelayForwardsAMessageWholeWhenItIsDue(t *testing.T) {
 			require.NoError(t, r.Publish("topic of "+way, msg))
 			assert.Equal(t, before, msg.Metadata, "the caller's message")
 
-			got := receive(t, forwarded)
+			got := brokertest.Receive(t, forwarded)
 			assertNotEarly(t, began, got.at, wait)
 			assert.Equal(t, "topic of "+way, got.value.topic)
 			assert.Equal(t, way, got.value.msg.UUID)
@@ -72,7 +73,7 @@ func TestTheRelayKeepsWhatIsPublishedBeforeItsHandlerRuns(t *testing.T) {
 		msg := message.NewMessage("1", []byte("payload"))
 		require.NoError(t, r.Publish("orders", msg))
 		a.run()
-		assert.True(t, msg.Equals(receive(t, forwarded).value.msg))
+		assert.True(t, msg.Equals(brokertest.Receive(t, forwarded).value.msg))
 	})
 }
 
@@ -83,7 +84,7 @@ func TestTheRelayWaitsForATargetThatIsDown(t *testing.T) {
 
 		msg := message.NewMessage("1", []byte("payload"))
 		require.NoError(t, r.Publish("orders", msg))
-		first, _, taken := receive(t, forwarded), receive(t, forwarded), receive(t, forwarded)
+		first, _, taken := brokertest.Receive(t, forwarded), brokertest.Receive(t, forwarded), brokertest.Receive(t, forwarded)
 		assertNotEarly(t, first.at, taken.at, 2*wait)
 		assert.Equal(t, 3, taken.attempt)
 		assert.Equal(t, "orders", taken.value.topic)

@@ -13,6 +13,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond/internal/brokertest"
 )
 
 // waysToDelay are the two places where Watermill keeps a delay.
@@ -37,7 +39,7 @@ func TestAHandlerReturnsADelayedMessage(t *testing.T) {
 		for way := range waysToDelay {
 			began := time.Now()
 			require.NoError(t, a.pub.Publish(a.Name("in"), message.NewMessage(way, nil)))
-			got := receive(t, out)
+			got := brokertest.Receive(t, out)
 			assert.Equal(t, way, got.value.UUID)
 			assertNotEarly(t, began, got.at, wait)
 		}
@@ -53,7 +55,7 @@ func TestADelayedMessageThatAHandlerPassesOnDoesNotWaitAgain(t *testing.T) {
 		msg, began := message.NewMessage("1", nil), time.Now()
 		delay.Message(msg, delay.For(2*time.Second))
 		require.NoError(t, a.pub.Publish(a.Name("in"), msg))
-		assertNotEarly(t, began, receive(t, out).at, 2*time.Second)
+		assertNotEarly(t, began, brokertest.Receive(t, out).at, 2*time.Second)
 		assert.Equal(t, []string{a.Name("in")}, a.waited(1))
 	})
 }
@@ -82,9 +84,9 @@ func TestDelayOnErrorPoisonQueueAndRequeuerBackOffTogether(t *testing.T) {
 		a.run()
 
 		require.NoError(t, a.pub.Publish(tasks, message.NewMessage("1", []byte("payload"))))
-		last := receive(t, tries)
+		last := brokertest.Receive(t, tries)
 		for i := range failures {
-			next := receive(t, tries)
+			next := brokertest.Receive(t, tries)
 			assertNotEarly(t, last.at, next.at, first<<i)
 			last = next
 		}
