@@ -1,12 +1,12 @@
 # Each target starts a private RabbitMQ unless MILLPOND_TEST_URL names one.
 # docs/development.md lists the variables.
-WITHBROKER = go run ./internal/cmd/withbroker
+WITHBROKER = go run ./internal/dev/withbroker
 BENCH = go test ./bench -run '^$$' -benchtime 1x -timeout 90m
 
 .PHONY: demo test examples lint faults soak bench load
 
 demo:
-	@$(WITHBROKER) go run ./internal/cmd/demo
+	@$(WITHBROKER) go run ./internal/dev/demo
 
 # Most tests wait for delays, so more run at once than there are cores. The
 # second pass is a test of Watermill's that has a data race of its own.

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(brokertest.Run(m)) }

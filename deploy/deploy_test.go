@@ -22,7 +22,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/middleware/retry"
 	"github.com/millpond-go/millpond/observe"
 	"github.com/millpond-go/millpond/observe/millprom"

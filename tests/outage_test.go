@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/observe"
 )
 

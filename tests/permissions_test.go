@@ -23,7 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/broker"
+	"github.com/millpond-go/millpond/internal/dev/broker"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 

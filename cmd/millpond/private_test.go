@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/broker"
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/broker"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
 func TestRabbitmqctlImportsAnExportAndDoctorSeesAnAlarm(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 

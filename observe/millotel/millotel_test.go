@@ -19,7 +19,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/middleware/retry"
 	"github.com/millpond-go/millpond/observe"
 	"github.com/millpond-go/millpond/observe/millotel"

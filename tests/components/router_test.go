@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
 // waysToDelay are the two places where Watermill keeps a delay.

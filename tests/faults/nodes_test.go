@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/millpond-go/millpond/internal/broker"
+	"github.com/millpond-go/millpond/internal/dev/broker"
 )
 
 func (r *rig) boot(node *broker.Node) { require.NoError(r.t, node.Start(r.t.Context())) }

@@ -7,7 +7,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/millpond-go/millpond/internal/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
 // restartCommand turns the test binary into the command with which the suite

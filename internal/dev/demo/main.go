@@ -15,7 +15,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/broker"
+	"github.com/millpond-go/millpond/internal/dev/broker"
 	"github.com/millpond-go/millpond/middleware/retry"
 )
 

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/millpond-go/millpond/internal/broker"
+	"github.com/millpond-go/millpond/internal/dev/broker"
 )
 
 func main() {

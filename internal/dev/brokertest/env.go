@@ -13,7 +13,7 @@ import (
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millpond-go/millpond/internal/broker"
+	"github.com/millpond-go/millpond/internal/dev/broker"
 )
 
 // Env is one test's place on a broker.
