@@ -10,8 +10,10 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/hooks"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -28,7 +30,8 @@ type client struct {
 	hooks      observe.Hooks
 	connection *Connection
 	main       *transport.Conn // the connection whose state the client reports
-	scheduler  *schedule.Scheduler
+	backend    backend.Backend
+	scheduler  *ladder.Ladder
 	release    func() // gives the scheduler back
 	declarer   topology.Declarer
 
@@ -52,16 +55,20 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	if err := errors.Join(err, r.check(config)); err != nil {
 		return fmt.Errorf("millpond: %w", err)
 	}
-	c.config, c.settings, c.logger, c.hooks = withDefaults(config), s, orSilent(logger), observe.Join(s.hooks...)
+	c.config = withDefaults(config)
+	c.settings = s
+	c.logger = orSilent(logger)
 	if c.connection = s.connection; c.connection == nil {
 		if c.connection, err = newConnection(config.Connection, c.logger, s); err != nil {
 			return fmt.Errorf("millpond: %w", err)
 		}
 	}
+	c.open, c.closing = context.WithCancel(c.connection.ctx)
+	c.hooks = hooks.Guard(s.hooks, c.open.Done())
 	c.main = r.main(c.connection.pair)
 	c.declarer = topology.Declarer{Conn: c.main, Logger: c.logger, WithoutDeclare: s.withoutDeclare}
-	c.scheduler, c.release = c.connection.schedulers.Get(schedule.Config{Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger})
-	c.open, c.closing = context.WithCancel(c.connection.ctx)
+	c.scheduler, c.release = c.connection.schedulers.Get(ladder.Config{Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger, OnError: c.hooks.Error})
+	c.backend = c.scheduler
 	c.calls, c.abort = context.WithCancelCause(context.Background())
 
 	_, err = c.main.Link(c.calls)

@@ -7,9 +7,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
-	"github.com/millpond-go/millpond/internal/schedule"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/hooks"
 	"github.com/millpond-go/millpond/internal/transport"
-	"github.com/millpond-go/millpond/observe"
 )
 
 // Connection is a publishing and a consuming connection that any number of
@@ -17,7 +17,7 @@ import (
 // those leaves it open.
 type Connection struct {
 	pair       transport.Pair
-	schedulers schedule.Pool
+	schedulers ladder.Pool
 	ctx        context.Context // ends on Close
 	stop       context.CancelFunc
 }
@@ -39,16 +39,18 @@ func NewConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter,
 }
 
 func newConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter, s settings) (*Connection, error) {
+	ctx, stop := context.WithCancel(context.Background())
+	report := hooks.Guard(s.hooks, ctx.Done())
 	dial := transport.Config{
 		ConnectionConfig: config, Failover: s.failover, Timeout: s.timeout,
-		Logger: logger, OnState: observe.Join(s.hooks...).Connection,
+		Logger: logger, OnState: report.Connection, OnError: report.Error,
 	}
 	if err := dial.Validate(); err != nil {
+		stop()
 		return nil, err
 	}
-	c := &Connection{pair: transport.NewPair(dial)}
+	c := &Connection{pair: transport.NewPair(dial), ctx: ctx, stop: stop}
 	c.schedulers.Conn = c.pair.Publish
-	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c, nil
 }
 

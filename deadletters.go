@@ -13,7 +13,6 @@ import (
 
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -126,15 +125,15 @@ func (d *DeadLetters) Requeue(ctx context.Context, queue string, params RequeueP
 // reads their Delivery, not their Message.
 func (d *DeadLetters) Add(ctx context.Context, queue string, dead ...DeadLetter) error {
 	return d.call(ctx, "add to", queue, func(ctx context.Context, _ *transport.Link) error {
-		batch := schedule.NewBatch(len(dead))
-		for _, letter := range dead {
+		sealed := make([]amqp091.Publishing, len(dead))
+		for i, letter := range dead {
 			if err := errors.Join(wire.CheckName("exchange name", letter.Delivery.Exchange),
 				wire.CheckName("routing key", letter.Delivery.RoutingKey)); err != nil {
 				return err
 			}
-			batch.AddDeadLetter(queue, false, letter.Delivery, letters.Letter(letter).Death())
+			sealed[i] = wire.SealDeadLetter(letter.Delivery, letters.Letter(letter).Death())
 		}
-		return d.scheduler.Send(ctx, batch)
+		return d.backend.StoreDeadLetters(ctx, plan.Back(queue, false), sealed...)
 	})
 }
 

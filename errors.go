@@ -1,9 +1,9 @@
 package millpond
 
 import (
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/outbound"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -27,12 +27,14 @@ var (
 	// ErrMissing is a queue or exchange that does not exist and may not be declared.
 	ErrMissing = transport.ErrMissing
 	// ErrNoPlugin is [WithPlugin] on a broker that lacks the plugin.
-	ErrNoPlugin = schedule.ErrNoPlugin
+	ErrNoPlugin = ladder.ErrNoPlugin
 
 	// ErrNotConnected is a broker that cannot be reached, or a connection lost during the call.
 	ErrNotConnected = transport.ErrNotConnected
 	// ErrTimeout is a broker that made no progress within [WithTimeout].
 	ErrTimeout = transport.ErrTimeout
+	// ErrBlocked is what Ready returns during a memory or disk alarm.
+	ErrBlocked = transport.ErrBlocked
 	// ErrClosed is a call after Close.
 	ErrClosed = transport.ErrClosed
 )

@@ -76,7 +76,7 @@ func describeFormat(t *testing.T) string {
 	fmt.Fprintln(&text, "retry"+table(wire.Copy(d, wire.Record{
 		Due: at, Expires: at, Mode: plan.ToQueue, Exchange: "events", Key: "key", Queue: "orders", Failures: 2, FailedAt: at, Parked: 1,
 	}).Headers))
-	fmt.Fprintln(&text, "dead"+table(wire.Bury(d, wire.Death{
+	fmt.Fprintln(&text, "dead"+table(wire.SealDeadLetter(d, wire.Death{
 		Cause: wire.CauseFailed, Reason: "boom", Topic: "t", Handler: "h", Subscriber: "s", Attempts: 3, At: at,
 	}).Headers))
 	return text.String()

@@ -1,6 +1,7 @@
 package millpond
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -12,7 +13,6 @@ import (
 
 	"github.com/millpond-go/millpond/internal/outbound"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -39,7 +39,7 @@ func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ..
 		return nil, err
 	}
 	if !p.settings.withoutDeclare {
-		p.scheduler.Adopt()
+		p.scheduler.Resume()
 	}
 	return p, nil
 }
@@ -77,56 +77,44 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 		return err
 	}
 
-	batch := schedule.NewBatch(len(messages))
-	batch.Transactional, batch.Checked = p.config.Publish.Transactional, true
-	batch.Prepare = func(link *transport.Link, again bool) error { return p.declare(link, to.Exchange, again) }
-	var scheduled []observe.Scheduled
-	now := time.Now()
-	for _, msg := range messages {
-		out, err := outbound.Prepare(msg, p.config.Marshaler, now, link.Frame())
-		if err != nil {
-			return err
-		}
-		hops, err := p.add(batch, &out, to)
-		if err != nil {
-			return fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
-		}
-		if out.Wait > 0 && len(p.settings.hooks) > 0 {
-			scheduled = append(scheduled, observe.Scheduled{Topic: topic, UUID: msg.UUID, Delay: out.Wait, Hops: hops})
-		}
-	}
-	if err := p.scheduler.Send(p.calls, batch); err != nil {
+	batch, err := outbound.NewBatch(messages, outbound.Params{
+		To: to, Marshaler: p.config.Marshaler, Mandatory: p.config.Publish.Mandatory, Frame: link.Frame(), Backend: p.backend,
+	})
+	if err != nil {
 		return err
 	}
-	for _, event := range scheduled {
-		p.hooks.Scheduled(event)
+	batch.Transactional = p.config.Publish.Transactional
+	batch.Declare = func(_ context.Context, again bool) error { return p.declare(link, to.Exchange, again) }
+	if p.settings.delaysItself(p.config, to) {
+		for i := range batch.Messages {
+			if m := &batch.Messages[i]; m.Delayed {
+				m.Headers[wire.HeaderDelay] = plan.XDelay(m.Wait)
+				m.Delayed = false
+			}
+		}
+	}
+	if err := p.backend.Send(p.calls, batch); err != nil {
+		return err
+	}
+	for i := range batch.Messages {
+		if m := &batch.Messages[i]; m.Wait > 0 {
+			p.hooks.Scheduled(observe.Scheduled{Topic: topic, UUID: messages[i].UUID, Delay: m.Wait, Hops: m.Hops})
+		}
 	}
 	return nil
 }
 
-// add returns how many of our queues the message passes.
-func (p *Publisher) add(batch *schedule.Batch, out *outbound.Message, to plan.Destination) (int, error) {
-	direct := transport.Message{Exchange: to.Exchange, Key: to.Key}
-	switch {
-	case out.Wait == 0:
-		if direct.Publishing = out.Seal(to, 0); p.config.Publish.Mandatory {
-			direct.IfUnroutable = transport.Fail
-		}
-	case p.settings.delaysItself(p.config, to):
-		if err := p.scheduler.Check(out.Wait); err != nil {
-			return 0, err
-		}
-		direct.Publishing = out.Seal(to, out.Wait)
-		direct.Headers[wire.HeaderDelay] = plan.XDelay(out.Wait)
-	default:
-		route, err := p.scheduler.Route(out.Wait, to, plan.IsUrgent(out.Priority))
-		if err == nil {
-			batch.AddRoute(out.Seal(to, route.Total), &route)
-		}
-		return len(route.Hops()), err
+// Ready returns nil while Publish can be expected to work, and otherwise the
+// reason: [ErrClosed], [ErrNotConnected] or [ErrBlocked]. It does no I/O, so it
+// suits a readiness probe. The broker tells a connection of an alarm when that next publishes.
+func (p *Publisher) Ready() error {
+	if p.Closed() {
+		return fmt.Errorf("millpond: %w", ErrClosed)
 	}
-	batch.Add(direct)
-	return 0, nil
+	if err := p.main.Ready(); err != nil {
+		return fmt.Errorf("millpond: %w", err)
+	}
+	return nil
 }
 
 func (p *Publisher) declare(link *transport.Link, exchange string, again bool) error {

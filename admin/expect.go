@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -80,12 +81,12 @@ func (s *survey) deadObjects(queue string) []plan.Object {
 
 // mismatch says how an existing queue or exchange differs from want, or "".
 func (s *survey) mismatch(ctx context.Context, want plan.Object) (string, error) {
-	if want.Kind == plan.Binding || want.Adopt || s.lacks(want) {
+	if want.Kind == plan.Binding || want.AcceptExisting || s.lacks(want) {
 		return "", nil
 	}
 	if s.blind != nil {
 		// Declaring what exists changes nothing, and makes the broker compare.
-		err := s.link.Do(ctx, func(ch *amqp091.Channel) error { return transport.DeclareOn(ch, want) })
+		err := s.link.Do(ctx, func(ch *amqp091.Channel) error { return declare.On(ch, want) })
 		if transport.Code(err) == amqp091.PreconditionFailed {
 			return err.Error(), nil
 		}

@@ -100,5 +100,5 @@ func parseRecord(line []byte) (millpond.DeadLetter, error) {
 	}
 	return l, errors.Join(err,
 		wire.CheckName("exchange name", l.Delivery.Exchange), wire.CheckName("routing key", l.Delivery.RoutingKey),
-		wire.Check(wire.Bury(l.Delivery, letters.Letter(l).Death()), wire.DefaultFrame))
+		wire.Check(wire.SealDeadLetter(l.Delivery, letters.Letter(l).Death()), wire.DefaultFrame))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -89,7 +90,7 @@ func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string, cut *[]p
 			}
 		}
 	}
-	switch n, err := r.found.link.Ready(ctx, queue); {
+	switch n, err := r.found.link.Depth(ctx, queue); {
 	case errors.Is(err, transport.ErrMissing):
 		return nil
 	case err != nil:
@@ -119,7 +120,7 @@ func (r *removal) rebind(ctx context.Context, cut []plan.Object) error {
 		}
 		link, err := r.link(ctx)
 		if err == nil {
-			err = link.Declare(ctx, b)
+			err = declare.Objects(ctx, link, b)
 		}
 		if err != nil && transport.Code(err) != amqp091.NotFound {
 			return fmt.Errorf("restore bindings, which `millpond repair` can finish: %w", err)

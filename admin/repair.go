@@ -10,9 +10,10 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 )
 
 // Applied is what [Client.Apply] did.
@@ -115,7 +116,7 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 		case difference != "":
 			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, difference))
 		case s.lacks(o) || o.Kind == plan.Binding && s.blind != nil:
-			err = s.link.Declare(ctx, o)
+			err = declare.Objects(ctx, s.link, o)
 		}
 		if unlessRefused(err) != nil {
 			return s, applied, err
@@ -127,10 +128,10 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 	return s, applied, first
 }
 
-func (c *Client) scheduler() *schedule.Scheduler {
+func (c *Client) scheduler() *ladder.Ladder {
 	config := plan.DefaultConfig()
 	config.Prefix = c.prefix
-	return schedule.New(c.pair.Publish, schedule.Config{Config: config, Logger: watermill.NopLogger{}})
+	return ladder.New(c.pair.Publish, ladder.Config{Config: config, Logger: watermill.NopLogger{}})
 }
 
 func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {

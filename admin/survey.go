@@ -12,6 +12,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -52,7 +53,7 @@ func (c *Client) survey(ctx context.Context, guesses ...plan.Object) (*survey, e
 
 func (s *survey) list(ctx context.Context, api *management) error {
 	parked := plan.Object{Kind: plan.Queue, Name: s.prefix.Parked()}
-	before := s.link.Verify(ctx, parked)
+	before := declare.Verify(ctx, s.link, parked)
 	queues, err := api.queues(ctx)
 	if err != nil {
 		return err
@@ -62,7 +63,7 @@ func (s *survey) list(ctx context.Context, api *management) error {
 	contradicts := func(lookup error) bool {
 		return listed && errors.Is(lookup, transport.ErrMissing) || !listed && lookup == nil
 	}
-	if contradicts(before) && contradicts(s.link.Verify(ctx, parked)) {
+	if contradicts(before) && contradicts(declare.Verify(ctx, s.link, parked)) {
 		return fmt.Errorf("%s lists other queues than the broker has; is it another broker's?", api.endpoint)
 	}
 	exchanges, err := api.client(ctx).ListExchangesIn(api.vhost)
@@ -95,7 +96,7 @@ func (s *survey) recount(ctx context.Context) error {
 	for _, q := range s.queues {
 		if (s.owns(q.Name) || plan.IsDead(q.Name)) && hasMajority(q) {
 			group.Go(func() error {
-				ready, err := s.link.Ready(ctx, q.Name)
+				ready, err := s.link.Depth(ctx, q.Name)
 				if err == nil {
 					q.MessagesReady = ready
 				}
@@ -125,9 +126,9 @@ func (s *survey) guess(ctx context.Context, more []plan.Object) error {
 		group.Go(func() (err error) {
 			q := &queueInfo{}
 			if q.Name = o.Name; o.Kind == plan.Queue {
-				q.MessagesReady, err = s.link.Ready(ctx, o.Name)
+				q.MessagesReady, err = s.link.Depth(ctx, o.Name)
 			} else {
-				err = s.link.Verify(ctx, o)
+				err = declare.Verify(ctx, s.link, o)
 			}
 			mu.Lock()
 			defer mu.Unlock()

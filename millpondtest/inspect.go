@@ -69,7 +69,7 @@ func (b *Broker) Requeue(queue string) int {
 	dead := b.queue(plan.DeadName(queue))
 	n := len(dead.ready)
 	for _, raw := range dead.ready {
-		d, _ := wire.Exhume(raw)
+		d, _ := wire.ParseDeadLetter(raw)
 		b.queue(queue).push(wire.Deliver(wire.Copy(d, letters.Revival(d, plan.Back(queue, false), time.Now())), "", queue))
 	}
 	dead.ready = nil

@@ -108,6 +108,6 @@ func (s *source) Bury(_ context.Context, d amqp091.Delivery, death wire.Death) e
 	s.broker.mu.Lock()
 	defer s.broker.mu.Unlock()
 	dead := plan.DeadName(s.name)
-	s.broker.queue(dead).push(wire.Deliver(wire.Bury(d, death), dead, ""))
+	s.broker.queue(dead).push(wire.Deliver(wire.SealDeadLetter(d, death), dead, ""))
 	return nil
 }

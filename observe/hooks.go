@@ -5,7 +5,7 @@ package observe
 import "time"
 
 // Hooks are called from millpond's own goroutines, several at a time, and must
-// not block. Any of them may be nil.
+// not block. They may call Close. Any of them may be nil.
 type Hooks struct {
 	// Scheduled is called once the broker has confirmed a delayed message.
 	Scheduled func(Scheduled)
@@ -18,6 +18,34 @@ type Hooks struct {
 	DeadLettered func(DeadLettered)
 	// Connection is called when a connection is made, lost, blocked or closed.
 	Connection func(Connection)
+	// Error is called when work that no caller waits for fails. millpond tries
+	// it again by itself.
+	Error func(Error)
+}
+
+// Operation is a kind of work that millpond does in the background.
+type Operation string
+
+// The operations that can fail.
+const (
+	// Connecting is keeping a connection up.
+	Connecting Operation = "connect"
+	// Consuming is keeping a subscription up.
+	Consuming Operation = "consume"
+	// Storing is making a retry or a dead letter.
+	Storing Operation = "store"
+	// Upkeep is mending and renewing the queues in which messages wait.
+	Upkeep Operation = "upkeep"
+	// Dispatching is releasing keyed messages.
+	Dispatching Operation = "dispatch"
+)
+
+// Error is a failure of background work.
+type Error struct {
+	Operation Operation
+	// Topic and Queue are empty where the work concerns no single one.
+	Topic, Queue string
+	Err          error
 }
 
 // Scheduled is a delayed message that now waits in the broker.
@@ -91,11 +119,12 @@ func Join(all ...Hooks) Hooks {
 		Retried:      join(all, func(h Hooks) func(Retried) { return h.Retried }),
 		DeadLettered: join(all, func(h Hooks) func(DeadLettered) { return h.DeadLettered }),
 		Connection:   join(all, func(h Hooks) func(Connection) { return h.Connection }),
+		Error:        join(all, func(h Hooks) func(Error) { return h.Error }),
 	}
 }
 
 type event interface {
-	Scheduled | Delivered | Retried | DeadLettered | Connection
+	Scheduled | Delivered | Retried | DeadLettered | Connection | Error
 }
 
 func join[E event](all []Hooks, field func(Hooks) func(E)) func(E) {

@@ -5,8 +5,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -19,7 +19,7 @@ const firstReopenPause, lastReopenPause = 50 * time.Millisecond, 5 * time.Second
 type Consumer struct {
 	Queue     topology.Queue
 	Declarer  topology.Declarer
-	Scheduler *schedule.Scheduler
+	Scheduler *ladder.Ladder
 	Workers   *Workers
 	// Unguarded leaves delivery limits to the broker.
 	Unguarded bool

@@ -2,7 +2,6 @@ package consume
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +23,6 @@ import (
 // shortened its route. Up to then it waits here.
 const clockSkew = time.Second
 
-var errNoMessage = errors.New("the Marshaler returned no message")
-
 // job is one delivery on its way through a worker.
 type job struct {
 	*Workers
@@ -46,7 +43,7 @@ func (w *Workers) process(d Delivery) {
 	if !j.awaitDue() {
 		return
 	}
-	msg, err := Decode(j.Unmarshal, j.opened)
+	msg, err := wire.Decode(j.Unmarshal, j.opened)
 	if err != nil {
 		j.refuse(wire.CauseUndecodable, "cannot unmarshal the message: "+err.Error())
 		return
@@ -81,19 +78,6 @@ func (j *job) awaitDue() bool {
 		return false
 	}
 	return early <= 0 || transport.Sleep(j.ctx, early)
-}
-
-// Decode calls a Marshaler that may misbehave. It returns a message or an error, never both.
-func Decode(unmarshal func(amqp091.Delivery) (*message.Message, error), d amqp091.Delivery) (msg *message.Message, err error) {
-	defer func() {
-		if recovered := recover(); recovered != nil {
-			err = fmt.Errorf("the Marshaler panicked: %v", recovered)
-		}
-	}()
-	if msg, err = unmarshal(d); err != nil || msg == nil {
-		return nil, cmp.Or(err, errNoMessage)
-	}
-	return msg, nil
 }
 
 func (j *job) handOut(msg *message.Message) {

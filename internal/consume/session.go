@@ -9,8 +9,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -63,7 +64,7 @@ func (c *Consumer) open(ctx context.Context, link *transport.Link) (*session, er
 	})
 	if err != nil {
 		s.way.close()
-		return nil, transport.Advise("consume queue "+plan.Quote(c.Queue.Name), err)
+		return nil, declare.Advise("consume queue "+plan.Quote(c.Queue.Name), err)
 	}
 	return s, nil
 }
@@ -167,14 +168,10 @@ func (s *session) Limit() Limit { return s.limit }
 
 // Reschedule implements Source.
 func (s *session) Reschedule(ctx context.Context, d amqp091.Delivery, r wire.Record, wait time.Duration) error {
-	batch := schedule.NewBatch(1)
-	if err := batch.AddCopy(s.Scheduler.Planner, d, r, wait); err != nil {
-		return err
-	}
 	if err := s.way.ensure(ctx); err != nil {
 		return err
 	}
-	return s.Scheduler.Send(ctx, batch)
+	return s.Scheduler.Send(ctx, backend.Batch{Messages: []backend.Message{backend.Copy(d, r, wait)}})
 }
 
 // Bury implements Source.
@@ -182,5 +179,5 @@ func (s *session) Bury(ctx context.Context, d amqp091.Delivery, death wire.Death
 	if s.Queue.Back().Mode == plan.ToQueueWithKey {
 		_ = s.way.ensure(ctx) // It tells a requeue to keep routing keys.
 	}
-	return s.Scheduler.Bury(ctx, s.Queue.Name, s.Queue.Temporary(), d, death)
+	return s.Scheduler.StoreDeadLetters(ctx, s.Queue.Back(), wire.SealDeadLetter(d, death))
 }

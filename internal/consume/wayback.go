@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -32,7 +33,7 @@ func newWayBack(c *Consumer, link *transport.Link) *wayBack {
 	w.keeper.Go(func() {
 		for transport.Sleep(ctx, rebindEvery) {
 			if w.bound.Load() {
-				_ = link.Declare(ctx, w.exchange, w.binding) // The next round tries again.
+				_ = declare.Objects(ctx, link, w.exchange, w.binding) // The next round tries again.
 			}
 		}
 	})
@@ -42,8 +43,8 @@ func newWayBack(c *Consumer, link *transport.Link) *wayBack {
 // resume looks after retries from before this session, if the vhost has had
 // any. Their queue may have been deleted with its binding, or they may be parked.
 func (w *wayBack) resume(ctx context.Context) {
-	if !w.consumer.Declarer.WithoutDeclare && w.link.Verify(ctx, w.exchange) == nil && w.ensure(ctx) == nil {
-		w.consumer.Scheduler.Adopt()
+	if !w.consumer.Declarer.WithoutDeclare && declare.Verify(ctx, w.link, w.exchange) == nil && w.ensure(ctx) == nil {
+		w.consumer.Scheduler.Resume()
 	}
 }
 
@@ -51,7 +52,7 @@ func (w *wayBack) ensure(ctx context.Context) error {
 	if w.consumer.Declarer.WithoutDeclare || w.bound.Load() {
 		return nil
 	}
-	err := w.link.Declare(ctx, w.exchange, w.binding)
+	err := declare.Objects(ctx, w.link, w.exchange, w.binding)
 	w.bound.Store(err == nil)
 	return err
 }

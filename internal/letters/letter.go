@@ -6,7 +6,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/consume"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -22,9 +21,9 @@ type Letter struct {
 
 // Read decodes a delivery from a dead-letter queue.
 func Read(raw amqp091.Delivery, unmarshal func(amqp091.Delivery) (*message.Message, error)) Letter {
-	d, death := wire.Exhume(raw)
+	d, death := wire.ParseDeadLetter(raw)
 	d.Acknowledger = nil
-	msg, _ := consume.Decode(unmarshal, d)
+	msg, _ := wire.Decode(unmarshal, d)
 	return Letter{msg, d, death.Cause, death.Reason, death.Topic, death.Handler, death.Subscriber, death.Attempts, death.At}
 }
 
@@ -35,7 +34,7 @@ func (l Letter) Death() wire.Death {
 	}
 }
 
-// Revival is the bookkeeping of an exhumed delivery on its way back.
+// Revival is the bookkeeping of an parsed delivery on its way back.
 func Revival(d amqp091.Delivery, back plan.Destination, due time.Time) wire.Record {
 	return wire.Record{Due: due, Mode: back.Mode, Queue: back.Key, Exchange: d.Exchange, Key: d.RoutingKey}
 }

@@ -8,18 +8,19 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/schedule"
 	"github.com/millpond-go/millpond/internal/transport"
-	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // Count is how many dead letters a queue has. A queue that exists but has
 // never had one has no dead-letter queue.
 func Count(ctx context.Context, link *transport.Link, queue string) (int, error) {
-	n, err := link.Ready(ctx, plan.DeadName(queue))
+	n, err := link.Depth(ctx, plan.DeadName(queue))
 	if errors.Is(err, transport.ErrMissing) {
-		if _, err = link.Ready(ctx, queue); isExclusive(err) {
+		if _, err = link.Depth(ctx, queue); isExclusive(err) {
 			err = nil
 		}
 	}
@@ -30,19 +31,19 @@ func isExclusive(err error) bool { return transport.Code(err) == amqp091.Resourc
 
 // Requeuer sends dead letters back to one queue.
 type Requeuer struct {
-	scheduler *schedule.Scheduler
+	scheduler *ladder.Ladder
 	back      plan.Destination
 	exchange  string
 	spread    time.Duration
 }
 
 // NewRequeuer checks that the queue exists, and makes a way back to it.
-func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *schedule.Scheduler, queue string, spread time.Duration) (*Requeuer, error) {
+func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *ladder.Ladder, queue string, spread time.Duration) (*Requeuer, error) {
 	if err := scheduler.Check(spread); err != nil {
 		return nil, err
 	}
 	r := &Requeuer{scheduler: scheduler, back: plan.Back(queue, false), spread: spread}
-	_, err := link.Ready(ctx, queue)
+	_, err := link.Depth(ctx, queue)
 	if isExclusive(err) {
 		// No one else may bind an exclusive queue, so only the default exchange reaches it.
 		if spread > 0 {
@@ -54,34 +55,31 @@ func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *schedule.
 		return nil, err
 	}
 	withKey := plan.Destination{Mode: plan.ToQueueWithKey, Key: queue}
-	if exchange, _ := scheduler.Prefix.WayBack(withKey); link.Verify(ctx, exchange) == nil {
+	if exchange, _ := scheduler.Prefix.WayBack(withKey); declare.Verify(ctx, link, exchange) == nil {
 		r.back = withKey // As the queue's own retries go.
 	}
 	exchange, binding := scheduler.Prefix.WayBack(r.back)
 	if r.exchange = exchange.Name; scheduler.MayDeclare() {
-		err = link.Declare(ctx, exchange, binding)
+		err = declare.Objects(ctx, link, exchange, binding)
 	}
 	return r, err
 }
 
-// Send returns once the broker has confirmed a copy of each exhumed letter.
+// Send returns once the broker has confirmed a copy of each parsed letter.
 func (r *Requeuer) Send(ctx context.Context, dead []amqp091.Delivery) error {
-	batch, now := schedule.NewBatch(len(dead)), time.Now()
+	var batch backend.Batch
+	now := time.Now()
 	for _, d := range dead {
-		record := Revival(d, r.back, now)
-		if r.spread == 0 {
-			key := r.back.Key
-			if r.back.Mode == plan.ToQueueWithKey {
-				key = d.RoutingKey
-			}
-			batch.Add(transport.Message{Publishing: wire.Copy(d, record), Exchange: r.exchange, Key: key, IfUnroutable: transport.Fail})
-			continue
-		}
 		wait := plan.Jitter(0, r.spread, spreadSteps, rand.Int64N)
-		record.Due = now.Add(wait)
-		if err := batch.AddCopy(r.scheduler.Planner, d, record, wait); err != nil {
-			return err
+		m := backend.Copy(d, Revival(d, r.back, now.Add(wait)), wait)
+		if r.spread == 0 {
+			m.Delayed = false
+			m.Mandatory = true
 		}
+		if r.exchange == "" {
+			m.To = plan.Destination{Mode: plan.Hold, Key: r.back.Key}
+		}
+		batch.Messages = append(batch.Messages, m)
 	}
 	return r.scheduler.Send(ctx, batch)
 }

@@ -32,7 +32,7 @@ type Visit func(page []amqp091.Delivery) (remove []amqp091.Delivery, err error)
 // ends even if more keep coming. Meanwhile the broker holds those it has seen
 // as unacked, and other readers do not see them.
 func Scan(ctx context.Context, link *transport.Link, queue string, visit Visit) (err error) {
-	left, err := link.Ready(ctx, queue)
+	left, err := link.Depth(ctx, queue)
 	if err != nil || left == 0 {
 		return err
 	}
@@ -119,7 +119,7 @@ func (s *scan) page(size int) ([]amqp091.Delivery, error) {
 			}
 			page = append(page, d)
 		case <-time.After(time.Second): // Someone else may have taken the rest.
-			ready, err := s.link.Ready(s.ctx, s.queue)
+			ready, err := s.link.Depth(s.ctx, s.queue)
 			if err != nil {
 				return nil, err
 			}

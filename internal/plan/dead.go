@@ -35,8 +35,8 @@ func DeadObjects(queue string, temporary bool) []Object {
 		arguments = amqp091.Table{ArgQueueType: "classic", ArgExpires: temporaryDeadExpiry.Milliseconds()}
 	}
 	return []Object{
-		{Kind: Queue, Name: name, Arguments: arguments, Adopt: true},
-		{Kind: Exchange, Name: name, Type: "fanout", AutoDelete: temporary, Adopt: true},
+		{Kind: Queue, Name: name, Arguments: arguments, AcceptExisting: true},
+		{Kind: Exchange, Name: name, Type: "fanout", AutoDelete: temporary, AcceptExisting: true},
 		bind(name, "", name),
 	}
 }

@@ -32,9 +32,9 @@ type Object struct {
 	// ToExchange marks a binding whose target is an exchange.
 	ToExchange bool
 	Arguments  amqp091.Table
-	// Adopt accepts an object that exists with other settings, because users
+	// AcceptExisting accepts an object that exists with other settings, because users
 	// may have made it themselves.
-	Adopt bool
+	AcceptExisting bool
 }
 
 // String names the object for people, and identifies it on a vhost.

@@ -110,6 +110,12 @@ func (p *Planner) Route(wait time.Duration, to Destination, urgent bool) (Route,
 	return route, nil
 }
 
+// Round returns the Total of a route for wait, which is the same for every destination.
+func (p *Planner) Round(wait time.Duration) (time.Duration, error) {
+	route, err := p.Route(wait, Destination{Mode: ToTemporary}, false)
+	return route.Total, err
+}
+
 // Check refuses a wait that the backend cannot hold.
 func (p *Planner) Check(wait time.Duration) error {
 	if limit, text := p.Backend.Limit(); wait > limit {

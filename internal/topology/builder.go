@@ -8,8 +8,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/transport"
 )
 
 // DeadLetterBuilder makes each queue dead-letter to its own dead-letter queue.
@@ -23,7 +23,7 @@ type DeadLetterBuilder struct {
 func (b DeadLetterBuilder) BuildTopology(ch *amqp091.Channel, queue, exchange string, config amqp.Config, logger watermill.LoggerAdapter) error {
 	objects, config := withDeadLetters(queue, config)
 	for _, o := range objects {
-		if err := transport.DeclareOn(ch, o); err != nil {
+		if err := declare.On(ch, o); err != nil {
 			return err
 		}
 	}

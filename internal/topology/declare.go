@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -26,7 +27,7 @@ type Declarer struct {
 // Queue declares a subscription's queue, exchange and binding.
 func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) error {
 	if d.WithoutDeclare {
-		return link.Verify(ctx, plan.Object{Kind: plan.Queue, Name: q.Name})
+		return declare.Verify(ctx, link, plan.Object{Kind: plan.Queue, Name: q.Name})
 	}
 	if q.Exchange != "" && isUnusual(q.Config) {
 		if err := d.Exchange(ctx, link, q.Config, q.Exchange); err != nil {
@@ -37,7 +38,7 @@ func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) erro
 		// Out here a dead-letter queue that exists with other settings can be adopted.
 		var objects []plan.Object
 		objects, q.Config = withDeadLetters(q.Name, q.Config)
-		if err := link.Declare(ctx, objects...); err != nil || plan.IsDead(q.Name) {
+		if err := declare.Objects(ctx, link, objects...); err != nil || plan.IsDead(q.Name) {
 			return err
 		}
 		q.Config.TopologyBuilder = builder.TopologyBuilder
@@ -58,25 +59,25 @@ func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) erro
 	}
 	if plan.IsDead(q.Name) && transport.Code(err) == amqp091.PreconditionFailed {
 		// Dead letters are read with any Config, whatever kind of queue that describes.
-		return link.Verify(ctx, plan.Object{Kind: plan.Queue, Name: q.Name})
+		return declare.Verify(ctx, link, plan.Object{Kind: plan.Queue, Name: q.Name})
 	}
-	return transport.Advise("declare queue "+plan.Quote(q.Name), err)
+	return declare.Advise("declare queue "+plan.Quote(q.Name), err)
 }
 
 // Exchange declares an exchange that is published to.
 func (d Declarer) Exchange(ctx context.Context, link *transport.Link, config amqp.Config, name string) error {
 	if d.WithoutDeclare {
-		return link.Verify(ctx, Exchange(config, name))
+		return declare.Verify(ctx, link, Exchange(config, name))
 	}
-	declare := func(link *transport.Link) error {
-		return transport.Advise("declare exchange "+plan.Quote(name), link.Do(ctx, func(ch *amqp091.Channel) error {
+	onLink := func(link *transport.Link) error {
+		return declare.Advise("declare exchange "+plan.Quote(name), link.Do(ctx, func(ch *amqp091.Channel) error {
 			return config.TopologyBuilder.ExchangeDeclare(ch, name, config)
 		}))
 	}
 	if isUnusual(config) {
-		return d.Conn.Spare(ctx, declare)
+		return d.Conn.Spare(ctx, onLink)
 	}
-	return declare(link)
+	return onLink(link)
 }
 
 // isUnusual is true of an exchange type that the broker may not know.

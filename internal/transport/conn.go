@@ -19,8 +19,13 @@ import (
 	"github.com/millpond-go/millpond/observe"
 )
 
-// redialPause is the least time between two dials, however many callers wait.
-const redialPause = 100 * time.Millisecond
+const (
+	// redialPause is the least time between two dials, however many callers wait.
+	redialPause = 100 * time.Millisecond
+	// longestPause, with its jitter, has a client back within 5 s of its broker.
+	// watermill-amqp's default is a minute.
+	longestPause = 2 * time.Second
+)
 
 // Conn is a connection that is made on first use and then kept up. One
 // goroutine, started then and ended by Close, does all the dialling.
@@ -38,6 +43,7 @@ type Conn struct {
 	link      *Link
 	connected chan struct{} // closed while there is a link
 	attempt   *attempt
+	failure   error // why the last dial failed
 }
 
 // attempt is the outcome of the next dial.
@@ -122,6 +128,23 @@ func (c *Conn) IsConnected() bool {
 	return c.link != nil && !c.link.amqp.IsClosed()
 }
 
+// Ready says why the connection cannot be used now. One that has not been
+// needed yet is ready.
+func (c *Conn) Ready() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.started {
+		return nil
+	}
+	if c.link == nil || c.link.amqp.IsClosed() {
+		return cmp.Or(c.failure, ErrNotConnected)
+	}
+	if alarm := c.link.alarm.Load(); alarm != nil {
+		return fmt.Errorf("%w: %s", ErrBlocked, alarm.reason)
+	}
+	return nil
+}
+
 // Spare runs use on a connection of its own, for requests to which the broker
 // may answer by closing the whole connection.
 func (c *Conn) Spare(ctx context.Context, use func(*Link) error) error {
@@ -153,6 +176,7 @@ func (c *Conn) run() {
 			address = index + 1
 		} else if c.state != "" && c.ctx.Err() == nil {
 			c.config.Logger.Error("Cannot reconnect to RabbitMQ", err, watermill.LogFields{"role": c.role})
+			c.reportError(err)
 		}
 
 		pause := redialPause + rand.N(redialPause)
@@ -174,12 +198,13 @@ func (c *Conn) run() {
 
 func (c *Conn) backoff() *backoff.ExponentialBackOff {
 	defaults := amqp.DefaultReconnectConfig()
+	defaults.BackoffMaxInterval = longestPause
 	config := cmp.Or(c.config.Reconnect, defaults)
 	return &backoff.ExponentialBackOff{
 		InitialInterval:     cmp.Or(config.BackoffInitialInterval, defaults.BackoffInitialInterval),
 		RandomizationFactor: config.BackoffRandomizationFactor,
 		Multiplier:          cmp.Or(config.BackoffMultiplier, defaults.BackoffMultiplier),
-		MaxInterval:         cmp.Or(config.BackoffMaxInterval, defaults.BackoffMaxInterval),
+		MaxInterval:         cmp.Or(config.BackoffMaxInterval, max(config.BackoffInitialInterval, longestPause)),
 	}
 }
 
@@ -189,7 +214,9 @@ func (c *Conn) settle(link *Link, err error) {
 	if c.link = link; link != nil {
 		close(c.connected)
 	}
-	c.attempt.link, c.attempt.err = link, err
+	c.failure = err
+	c.attempt.link = link
+	c.attempt.err = err
 	close(c.attempt.done)
 	c.attempt = &attempt{done: make(chan struct{})}
 }
@@ -231,6 +258,7 @@ func (c *Conn) report(state observe.State, err error) {
 	text, fields := "RabbitMQ connection is "+string(state), watermill.LogFields{"role": c.role}
 	if err != nil {
 		c.config.Logger.Error(text, err, fields)
+		c.reportError(fmt.Errorf("the %s connection is %s: %w", c.role, state, err))
 	} else {
 		c.config.Logger.Info(text, fields)
 	}
@@ -238,6 +266,12 @@ func (c *Conn) report(state observe.State, err error) {
 		c.config.OnState(observe.Connection{Role: c.role, Previous: c.state, State: state, Err: err})
 	}
 	c.state = state
+}
+
+func (c *Conn) reportError(err error) {
+	if c.config.OnError != nil {
+		c.config.OnError(observe.Error{Operation: observe.Connecting, Err: err})
+	}
 }
 
 // Sleep waits for d, and returns false if ctx ends first.

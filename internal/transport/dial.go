@@ -28,8 +28,9 @@ type Config struct {
 	Failover []string
 	Timeout  time.Duration
 	Logger   watermill.LoggerAdapter
-	// OnState may be nil.
+	// OnState and OnError may be nil.
 	OnState func(observe.Connection)
+	OnError func(observe.Error)
 }
 
 func (c Config) urls() []string { return append([]string{c.AmqpURI}, c.Failover...) }

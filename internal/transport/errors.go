@@ -11,7 +11,9 @@ var (
 	ErrClosed       = errors.New("closed")
 	ErrNotConnected = errors.New("not connected to RabbitMQ")
 	ErrTimeout      = errors.New("RabbitMQ did not answer in time")
+	ErrBlocked      = errors.New("RabbitMQ blocks publishers during an alarm")
 	ErrRejected     = errors.New("RabbitMQ rejected the message: a queue is full or unavailable")
+	ErrMissing      = errors.New("missing on the broker")
 	ErrUnroutable   = errors.New("no queue took the message")
 )
 

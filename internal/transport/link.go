@@ -60,11 +60,34 @@ func (l *Link) Version() string {
 	return version
 }
 
+// AtLeast tells whether the broker's version is major.minor or later.
+func (l *Link) AtLeast(major, minor int) bool {
+	var hasMajor, hasMinor int
+	_, _ = fmt.Sscanf(l.Version(), "%d.%d", &hasMajor, &hasMinor) // What cannot be read counts as 0.
+	return hasMajor > major || hasMajor == major && hasMinor >= minor
+}
+
 // Major is the first number of the broker's version.
 func (l *Link) Major() int {
 	first, _, _ := strings.Cut(l.Version(), ".")
 	major, _ := strconv.Atoi(first)
 	return major
+}
+
+// Depth is how many messages a queue has for its consumers.
+func (l *Link) Depth(ctx context.Context, queue string) (int, error) {
+	var found amqp091.Queue
+	err := l.Do(ctx, func(ch *amqp091.Channel) (err error) {
+		found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		return err
+	})
+	switch {
+	case Code(err) == amqp091.NotFound:
+		return 0, fmt.Errorf("queue %q is %w: %w", queue, ErrMissing, err)
+	case err != nil:
+		return 0, err
+	}
+	return found.Messages, nil
 }
 
 // Do runs use on a channel of its own, which a refusal cannot take from

@@ -32,9 +32,9 @@ type Death struct {
 	At                         time.Time
 }
 
-// Bury turns an opened delivery into a dead letter. The letter has no failure
+// SealDeadLetter turns an opened delivery into a dead letter. The letter has no failure
 // count, due time or expiry, so it starts afresh however it is moved back.
-func Bury(d amqp091.Delivery, death Death) amqp091.Publishing {
+func SealDeadLetter(d amqp091.Delivery, death Death) amqp091.Publishing {
 	p := Copy(d, Record{Mode: plan.Hold, Exchange: d.Exchange, Key: d.RoutingKey})
 	death.explain(p.Headers)
 	p.Headers[headerDeadCause] = death.Cause
@@ -57,9 +57,9 @@ func cut(text string, limit int) string {
 	return text
 }
 
-// Exhume splits a dead letter, ours or the broker's, into the delivery that
+// ParseDeadLetter splits a dead letter, ours or the broker's, into the delivery that
 // died and its death.
-func Exhume(raw amqp091.Delivery) (amqp091.Delivery, Death) {
+func ParseDeadLetter(raw amqp091.Delivery) (amqp091.Delivery, Death) {
 	d, _ := Open(raw, "")
 	r := Read(raw.Headers)
 	death := Death{
@@ -98,7 +98,7 @@ func Exhume(raw amqp091.Delivery) (amqp091.Delivery, Death) {
 // ours have. d is raw, opened.
 func Explain(raw, d amqp091.Delivery) amqp091.Delivery {
 	if len(ownDeaths(raw.Headers)) > 0 {
-		_, death := Exhume(raw)
+		_, death := ParseDeadLetter(raw)
 		death.explain(d.Headers)
 	}
 	return d

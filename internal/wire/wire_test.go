@@ -69,11 +69,11 @@ func FuzzHeaders(f *testing.F) {
 		Explain(raw, d)
 
 		// Whatever came in can be made a dead letter, and is the same one when read back.
-		exhumed, _ := Exhume(raw)
-		letter := Bury(exhumed, Death{Cause: CauseFailed, Reason: a, At: time.UnixMilli(5)})
+		parsed, _ := ParseDeadLetter(raw)
+		letter := SealDeadLetter(parsed, Death{Cause: CauseFailed, Reason: a, At: time.UnixMilli(5)})
 		require.NoError(t, Check(letter, math.MaxInt))
-		again, death := Exhume(Deliver(letter, "", ""))
+		again, death := ParseDeadLetter(Deliver(letter, "", ""))
 		require.Equal(t, CauseFailed, death.Cause)
-		require.Equal(t, exhumed.Expiration, again.Expiration)
+		require.Equal(t, parsed.Expiration, again.Expiration)
 	})
 }

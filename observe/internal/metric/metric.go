@@ -64,6 +64,7 @@ func Hooks(instrument func(Metric) (Record, error)) (observe.Hooks, error) {
 		dead        = define(Counter, "dead_lettered", "Messages that millpond moved to the dead letters.", nil, "topic", "queue", "handler", "cause")
 		connections = define(Level, "connections", "Connections that are connected, blocked or disconnected.", nil, "role", "state")
 		losses      = define(Counter, "connection_losses", "Connections that were lost.", nil, "role")
+		failures    = define(Counter, "errors", "Failures of background work, which is tried again.", nil, "operation", "queue")
 	)
 	return observe.Hooks{
 		Scheduled: func(e observe.Scheduled) {
@@ -84,6 +85,7 @@ func Hooks(instrument func(Metric) (Record, error)) (observe.Hooks, error) {
 			}
 		},
 		DeadLettered: func(e observe.DeadLettered) { dead(1, e.Topic, e.Queue, e.Handler, e.Cause) },
+		Error:        func(e observe.Error) { failures(1, string(e.Operation), e.Queue) },
 		Connection: func(e observe.Connection) {
 			if e.Previous == "" {
 				losses(0, e.Role) // A rate needs a sample from before the first loss.

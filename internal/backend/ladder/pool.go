@@ -1,4 +1,4 @@
-package schedule
+package ladder
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// Pool shares schedulers among the clients of one connection, so that sixty
+// Pool shares ladders among the clients of one connection, so that sixty
 // subscribers declare, mend and renew the ladder once.
 type Pool struct {
 	Conn *transport.Conn
@@ -17,13 +17,13 @@ type Pool struct {
 }
 
 type lease struct {
-	scheduler *Scheduler
-	holders   int
+	ladder  *Ladder
+	holders int
 }
 
-// Get returns the scheduler for config, which logs to its first holder's
+// Get returns the ladder for config, which logs to its first holder's
 // logger. The last release closes it.
-func (p *Pool) Get(config Config) (s *Scheduler, release func()) {
+func (p *Pool) Get(config Config) (s *Ladder, release func()) {
 	key := fmt.Sprintf("%#v %t", config.Config, config.WithoutDeclare)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -31,11 +31,11 @@ func (p *Pool) Get(config Config) (s *Scheduler, release func()) {
 		p.shared = map[string]*lease{}
 	}
 	if p.shared[key] == nil {
-		p.shared[key] = &lease{scheduler: New(p.Conn, config)}
+		p.shared[key] = &lease{ladder: New(p.Conn, config)}
 	}
 	l := p.shared[key]
 	l.holders++
-	return l.scheduler, func() {
+	return l.ladder, func() {
 		p.mu.Lock()
 		l.holders--
 		last := l.holders == 0
@@ -44,7 +44,7 @@ func (p *Pool) Get(config Config) (s *Scheduler, release func()) {
 		}
 		p.mu.Unlock()
 		if last {
-			l.scheduler.Close()
+			l.ladder.Close()
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package schedule
+package ladder
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -21,8 +22,8 @@ const (
 	firstMendPause, lastMendPause = 50 * time.Millisecond, 5 * time.Second
 )
 
-// mend consumes the parked queue until the scheduler closes.
-func (s *Scheduler) mend() {
+// mend consumes the parked queue until the ladder closes.
+func (s *Ladder) mend() {
 	for pause := firstMendPause; ; pause = min(2*pause, lastMendPause) {
 		link, err := s.conn.Await(s.ctx)
 		if err != nil {
@@ -40,8 +41,8 @@ func (s *Scheduler) mend() {
 	}
 }
 
-func (s *Scheduler) consumeParked(link *transport.Link) error {
-	if err := link.Declare(s.ctx, s.Prefix.ParkedObjects()...); err != nil {
+func (s *Ladder) consumeParked(link *transport.Link) error {
+	if err := declare.Objects(s.ctx, link, s.Prefix.ParkedObjects()...); err != nil {
 		return err
 	}
 	var deliveries <-chan amqp091.Delivery
@@ -85,7 +86,7 @@ func (s *Scheduler) consumeParked(link *transport.Link) error {
 }
 
 // gather waits for one delivery, and adds those that follow closely.
-func (s *Scheduler) gather(deliveries <-chan amqp091.Delivery) (batch []amqp091.Delivery) {
+func (s *Ladder) gather(deliveries <-chan amqp091.Delivery) (batch []amqp091.Delivery) {
 	var enough <-chan time.Time
 	for len(batch) < mendBatch {
 		select {
@@ -119,7 +120,7 @@ type Mended struct {
 
 // Mend schedules parked messages for their original due time. Once it returns
 // nil each has a confirmed copy, and the caller acks them.
-func (s *Scheduler) Mend(ctx context.Context, link *transport.Link, parked []amqp091.Delivery) (Mended, error) {
+func (s *Ladder) Mend(ctx context.Context, link *transport.Link, parked []amqp091.Delivery) (Mended, error) {
 	// Other programs' messages need not fit our backend, our fixed delays or
 	// our limit, and their lanes are not ours to keep up.
 	config := s.config
@@ -129,16 +130,17 @@ func (s *Scheduler) Mend(ctx context.Context, link *transport.Link, parked []amq
 	s.objects.forget()
 
 	var outcome Mended
-	batch := NewBatch(len(parked))
+	batch := &routed{}
 	for _, raw := range parked {
 		r := wire.Read(raw.Headers)
 		d, _ := wire.Open(raw, s.Prefix.Parked())
 		if r.Mode == "" || r.Due.IsZero() {
 			outcome.Unaddressed++
-			batch.AddDeadLetter(s.Prefix.Parked(), false, d, wire.Death{
+			letter := wire.SealDeadLetter(d, wire.Death{
 				Cause: wire.CauseUndecodable, At: time.Now(),
 				Reason: "the message names no due time or no destination in its headers",
 			})
+			batch.add(deadLetter(s.Prefix.Parked(), letter), plan.DeadObjects(s.Prefix.Parked(), false)...)
 			continue
 		}
 		r.Parked++
@@ -150,10 +152,10 @@ func (s *Scheduler) Mend(ctx context.Context, link *transport.Link, parked []amq
 		switch {
 		case err == nil:
 			outcome.Scheduled++
-			batch.AddRoute(wire.Copy(d, r), &route)
+			batch.addRoute(wire.Copy(d, r), &route)
 		case transport.Code(err) != 0 && !errors.Is(err, transport.ErrNotConnected):
 			outcome.StillParked, outcome.Refusal = outcome.StillParked+1, err
-			batch.Add(transport.Message{Publishing: wire.Copy(d, r), Exchange: s.Prefix.Parked(), IfUnroutable: transport.Fail})
+			batch.add(transport.Message{Publishing: wire.Copy(d, r), Exchange: s.Prefix.Parked(), IfUnroutable: transport.Fail})
 		default:
 			return Mended{}, err
 		}

@@ -1,9 +1,10 @@
-package schedule
+package ladder
 
 import (
 	"errors"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -19,7 +20,7 @@ const (
 // keep restores what parking cannot reveal. A rung whose level is gone parks
 // nothing: it holds its messages. And an `expires` policy deletes a queue that
 // has had no consumer, with its messages.
-func (s *Scheduler) keep() {
+func (s *Ladder) keep() {
 	sweep := time.NewTimer(shortestSweep)
 	defer sweep.Stop()
 	for {
@@ -45,17 +46,17 @@ func (s *Scheduler) keep() {
 }
 
 // glance looks the exchanges up, and declares everything again if one is gone.
-func (s *Scheduler) glance() error {
+func (s *Ladder) glance() error {
 	link, err := s.conn.Await(s.ctx)
 	if err != nil {
 		return err
 	}
 	objects := s.objects.inUse()
 	for _, o := range objects {
-		if o.Kind != plan.Exchange || o.Adopt {
+		if o.Kind != plan.Exchange || o.AcceptExisting {
 			continue
 		}
-		if err := link.Verify(s.ctx, o); errors.Is(err, transport.ErrMissing) {
+		if err := declare.Verify(s.ctx, link, o); errors.Is(err, transport.ErrMissing) {
 			s.objects.forget()
 			return s.restore(link, objects)
 		} else if err != nil {
@@ -65,14 +66,14 @@ func (s *Scheduler) glance() error {
 	return nil
 }
 
-func (s *Scheduler) sweep(objects []plan.Object) error {
+func (s *Ladder) sweep(objects []plan.Object) error {
 	link, err := s.conn.Await(s.ctx)
 	if err != nil {
 		return err
 	}
 	var queues []string
 	for _, o := range objects {
-		if o.Kind == plan.Queue && plan.IsQuorum(o.Arguments) && o.Name != s.Prefix.Parked() && !o.Adopt {
+		if o.Kind == plan.Queue && plan.IsQuorum(o.Arguments) && o.Name != s.Prefix.Parked() && !o.AcceptExisting {
 			queues = append(queues, o.Name)
 		}
 	}
@@ -84,7 +85,7 @@ func (s *Scheduler) sweep(objects []plan.Object) error {
 
 // restore declares objects again. It leaves dead-letter queues deleted until
 // they are next needed.
-func (s *Scheduler) restore(link *transport.Link, objects []plan.Object) error {
+func (s *Ladder) restore(link *transport.Link, objects []plan.Object) error {
 	var first error
 	for _, o := range objects {
 		if plan.IsDead(o.Name) {

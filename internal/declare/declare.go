@@ -1,20 +1,18 @@
-package transport
+// Package declare makes planned queues, exchanges and bindings exist on a broker.
+package declare
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// ErrMissing marks a queue or exchange that does not exist.
-var ErrMissing = errors.New("missing on the broker")
-
-// DeclareOn declares one object on a channel.
-func DeclareOn(ch *amqp091.Channel, o plan.Object) (err error) {
+// On declares one object on a channel.
+func On(ch *amqp091.Channel, o plan.Object) (err error) {
 	switch {
 	case o.Kind == plan.Queue:
 		_, err = ch.QueueDeclare(o.Name, !o.Transient, o.AutoDelete, false, false, o.Arguments)
@@ -28,11 +26,11 @@ func DeclareOn(ch *amqp091.Channel, o plan.Object) (err error) {
 	return err
 }
 
-// Declare declares objects in order.
-func (l *Link) Declare(ctx context.Context, objects ...plan.Object) error {
+// Objects declares objects in order.
+func Objects(ctx context.Context, link *transport.Link, objects ...plan.Object) error {
 	for _, o := range objects {
-		err := l.Do(ctx, func(ch *amqp091.Channel) error { return DeclareOn(ch, o) })
-		if err != nil && (!o.Adopt || Code(err) != amqp091.PreconditionFailed) {
+		err := link.Do(ctx, func(ch *amqp091.Channel) error { return On(ch, o) })
+		if err != nil && (!o.AcceptExisting || transport.Code(err) != amqp091.PreconditionFailed) {
 			return Advise("declare "+o.String(), err)
 		}
 	}
@@ -40,37 +38,21 @@ func (l *Link) Declare(ctx context.Context, objects ...plan.Object) error {
 }
 
 // Verify checks that a queue or exchange exists. AMQP cannot see a binding.
-func (l *Link) Verify(ctx context.Context, o plan.Object) error {
+func Verify(ctx context.Context, link *transport.Link, o plan.Object) error {
 	if o.Kind == plan.Binding {
 		return nil
 	}
-	err := l.Do(ctx, func(ch *amqp091.Channel) (err error) {
+	err := link.Do(ctx, func(ch *amqp091.Channel) (err error) {
 		if o.Kind == plan.Exchange {
 			return ch.ExchangeDeclarePassive(o.Name, o.Type, true, false, false, false, nil)
 		}
 		_, err = ch.QueueDeclarePassive(o.Name, true, false, false, false, nil)
 		return err
 	})
-	if Code(err) == amqp091.NotFound {
-		return fmt.Errorf("%s is %w: have an operator import the output of `millpond topology export`: %w", o, ErrMissing, err)
+	if transport.Code(err) == amqp091.NotFound {
+		return fmt.Errorf("%s is %w: have an operator import the output of `millpond topology export`: %w", o, transport.ErrMissing, err)
 	}
 	return Advise("look up "+o.String(), err)
-}
-
-// Ready is how many messages a queue has for its consumers.
-func (l *Link) Ready(ctx context.Context, queue string) (int, error) {
-	var found amqp091.Queue
-	err := l.Do(ctx, func(ch *amqp091.Channel) (err error) {
-		found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-		return err
-	})
-	switch {
-	case Code(err) == amqp091.NotFound:
-		return 0, fmt.Errorf("queue %s is %w: %w", plan.Quote(queue), ErrMissing, err)
-	case err != nil:
-		return 0, err
-	}
-	return found.Messages, nil
 }
 
 // Advise says what failed and, where the broker's refusal tells, what to do.
@@ -79,7 +61,7 @@ func Advise(action string, err error) error {
 		return nil
 	}
 	var advice string
-	switch Code(err) {
+	switch transport.Code(err) {
 	case amqp091.AccessRefused:
 		advice = "; grant the permission, or have an operator import the output of `millpond topology export` and use WithoutDeclare"
 	case amqp091.PreconditionFailed:

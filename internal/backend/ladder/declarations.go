@@ -1,4 +1,4 @@
-package schedule
+package ladder
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -122,7 +123,7 @@ func (d *declarations) ensureObjects(ctx context.Context, link *transport.Link, 
 // provide declares an object, or looks it up where declaring is not allowed.
 func (d *declarations) provide(ctx context.Context, link *transport.Link, o plan.Object) error {
 	if d.config.WithoutDeclare {
-		return link.Verify(ctx, o)
+		return declare.Verify(ctx, link, o)
 	}
-	return link.Declare(ctx, o)
+	return declare.Objects(ctx, link, o)
 }

@@ -1,0 +1,49 @@
+// Package hooks keeps a user's hook from holding up Close.
+package hooks
+
+import (
+	"time"
+
+	"github.com/millpond-go/millpond/observe"
+)
+
+// patience is how long a hook is waited for once its client is closing.
+const patience = 250 * time.Millisecond
+
+// Guard joins hooks. Each call is waited for, except that once closing is closed
+// one that blocks is left behind. So a hook may call Close.
+func Guard(all []observe.Hooks, closing <-chan struct{}) observe.Hooks {
+	guarded := make([]observe.Hooks, len(all))
+	for i, h := range all {
+		h.Scheduled = guard(h.Scheduled, closing)
+		h.Delivered = guard(h.Delivered, closing)
+		h.Retried = guard(h.Retried, closing)
+		h.DeadLettered = guard(h.DeadLettered, closing)
+		h.Connection = guard(h.Connection, closing)
+		h.Error = guard(h.Error, closing)
+		guarded[i] = h
+	}
+	return observe.Join(guarded...)
+}
+
+func guard[E any](hook func(E), closing <-chan struct{}) func(E) {
+	if hook == nil {
+		return nil
+	}
+	return func(event E) {
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			hook(event)
+		}()
+		select {
+		case <-done:
+			return
+		case <-closing:
+		}
+		select {
+		case <-done:
+		case <-time.After(patience):
+		}
+	}
+}

@@ -1,0 +1,50 @@
+package outbound
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// Params says where the messages of one Publish go.
+type Params struct {
+	To        plan.Destination
+	Marshaler amqp.Marshaler
+	// Mandatory concerns the messages that are not delayed.
+	Mandatory bool
+	// Frame is the connection's frame size.
+	Frame int
+	// Backend is asked how long a delay will really take.
+	Backend backend.Backend
+}
+
+// NewBatch marshals, checks and seals the messages of one Publish, in their order.
+func NewBatch(messages []*message.Message, params Params) (backend.Batch, error) {
+	batch := backend.Batch{Messages: make([]backend.Message, len(messages)), Checked: true}
+	now := time.Now()
+	for i, msg := range messages {
+		out, err := Prepare(msg, params.Marshaler, now, params.Frame)
+		if err != nil {
+			return backend.Batch{}, err
+		}
+		delayed := out.Wait > 0
+		total := out.Wait
+		// Only a time to live needs the rounded wait, and only a long one can be refused.
+		if delayed && (out.hasTTL || out.Wait > params.Backend.Limit()) {
+			total, err = params.Backend.Round(out.Wait)
+			if err != nil {
+				return backend.Batch{}, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
+			}
+		}
+		batch.Messages[i] = backend.Message{
+			Publishing: out.Seal(params.To, total), To: params.To,
+			Delayed: delayed, Wait: out.Wait, Mandatory: params.Mandatory && !delayed,
+		}
+	}
+	return batch, nil
+}

@@ -1,0 +1,29 @@
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/rabbitmq/amqp091-go"
+)
+
+var errNoMessage = errors.New("the Marshaler returned no message")
+
+// Unmarshal is a Marshaler's half that reads.
+type Unmarshal func(amqp091.Delivery) (*message.Message, error)
+
+// Decode calls a Marshaler that may misbehave. It returns a message or an error, never both.
+func Decode(unmarshal Unmarshal, d amqp091.Delivery) (msg *message.Message, err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = fmt.Errorf("the Marshaler panicked: %v", recovered)
+		}
+	}()
+	msg, err = unmarshal(d)
+	if err != nil || msg == nil {
+		return nil, cmp.Or(err, errNoMessage)
+	}
+	return msg, nil
+}
