@@ -16,6 +16,15 @@ import (
 	"github.com/millpond-go/millpond/observe"
 )
 
+// permitted takes the advice of the error that a transient queue gets from
+// RabbitMQ 4.3 on, unless it is exclusive.
+func (w *world) permitted(config amqp.Config) amqp.Config {
+	if !config.Queue.Exclusive && w.AtLeast(4, 3) {
+		config.Queue.Durable = true
+	}
+	return config
+}
+
 func TestATemporaryQueueAndItsRetriesComeBackAfterEachCut(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]func(*amqp.QueueConfig){
@@ -27,6 +36,7 @@ func TestATemporaryQueueAndItsRetriesComeBackAfterEachCut(t *testing.T) {
 				proxy, topic := brokertest.NewProxy(t, w.URL), w.Name("t")
 				config := amqp.NewNonDurablePubSubConfig(proxy.URL, amqp.GenerateQueueNameTopicNameWithSuffix("g"))
 				change(&config.Queue)
+				config = w.permitted(config)
 				pub, tries := w.pub(config), handle(t, w.sub(config), topic, failFirst(1), schedule(t, 50*ms))
 				for _, round := range many(6, 0) {
 					// What is published before the queue is back is dropped, as with no delay.

@@ -98,7 +98,7 @@ func TestEveryPresetDelaysAndRetriesBesideAStockProgram(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onBrokers(t, func(t *testing.T, w *world) {
-				config, topic := preset(w), w.Name("topic")
+				config, topic := w.permitted(preset(w)), w.Name("topic")
 				stockPub, err := amqp.NewPublisher(config, watermill.NopLogger{})
 				require.NoError(t, err)
 				defer stockPub.Close()

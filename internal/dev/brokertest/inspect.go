@@ -1,6 +1,7 @@
 package brokertest
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -44,6 +45,25 @@ func (e *Env) Channel() *amqp091.Channel {
 	ch, err := conn.Channel()
 	require.NoError(e.t, err)
 	return ch
+}
+
+// Version is the broker's, such as "4.2.5".
+func (e *Env) Version() string {
+	e.t.Helper()
+	conn, err := amqp091.Dial(e.URL)
+	require.NoError(e.t, err)
+	defer conn.Close()
+	version, _ := conn.Properties["version"].(string)
+	return version
+}
+
+// AtLeast tells whether the broker is of this release or a later one.
+func (e *Env) AtLeast(major, minor int) bool {
+	e.t.Helper()
+	release := make([]int, 2)
+	_, err := fmt.Sscanf(e.Version(), "%d.%d", &release[0], &release[1])
+	require.NoError(e.t, err)
+	return slices.Compare(release, []int{major, minor}) >= 0
 }
 
 // Ready is how many messages a queue has for consumers, or -1 if that cannot be had.
