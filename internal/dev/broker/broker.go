@@ -37,19 +37,25 @@ type Options struct {
 	PluginDir string
 	// Config holds more lines for rabbitmq.conf.
 	Config []string
-	// QuickRelease makes queues try held messages again after 2 s, not 180 s.
+	// QuickRelease makes queues try held messages again after 2 s, not 180 s,
+	// and channels look for a consumer timeout twice a second, not once a minute.
 	QuickRelease bool
+	// Detour, if set, is called for each ordered pair of nodes with the address
+	// where the second listens for its peers. It returns the loopback address
+	// that the first is to use instead.
+	Detour func(from, to *Node, address string) string
 }
 
 // Broker is a running private cluster.
 type Broker struct {
 	Nodes []*Node
 
-	options Options
-	install install
-	dir     string
-	epmd    *process
-	env     []string
+	options  Options
+	install  install
+	dir      string
+	epmd     *process
+	env      []string
+	epmdPort int
 }
 
 // Start boots a broker and returns once every node accepts connections.
@@ -85,6 +91,13 @@ func (b *Broker) boot(ctx context.Context) error {
 		return errors.New("clusters and plugins need a native RabbitMQ, not Docker: install micromamba")
 	}
 	for _, node := range b.Nodes {
+		if b.options.Detour != nil && len(b.Nodes) > 1 {
+			var err error
+			node.detours, err = b.startDetours(node)
+			if err != nil {
+				return err
+			}
+		}
 		if err := node.configure(); err != nil {
 			return err
 		}
@@ -98,7 +111,8 @@ func (b *Broker) boot(ctx context.Context) error {
 // startPortMapper runs an epmd of our own. Erlang would otherwise start one
 // that listens on every interface and outlives us.
 func (b *Broker) startPortMapper() (err error) {
-	port := strconv.Itoa(FreePort())
+	b.epmdPort = FreePort()
+	port := strconv.Itoa(b.epmdPort)
 	const loopback = "-kernel inet_dist_use_interface {127,0,0,1}"
 	b.env = append(b.install.environ(),
 		"HOME="+b.dir,

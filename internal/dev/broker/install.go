@@ -52,7 +52,8 @@ func fromPath(_ context.Context, version string) (install, error) {
 		return install{}, err
 	}
 	bin := filepath.Dir(server)
-	if server, err = filepath.EvalSymlinks(server); err != nil {
+	server, err = filepath.EvalSymlinks(server)
+	if err != nil {
 		return install{}, err
 	}
 	// Linux packages put a wrapper on PATH and the real script in lib.

@@ -28,6 +28,7 @@ type Node struct {
 	broker                     *Broker
 	port, managementPort, dist int
 	process                    *process
+	detours                    *detours // nil without Options.Detour
 }
 
 func newNode(b *Broker, index int) *Node {
@@ -70,12 +71,13 @@ func (n *Node) configure() error {
 			conf = append(conf, fmt.Sprintf("cluster_formation.classic_config.nodes.%d = %s", i+1, peer.Name))
 		}
 	}
-	plugins, advanced := "[rabbitmq_management].", "[]."
+	plugins := "[rabbitmq_management]."
 	if options.PluginDir != "" {
 		plugins = "[rabbitmq_management,rabbitmq_delayed_message_exchange]."
 	}
+	advanced := "[]."
 	if options.QuickRelease {
-		advanced = "[{rabbit,[{dead_letter_worker_publisher_confirm_timeout,2000}]}]."
+		advanced = "[{rabbit,[{dead_letter_worker_publisher_confirm_timeout,2000},{channel_tick_interval,500}]}]."
 	}
 	write := func(name, text string) error {
 		return os.WriteFile(filepath.Join(n.Dir, name), []byte(text+"\n"), 0o644)
@@ -108,12 +110,18 @@ func (n *Node) environ() []string {
 
 // Start boots the node with the data it has, and waits until it serves.
 func (n *Node) Start(ctx context.Context) (err error) {
-	env, command := n.environ(), []string{filepath.Join(n.broker.install.sbin, "rabbitmq-server")}
+	env := n.environ()
+	if n.detours != nil {
+		env = append(env, n.detours.environ())
+	}
+	command := []string{filepath.Join(n.broker.install.sbin, "rabbitmq-server")}
 	if n.inDocker() {
-		env, command = os.Environ(), n.dockerStart()
+		env = os.Environ()
+		command = n.dockerStart()
 	}
 	logPath := filepath.Join(n.Dir, "log")
-	if n.process, err = startProcess(env, logPath, command...); err != nil {
+	n.process, err = startProcess(env, logPath, command...)
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
@@ -183,6 +191,9 @@ func (n *Node) Ctl(ctx context.Context, args ...string) (string, error) {
 
 func (n *Node) remove() {
 	n.Kill()
+	if n.detours != nil {
+		_ = n.detours.listener.Close()
+	}
 	if n.inDocker() {
 		_ = exec.Command("docker", "rm", "--force", "--volumes", n.container()).Run()
 	}

@@ -25,7 +25,8 @@ func startProcess(env []string, logPath string, command ...string) (*process, er
 	defer log.Close()
 
 	cmd := exec.Command("sh", append([]string{"-c", watchdog, "sh"}, command...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = env, log, log
+	cmd.Env = env
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	leash, err := cmd.StdinPipe()
 	if err != nil {

@@ -116,7 +116,8 @@ func Private(t testing.TB, options broker.Options) *Env {
 	require.NoError(t, err)
 	t.Cleanup(b.Stop)
 	e := newEnv(t, b.URL(), "")
-	e.Broker, e.Vhost = b, "/"
+	e.Broker = b
+	e.Vhost = "/"
 	e.manage(b.Nodes[0].ManagementURL())
 	return e
 }
@@ -130,7 +131,8 @@ func newEnv(t testing.TB, address, management string) *Env {
 	e.manage(management)
 	amqpURL, err := url.Parse(address)
 	require.NoError(t, err)
-	e.Vhost, amqpURL.Path = e.Prefix, "/"+e.Prefix
+	e.Vhost = e.Prefix
+	amqpURL.Path = "/" + e.Vhost
 	e.URL = amqpURL.String()
 	e.Must(e.API.PutVhost(e.Vhost, rabbithole.VhostSettings{}))
 	t.Cleanup(func() {

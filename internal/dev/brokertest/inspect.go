@@ -97,7 +97,8 @@ func (e *Env) AwaitReady(queue string, n int) {
 	e.t.Helper()
 	ready := 0
 	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(25 * time.Millisecond) {
-		if ready = e.Ready(queue); ready == n {
+		ready = e.Ready(queue)
+		if ready == n {
 			return
 		}
 	}

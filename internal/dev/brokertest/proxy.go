@@ -15,10 +15,10 @@ type Proxy struct {
 	// URL is the broker's URL with the proxy's address.
 	URL string
 
-	target  string
-	refuse  atomic.Bool
-	stalled sync.RWMutex // held for writing while nothing passes
-	running sync.WaitGroup
+	addr, target string
+	refuse       atomic.Bool
+	stalled      sync.RWMutex // held for writing while nothing passes
+	running      sync.WaitGroup
 
 	mu    sync.Mutex
 	pairs map[*pair]bool
@@ -40,7 +40,8 @@ func NewProxy(t testing.TB, address string) *Proxy {
 	if parsed.Port() == "" {
 		p.target += ":5672"
 	}
-	parsed.Host = listener.Addr().String()
+	p.addr = listener.Addr().String()
+	parsed.Host = p.addr
 	p.URL = parsed.String()
 
 	var accepting sync.WaitGroup
@@ -80,7 +81,8 @@ func (p *Proxy) join(client net.Conn) {
 		delete(p.pairs, c)
 	})
 	p.running.Go(func() {
-		if p.pump(c, broker, client); !c.halfOpen.Load() {
+		p.pump(c, broker, client)
+		if !c.halfOpen.Load() {
 			c.close()
 		}
 	})
