@@ -1,0 +1,77 @@
+package keyed
+
+import (
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+const (
+	// BundleSize is how many bytes of items share a broker message. A larger item has its own.
+	BundleSize = 128 << 10
+
+	// bundleType and probeType are the AMQP types of our messages in an inbox.
+	bundleType = "millpond.bundle"
+	probeType  = "millpond.probe"
+)
+
+// Bundle is the items that share one message in an inbox.
+type Bundle struct {
+	// ID is unique, so that a dispatcher can tell what its predecessor has applied.
+	ID uint64
+	// Index is zero on requests. On a carrier, which holds messages that wait, it
+	// is the identity of the index that knows them.
+	Index uint64
+	// ReplyTo is the routing key of the answer, if one is wanted.
+	ReplyTo string
+	Items   []Item
+}
+
+// Publishing encodes the bundle. It has no priority, which would upset the inbox's order.
+func (b Bundle) Publishing() amqp091.Publishing {
+	size := 32 + len(b.ReplyTo)
+	for i := range b.Items {
+		size += b.Items[i].Size()
+	}
+	body := append(make([]byte, 0, size), bundleMagic...)
+	body = appendFixed(body, b.ID)
+	body = appendFixed(body, b.Index)
+	body = appendText(body, b.ReplyTo)
+	for i := range b.Items {
+		body = b.Items[i].appendTo(body)
+	}
+	return amqp091.Publishing{Type: bundleType, DeliveryMode: amqp091.Persistent, Body: appendChecksum(body)}
+}
+
+func parseBundle(body []byte) (Bundle, error) {
+	r := open(body, bundleMagic)
+	b := Bundle{ID: r.fixed(), Index: r.fixed(), ReplyTo: r.text()}
+	if len(b.ReplyTo) > plan.MaxName {
+		r.fail("its address for answers is too long")
+	}
+	for r.more() {
+		b.Items = append(b.Items, r.item())
+	}
+	return b, r.err
+}
+
+// Probe is a message that a dispatcher ignores. Whether the broker returns it
+// tells if an inbox exists, with no line in the broker's log.
+func Probe() amqp091.Publishing { return amqp091.Publishing{Type: probeType} }
+
+// Split cuts items into runs of at most size bytes, or of one item.
+func Split(items []Item, size int) (runs [][]Item) {
+	start, filled := 0, 0
+	for i := range items {
+		if filled > 0 && filled+items[i].Size() > size {
+			runs = append(runs, items[start:i:i])
+			start = i
+			filled = 0
+		}
+		filled += items[i].Size()
+	}
+	if filled > 0 {
+		runs = append(runs, items[start:])
+	}
+	return runs
+}

@@ -1,0 +1,143 @@
+package keyed
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// Waiter is what a machine must know of the place where messages wait.
+// A backend.Backend is one.
+type Waiter interface {
+	Limit() time.Duration
+	Round(wait time.Duration) (time.Duration, error)
+}
+
+// Config is what a Machine needs.
+type Config struct {
+	Waiter Waiter
+	// Limits defaults to DefaultLimits.
+	Limits Limits
+	// Random yields numbers that no other machine gets.
+	Random func() uint64
+	// Name is what Counts calls the dispatcher.
+	Name string
+	// WithEvents fills Output.Events in.
+	WithEvents bool
+}
+
+// Machine is the dispatcher of one inbox, less its I/O. It is for one goroutine.
+type Machine struct {
+	config  Config
+	state   *state
+	journal journal
+	pacer   pacer
+	// parsed caches recurring rules by their text.
+	parsed map[string]rule.Series
+	// lostIndexes are the other identities that have been reported.
+	lostIndexes map[uint64]bool
+}
+
+// Output is what a step asks for. The package's comment gives the order.
+type Output struct {
+	Carriers []Carrier
+	// Releases are for [Machine.Release].
+	Releases []Release
+	// Chunk is nil if nothing has changed.
+	Chunk   *Chunk
+	Answers []Answer
+	Events  []observe.Keyed
+	// Faults are for the operator, and stop nothing.
+	Faults []error
+}
+
+// Restored is a machine that has read its index.
+type Restored struct {
+	Machine *Machine
+	// Opening begins the machine's term. It must be stored before the first step.
+	Opening *Chunk
+	// Seqs has, for each body read, the number by which a chunk will retire it.
+	Seqs []uint64
+	// Damage is set if the index could not be used. The machine then starts a
+	// new one, and delivers the messages of the old one as they come due.
+	Damage error
+}
+
+// Restore makes a machine of all the bodies in an index, in any order.
+func Restore(config Config, bodies [][]byte, now time.Time) Restored {
+	if config.Limits == (Limits{}) {
+		config.Limits = DefaultLimits
+	}
+	m := &Machine{config: config, parsed: map[string]rule.Series{}, lostIndexes: map[uint64]bool{}}
+	restored := Restored{Machine: m, Seqs: make([]uint64, len(bodies))}
+	m.journal = journal{limits: config.Limits, index: config.Random() | 1, base: 1, heldSince: now}
+
+	chunks, err := readChunks(bodies)
+	var terms uint64
+	for _, c := range chunks {
+		terms = max(terms, c.self.term>>32)
+	}
+	m.journal.term = (terms+1)<<32 | config.Random()>>32
+	m.state = newState()
+	if len(chunks) > 0 {
+		err = m.load(chunks, restored.Seqs)
+	}
+	if err != nil {
+		restored.Damage = fmt.Errorf("%w: %w; its messages will be delivered, cancelled or not", ErrIndexLost, err)
+	}
+	restored.Opening = m.journal.flush(m.state, now, true)
+	return restored
+}
+
+// load changes nothing unless the whole chain can be read.
+func (m *Machine) load(chunks []stored, seqs []uint64) error {
+	needed, err := chain(chunks)
+	if err != nil {
+		return err
+	}
+	loaded := newState()
+	for _, c := range needed {
+		if err := loaded.replay(c.changes); err != nil {
+			return fmt.Errorf("chunk %d is %w", c.self.seq, err)
+		}
+	}
+	for _, c := range needed {
+		seqs[c.place] = c.self.seq
+		m.journal.held.chunks++
+		m.journal.held.bytes += len(c.changes)
+	}
+	head := needed[len(needed)-1]
+	m.state = loaded
+	m.journal.index = head.index
+	m.journal.last = head.self
+	m.journal.base = head.base
+	return nil
+}
+
+// Step applies a batch of the inbox, which may be empty.
+func (m *Machine) Step(now time.Time, inputs []Input) Output {
+	s := step{Machine: m, now: now}
+	for i := range inputs {
+		s.apply(&inputs[i])
+	}
+	s.out.Carriers = m.carriers(now, s.waiting)
+	s.out.Chunk = m.journal.flush(m.state, now, false)
+	return s.out
+}
+
+// NextStep is when Step should be called even if the inbox is empty, to compact the index.
+func (m *Machine) NextStep(now time.Time) time.Time {
+	if m.journal.snapshot != nil || m.journal.snapshotDue(m.state, now) {
+		return now
+	}
+	return m.journal.heldSince.Add(m.config.Limits.MaxAge)
+}
+
+// Touch returns a chunk that changes no key. A dispatcher that gets it back
+// from the index knows that it is still in office.
+func (m *Machine) Touch(now time.Time) *Chunk { return m.journal.flush(m.state, now, true) }
+
+// Size counts the pending keys, and those of them that repeat.
+func (m *Machine) Size() (keys, schedules int) { return m.state.table.keys, m.state.table.schedules }

@@ -1,0 +1,103 @@
+package rule
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/netresearch/go-cron"
+
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+const (
+	// searchYears covers the longest gap between two 29ths of February.
+	searchYears = 9
+	everyHour   = 1<<24 - 1
+	maxLine     = 1000
+)
+
+// parser reads a line as crontab does, where a day of the month and a day of
+// the week mean either of them.
+var parser = cron.MustNewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
+	cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(searchYears)
+
+// Cron is the text of a rule that follows a cron line.
+func Cron(line string, location *time.Location) string {
+	return "cron " + zoneName(location) + " " + line
+}
+
+// calendar is a cron line in a time zone. The library matches times on the
+// wall clock, and the calendar says what a change of that clock does to them.
+type calendar struct {
+	text     string
+	wall     *cron.SpecSchedule
+	location *time.Location
+}
+
+func parseCron(zone, line string) (Series, error) {
+	location, err := loadZone(zone)
+	if err != nil {
+		return nil, err
+	}
+	line = strings.ToLower(strings.Join(strings.Fields(line), " "))
+	refuse := func(why string) error { return fmt.Errorf("%w: cron line %s %s", ErrInvalid, plan.Quote(line), why) }
+	if interval, found := strings.CutPrefix(line, "@every "); found {
+		return parseInterval(interval)
+	}
+	if strings.Contains(line, "tz=") {
+		return nil, refuse("names a time zone: pass that as the location")
+	}
+	if len(line) > maxLine {
+		return nil, refuse(fmt.Sprintf("has %d bytes: use at most %d", len(line), maxLine))
+	}
+	parsed, err := parser.Parse(line)
+	if err != nil {
+		return nil, refuse(fmt.Sprintf(`does not parse (%v): write minute, hour, day, month and weekday, as in "0 2 * * *"`, err))
+	}
+	wall, recurs := parsed.(*cron.SpecSchedule)
+	if !recurs || wall.Next(time.Unix(0, 0).UTC()).IsZero() {
+		return nil, refuse("never fires: check its day against its month")
+	}
+	wall.Location = time.UTC
+	return calendar{text: "cron " + zone + " " + line, wall: wall, location: location}, nil
+}
+
+func (c calendar) String() string { return c.text }
+
+func (c calendar) First(now time.Time, delay time.Duration) time.Time {
+	return c.Next(now, now.Add(delay))
+}
+
+// Next looks through one stretch of constant offset after another.
+func (c calendar) Next(_, after time.Time) time.Time {
+	for within := after; ; {
+		start, end := within.In(c.location).ZoneBounds()
+		offset := c.offsetAt(within)
+		if !start.IsZero() && c.wall.Hour&everyHour != everyHour {
+			// A time of day runs once, so not in the hour that a clock set back repeats.
+			repeatEnds := start.Add(c.offsetAt(start.Add(-time.Second)) - offset)
+			if after.Before(repeatEnds) {
+				after = repeatEnds.Add(-time.Nanosecond)
+			}
+		}
+		onWall := c.wall.Next(after.UTC().Add(offset))
+		if onWall.IsZero() {
+			return time.Time{}
+		}
+		tick := onWall.Add(-offset)
+		if end.IsZero() || tick.Before(end) {
+			return tick
+		}
+		if skipped := c.offsetAt(end) - offset; tick.Before(end.Add(skipped)) {
+			return end.UTC()
+		}
+		within = end
+		after = end.Add(-time.Nanosecond)
+	}
+}
+
+func (c calendar) offsetAt(t time.Time) time.Duration {
+	_, seconds := t.In(c.location).Zone()
+	return time.Duration(seconds) * time.Second
+}

@@ -1,0 +1,91 @@
+package rule
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+)
+
+// The metadata keys of a rule. They travel through an outbox, and never to the broker.
+const (
+	textKey = "_millpond_rule"
+	keyKey  = "_millpond_key"
+	// secondKey notes that another rule was attached too, which Publish refuses.
+	secondKey = "_millpond_second_rule"
+)
+
+type (
+	ruleInContext  struct{}
+	topicInContext struct{}
+)
+
+// Attach writes a rule into a message's metadata.
+func Attach(msg *message.Message, r Rule) {
+	if msg.Metadata == nil {
+		msg.Metadata = message.Metadata{}
+	}
+	if first, found := inMetadata(msg.Metadata); found && first != r {
+		msg.Metadata[secondKey] = r.String()
+		return
+	}
+	msg.Metadata[textKey] = r.Text
+	msg.Metadata[keyKey] = r.Key
+}
+
+// Detach removes any rule from metadata.
+func Detach(metadata message.Metadata) {
+	delete(metadata, textKey)
+	delete(metadata, keyKey)
+	delete(metadata, secondKey)
+}
+
+func inMetadata(metadata message.Metadata) (Rule, bool) {
+	text, found := metadata[textKey]
+	if !found {
+		return Rule{}, false
+	}
+	return Rule{Key: metadata[keyKey], Text: text}, true
+}
+
+// WithContext returns a context that carries a rule.
+func WithContext(ctx context.Context, r Rule) context.Context {
+	return context.WithValue(ctx, ruleInContext{}, r)
+}
+
+// FromContext returns the rule that a context carries, if any.
+func FromContext(ctx context.Context) (Rule, bool) {
+	r, found := ctx.Value(ruleInContext{}).(Rule)
+	return r, found
+}
+
+// Of returns a message's rule, from its metadata or its context, if it has one.
+func Of(msg *message.Message) (r Rule, found bool, err error) {
+	r, found = inMetadata(msg.Metadata)
+	other, inContext := FromContext(msg.Context())
+	if !found {
+		return other, inContext, nil
+	}
+	second := msg.Metadata[secondKey]
+	if inContext && other != r {
+		second = other.String()
+	}
+	if second != "" {
+		return Rule{}, false, fmt.Errorf("%w: the message has two rules, %s and %s: keep one", ErrInvalid, r, second)
+	}
+	return r, true, nil
+}
+
+// WithTopic makes keys belong to this topic, and not to the one that is
+// published to. A relay carries many topics in one.
+func WithTopic(ctx context.Context, topic string) context.Context {
+	return context.WithValue(ctx, topicInContext{}, topic)
+}
+
+// Topic is the topic to which keys belong: the context's, or else published.
+func Topic(ctx context.Context, published string) string {
+	if topic, found := ctx.Value(topicInContext{}).(string); found {
+		return topic
+	}
+	return published
+}

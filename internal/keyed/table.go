@@ -1,0 +1,144 @@
+package keyed
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/tidwall/btree"
+)
+
+// ticket tells which of the copies on the ladder counts: the one with this id and due time.
+type ticket struct {
+	id  uint64
+	due int64
+}
+
+func (i *Item) ticket() ticket { return ticket{id: i.ID, due: i.Due} }
+
+// entry is what the dispatcher knows of a key.
+type entry struct {
+	key     string
+	current ticket
+	uuid    string
+	// rule is empty unless the entry repeats.
+	rule string
+	// successor, if set, is a newer payload that waits for the tick after the current one.
+	successor ticket
+}
+
+// record is an entry as a chunk holds it. Memory holds the same, since one
+// string is far smaller than a struct of several.
+type record string
+
+func (e entry) record() record {
+	b := append(make([]byte, 0, 128), byte(len(e.key)))
+	b = append(b, e.key...)
+	b = appendFixed(appendFixed(b, e.current.id), uint64(e.current.due))
+	b = appendText(b, e.uuid)
+	if e.rule != "" {
+		b = appendFixed(appendFixed(b, e.successor.id), uint64(e.successor.due))
+		b = append(b, e.rule...)
+	}
+	return record(b)
+}
+
+// recordAt sorts where the key's record does.
+func recordAt(key string) record { return record(string([]byte{byte(len(key))}) + key) }
+
+func (r record) key() string { return string(r[1 : 1+int(r[0])]) }
+
+func (r record) parse() (entry, error) {
+	in := reader{rest: string(r)}
+	e := entry{key: in.take(int(in.byte())), current: in.ticket(), uuid: in.text()}
+	if in.more() {
+		e.successor = in.ticket()
+		e.rule = in.rest
+	}
+	return e, in.err
+}
+
+// entry parses a record that is in a table, and so is known to be whole.
+func (r record) entry() entry {
+	e, _ := r.parse()
+	return e
+}
+
+func (r *reader) ticket() ticket { return ticket{id: r.fixed(), due: int64(r.fixed())} }
+
+// table is the pending keys, in order of topic and then key.
+type table struct {
+	topics btree.Map[string, *btree.BTreeG[record]]
+	// keys, schedules and bytes sum its records up.
+	keys, schedules, bytes int
+}
+
+func (t *table) get(topic, key string) (entry, bool) {
+	if records, found := t.topics.Get(topic); found {
+		if r, found := records.Get(recordAt(key)); found {
+			return r.entry(), true
+		}
+	}
+	return entry{}, false
+}
+
+func (t *table) put(topic string, r record) {
+	records, found := t.topics.Get(topic)
+	if !found {
+		records = btree.NewBTreeGOptions(func(a, b record) bool { return a.key() < b.key() }, btree.Options{NoLocks: true})
+		t.topics.Set(strings.Clone(topic), records)
+		t.bytes += len(topic)
+	}
+	// Load is Set with a short cut for keys that come in order, as a snapshot's do.
+	if old, replaced := records.Load(r); replaced {
+		t.count(old, -1)
+	}
+	t.count(r, 1)
+}
+
+func (t *table) remove(topic, key string) {
+	records, found := t.topics.Get(topic)
+	if !found {
+		return
+	}
+	if old, removed := records.Delete(recordAt(key)); removed {
+		t.count(old, -1)
+	}
+	if records.Len() == 0 {
+		t.topics.Delete(topic)
+		t.bytes -= len(topic)
+	}
+}
+
+func (t *table) count(r record, sign int) {
+	t.keys += sign
+	t.bytes += sign * len(r)
+	if r.entry().rule != "" {
+		t.schedules += sign
+	}
+}
+
+// position is a place in a table's order.
+type position struct {
+	topic, key string
+}
+
+// from yields the topic and the record of every key from start on that has the prefix.
+func (t *table) from(start position, prefix string) iter.Seq2[string, record] {
+	return func(yield func(string, record) bool) {
+		wanted := true
+		t.topics.Ascend(start.topic, func(topic string, records *btree.BTreeG[record]) bool {
+			first := prefix
+			if topic == start.topic {
+				first = max(prefix, start.key)
+			}
+			records.Ascend(recordAt(first), func(r record) bool {
+				if !strings.HasPrefix(r.key(), prefix) {
+					return false
+				}
+				wanted = yield(topic, r)
+				return wanted
+			})
+			return wanted
+		})
+	}
+}

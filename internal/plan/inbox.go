@@ -1,0 +1,102 @@
+package plan
+
+import (
+	"strings"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+// Inbox names the queue through which a dispatcher gets its work, and with it
+// the index in which the dispatcher keeps its keys.
+type Inbox struct {
+	Prefix Prefix
+	// Label is the part of both names that tells inboxes apart.
+	Label string
+}
+
+// KeyedRoot starts every name that format version 2 added.
+func (p Prefix) KeyedRoot() string { return string(p) + ".v2." }
+
+// Keyed names the exchange that leads to inboxes, indexes and callers' answers.
+func (p Prefix) Keyed() string { return p.KeyedRoot() + "keyed" }
+
+// KeyedExchange is the exchange that Keyed names.
+func (p Prefix) KeyedExchange() Object {
+	return Object{Kind: Exchange, Name: p.Keyed(), Type: "direct"}
+}
+
+// Inboxes starts the name of every inbox. Its own dead letters are what
+// dispatchers could not read.
+func (p Prefix) Inboxes() string { return p.KeyedRoot() + "inbox" }
+
+// Answers names the stream on which callers who may not declare get their
+// answers. It also starts the names of other callers' own queues.
+func (p Prefix) Answers() string { return p.KeyedRoot() + "answers" }
+
+// AnswerObjects is the stream that Answers names. An answer is read at once or never.
+func (p Prefix) AnswerObjects() []Object {
+	return []Object{
+		p.KeyedExchange(),
+		{Kind: Queue, Name: p.Answers(), Arguments: amqp091.Table{
+			ArgQueueType: "stream", "x-max-length-bytes": int64(32 << 20), "x-stream-max-segment-size-bytes": int64(8 << 20),
+		}},
+		bind(p.Keyed(), p.Answers(), p.Answers()),
+	}
+}
+
+// InboxOf is the inbox of a destination: one for each exchange, for each queue
+// behind the default exchange, and for each queue's retries.
+func (p Prefix) InboxOf(to Destination) Inbox {
+	kind, name := "exchange", to.Exchange
+	switch {
+	case to.IsQueue():
+		kind, name = "retry", to.Key
+	case to.Exchange == "":
+		kind, name = "queue", to.Key
+	}
+	readable := unreadable.ReplaceAllString(name, "_")
+	return Inbox{Prefix: p, Label: readable[:min(len(readable), 48)] + "." + digest(kind, name)}
+}
+
+// ParseInbox returns the inbox that a queue is, if it is one.
+func (p Prefix) ParseInbox(queue string) (Inbox, bool) {
+	label, found := strings.CutPrefix(queue, p.Inboxes()+".")
+	return Inbox{Prefix: p, Label: label}, found && !IsDead(queue)
+}
+
+// Name is the name of the inbox's queue, and its routing key.
+func (i Inbox) Name() string { return i.Prefix.Inboxes() + "." + i.Label }
+
+// Index is the name of the index's queue, and its routing key.
+func (i Inbox) Index() string { return i.Prefix.KeyedRoot() + "index." + i.Label }
+
+// Destination is how a message gets to the inbox.
+func (i Inbox) Destination() Destination {
+	return Destination{Mode: Hold, Exchange: i.Prefix.Keyed(), Key: i.Name()}
+}
+
+// Objects is the inbox and its index. The inbox's binding comes last, since
+// that is what subscribers watch for.
+func (i Inbox) Objects() []Object {
+	singleConsumer := storing()
+	singleConsumer["x-single-active-consumer"] = true
+	return []Object{
+		i.Prefix.KeyedExchange(),
+		{Kind: Queue, Name: i.Index(), Arguments: singleConsumer},
+		{Kind: Queue, Name: i.Name(), Arguments: singleConsumer},
+		bind(i.Prefix.Keyed(), i.Index(), i.Index()),
+		bind(i.Prefix.Keyed(), i.Name(), i.Name()),
+	}
+}
+
+// Address is the exchange and the routing key that reach a destination at once.
+func (p Prefix) Address(to Destination) (exchange, key string) {
+	if !to.IsQueue() {
+		return to.Exchange, to.Key
+	}
+	back, _ := p.WayBack(to)
+	if to.Mode == ToQueueWithKey {
+		return back.Name, to.KeptKey
+	}
+	return back.Name, to.Key
+}

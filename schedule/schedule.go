@@ -1,0 +1,111 @@
+// Package schedule gives a message a key, under which it can be cancelled,
+// moved, found and repeated. It is used as Watermill's delay package is:
+//
+//	delay.Message(msg, delay.For(30*time.Minute))
+//	schedule.Message(msg, schedule.Latest("order-123"))
+//	err := publisher.Publish("orders.timeout", msg)
+//
+// A key belongs to a topic, and is any UTF-8 text of 1 to 255 bytes. Once its
+// message has been released to the topic, the key is free again. A rule is
+// checked when it is published.
+package schedule
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+)
+
+// Match these with errors.Is.
+var (
+	// ErrNotFound is a key under which nothing is pending.
+	ErrNotFound = errors.New("nothing is pending under the key")
+	// ErrInvalidRule is a key, interval, cron line or time zone that cannot be
+	// used, or a message with two rules.
+	ErrInvalidRule = rule.ErrInvalid
+)
+
+// Rule says what a message does to its key.
+type Rule struct {
+	rule rule.Rule
+}
+
+// String describes the rule for people.
+func (r Rule) String() string { return r.rule.String() }
+
+// Latest replaces what is pending under the key, whether that is due sooner or
+// later. It moves a message, or debounces many. With no delay it means now.
+func Latest(key string) Rule { return Rule{rule.Rule{Key: key, Text: rule.Latest}} }
+
+// First drops the message if something is pending under the key.
+func First(key string) Rule { return Rule{rule.Rule{Key: key, Text: rule.First}} }
+
+// Every repeats the message at an interval of at least 100 ms, until it is
+// cancelled or replaced. The first tick comes after one interval, or after the
+// message's delay if it has one.
+//
+// Publishing the same rule again updates the payload and keeps the beat, so
+// every replica may do so as it starts. Ticks missed in an outage become one.
+// Each has a UUID made of the topic, the key and its time.
+func Every(key string, interval time.Duration) Rule {
+	return Rule{rule.Rule{Key: key, Text: rule.Every(interval)}}
+}
+
+// Cron repeats the message as [Every] does, at the times of a cron line: minute,
+// hour, day, month and weekday, with optional seconds before them, or a name such
+// as "@daily". A nil location is UTC. No tick comes before the message's delay ends.
+//
+// A time of day that a clock change skips runs just after the jump, and one
+// that it repeats runs once.
+func Cron(key, spec string, location *time.Location) Rule {
+	return Rule{rule.Rule{Key: key, Text: rule.Cron(spec, location)}}
+}
+
+// Message attaches a rule to a message, in its metadata. A message takes one rule.
+func Message(msg *message.Message, r Rule) { rule.Attach(msg, r.rule) }
+
+// WithContext attaches a rule to every message that is published with the
+// returned context, as a CQRS bus does. It replaces a rule that ctx has.
+func WithContext(ctx context.Context, r Rule) context.Context {
+	return rule.WithContext(ctx, r.rule)
+}
+
+// Cancellation returns a message that cancels what is pending under the key,
+// in the topic to which it is published. It is never delivered. Being a message,
+// it can pass through an outbox in the caller's transaction.
+func Cancellation(key string) *message.Message {
+	msg := message.NewMessage(watermill.NewUUID(), nil)
+	rule.Attach(msg, rule.Rule{Key: key, Text: rule.Cancel})
+	return msg
+}
+
+// Entry is what is pending under a key.
+type Entry struct {
+	Topic, Key string
+	// UUID is that of the message, or of a recurring message's next tick.
+	UUID string
+	// Due is the earliest time of delivery.
+	Due time.Time
+	// Repeats is empty for a message that is delivered once. Otherwise it is the
+	// rule, such as "every 1h0m0s" or "cron Europe/Berlin 0 2 * * *".
+	Repeats string
+}
+
+// Ticks returns the next n times at which the entry is due. There is only one
+// unless it repeats.
+func (e Entry) Ticks(n int) []time.Time {
+	series, err := rule.ParseSeries(e.Repeats)
+	var ticks []time.Time
+	for tick := e.Due; len(ticks) < n && !tick.IsZero(); tick = series.Next(tick, tick) {
+		ticks = append(ticks, tick.In(e.Due.Location()))
+		if err != nil {
+			break
+		}
+	}
+	return ticks
+}
