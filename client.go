@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/dispatch"
 	"github.com/millpond-go/millpond/internal/hooks"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
@@ -31,6 +32,7 @@ type client struct {
 	connection *Connection
 	main       *transport.Conn // the connection whose state the client reports
 	backend    backend.Backend
+	dispatcher *dispatch.Client // the same backend, for its calls on keys
 	scheduler  *ladder.Ladder
 	release    func() // gives the scheduler back
 	declarer   topology.Declarer
@@ -68,7 +70,8 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	c.main = r.main(c.connection.pair)
 	c.declarer = topology.Declarer{Conn: c.main, Logger: c.logger, WithoutDeclare: s.withoutDeclare}
 	c.scheduler, c.release = c.connection.schedulers.Get(ladder.Config{Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger, OnError: c.hooks.Error})
-	c.backend = c.scheduler
+	c.dispatcher = c.newDispatcher(c.scheduler)
+	c.backend = c.dispatcher
 	c.calls, c.abort = context.WithCancelCause(context.Background())
 
 	_, err = c.main.Link(c.calls)
@@ -109,6 +112,7 @@ func (c *client) close() {
 		c.busy.Wait()
 		impatience.Stop()
 		c.abort(ErrClosed)
+		c.dispatcher.Close()
 		c.release()
 		if c.settings.connection == nil {
 			_ = c.connection.Close()

@@ -17,7 +17,8 @@ var (
 	ErrDelayTooLong = plan.ErrDelayTooLong
 	// ErrInvalidMessage is a message or name that the broker would refuse.
 	ErrInvalidMessage = wire.ErrInvalid
-	// ErrTooManyDestinations is a delay past [WithMaxDestinations].
+	// ErrTooManyDestinations is reported by a client that would dispatch for more
+	// exchanges than its connection has channels.
 	ErrTooManyDestinations = plan.ErrTooManyDestinations
 
 	// ErrUnroutable is an undelayed Mandatory message that no queue took.

@@ -18,15 +18,16 @@ type Option struct {
 }
 
 type settings struct {
-	plan           plan.Config
-	concurrency    int
-	withoutDeclare bool
-	discard        bool
-	brokerLimit    bool
-	timeout        time.Duration
-	failover       []string
-	hooks          []observe.Hooks
-	connection     *Connection
+	plan               plan.Config
+	concurrency        int
+	withoutDeclare     bool
+	withoutDispatching bool
+	discard            bool
+	brokerLimit        bool
+	timeout            time.Duration
+	failover           []string
+	hooks              []observe.Hooks
+	connection         *Connection
 }
 
 // WithPrefix sets the first part of every broker name that millpond owns.
@@ -68,8 +69,10 @@ func WithoutDeclare() Option {
 	return Option{func(s *settings) { s.withoutDeclare = true }}
 }
 
-// WithMaxDestinations sets how many pairs of exchange and routing key the
-// clients of one connection may delay to. Each needs a queue. Default 1000.
+// WithMaxDestinations sets how many routing keys of one exchange get a lane, a
+// queue of their own for delays, counting all programs and restarts. Delays to
+// further keys go through the exchange's dispatcher, so a program must be
+// running when they are due. Default 63, which with that one's lane makes 64.
 func WithMaxDestinations(n int) Option {
 	return Option{func(s *settings) { s.plan.MaxDestinations = n }}
 }

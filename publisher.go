@@ -78,7 +78,7 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 	}
 
 	batch, err := outbound.NewBatch(messages, outbound.Params{
-		To: to, Marshaler: p.config.Marshaler, Mandatory: p.config.Publish.Mandatory, Frame: link.Frame(), Backend: p.backend,
+		Topic: topic, To: to, Marshaler: p.config.Marshaler, Mandatory: p.config.Publish.Mandatory, Frame: link.Frame(), Backend: p.backend,
 	})
 	if err != nil {
 		return err

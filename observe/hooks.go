@@ -16,6 +16,11 @@ type Hooks struct {
 	// DeadLettered is called once the broker has confirmed a dead letter. It
 	// does not see what the broker dead-letters by itself.
 	DeadLettered func(DeadLettered)
+	// Keyed is called when a keyed message is released, cancelled, replaced or dropped.
+	Keyed func(Keyed)
+	// Dispatcher is called when this client is elected, when it ceases to
+	// dispatch, and at most once a second while its keys change.
+	Dispatcher func(Dispatcher)
 	// Connection is called when a connection is made, lost, blocked or closed.
 	Connection func(Connection)
 	// Error is called when work that no caller waits for fails. millpond tries
@@ -53,7 +58,8 @@ type Scheduled struct {
 	Topic, UUID string
 	// Delay is the wait before rounding.
 	Delay time.Duration
-	// Hops counts the queues on its route, the lane included.
+	// Hops counts the queues on its route, the lane included. It is zero for
+	// a message that a dispatcher routes.
 	Hops int
 }
 
@@ -119,12 +125,14 @@ func Join(all ...Hooks) Hooks {
 		Retried:      join(all, func(h Hooks) func(Retried) { return h.Retried }),
 		DeadLettered: join(all, func(h Hooks) func(DeadLettered) { return h.DeadLettered }),
 		Connection:   join(all, func(h Hooks) func(Connection) { return h.Connection }),
+		Keyed:        join(all, func(h Hooks) func(Keyed) { return h.Keyed }),
+		Dispatcher:   join(all, func(h Hooks) func(Dispatcher) { return h.Dispatcher }),
 		Error:        join(all, func(h Hooks) func(Error) { return h.Error }),
 	}
 }
 
 type event interface {
-	Scheduled | Delivered | Retried | DeadLettered | Connection | Error
+	Scheduled | Delivered | Retried | DeadLettered | Keyed | Dispatcher | Connection | Error
 }
 
 func join[E event](all []Hooks, field func(Hooks) func(E)) func(E) {

@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -245,22 +244,4 @@ func TestMaxRoundingTradesHopsForPrecision(t *testing.T) {
 	assert.Equal(t, []string{w.rung("10h")}, w.Queues(".rung."))
 	require.NoError(t, w.pub(w.queues()).Publish("t", many(1, wait)...))
 	assert.Equal(t, []string{w.rung("10h"), w.rung("30s"), w.rung("59m"), w.rung("9h")}, w.Queues(".rung."))
-}
-
-func TestDestinationsAreBounded(t *testing.T) {
-	w := ladder(t)
-	shared, err := millpond.NewConnection(w.queues().Connection, nil)
-	require.NoError(t, err)
-	defer shared.Close()
-	options := []millpond.Option{millpond.WithMaxDestinations(1), millpond.WithConnection(shared)}
-	pub := w.pub(w.queues(), options...)
-	require.NoError(t, pub.Publish(w.Name(strings.Repeat("long ", 45)), delayed("m", time.Hour)))
-	err = pub.Publish(w.Name("second"), delayed("m", time.Hour))
-	assert.ErrorIs(t, err, millpond.ErrTooManyDestinations)
-	assert.ErrorContains(t, err, "WithMaxDestinations")
-
-	// Plain messages and retries go on, although the two clients share one planner.
-	tries := handle(t, w.sub(w.queues(), options...), w.Name("second"), failFirst(1), schedule(t, ms))
-	require.NoError(t, pub.Publish(w.Name("second"), plain("m")))
-	expectTries(t, tries, 1, 2)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -49,6 +50,9 @@ type Message struct {
 	Wait    time.Duration
 	// Mandatory fails the call if no queue takes a message that is not delayed.
 	Mandatory bool
+	// Keyed is set on a message that has a rule. It is then a request to the
+	// dispatcher of To, and holds all of the message itself.
+	Keyed *keyed.Item
 	// Hops is filled in by Send: how many of the backend's queues the message passes.
 	Hops int
 }

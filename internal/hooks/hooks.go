@@ -20,6 +20,8 @@ func Guard(all []observe.Hooks, closing <-chan struct{}) observe.Hooks {
 		h.Retried = guard(h.Retried, closing)
 		h.DeadLettered = guard(h.DeadLettered, closing)
 		h.Connection = guard(h.Connection, closing)
+		h.Keyed = guard(h.Keyed, closing)
+		h.Dispatcher = guard(h.Dispatcher, closing)
 		h.Error = guard(h.Error, closing)
 		guarded[i] = h
 	}

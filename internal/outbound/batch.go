@@ -13,6 +13,8 @@ import (
 
 // Params says where the messages of one Publish go.
 type Params struct {
+	// Topic is that to which the messages' keys belong.
+	Topic     string
 	To        plan.Destination
 	Marshaler amqp.Marshaler
 	// Mandatory concerns the messages that are not delayed.
@@ -28,6 +30,14 @@ func NewBatch(messages []*message.Message, params Params) (backend.Batch, error)
 	batch := backend.Batch{Messages: make([]backend.Message, len(messages)), Checked: true}
 	now := time.Now()
 	for i, msg := range messages {
+		request, err := prepareKeyed(msg, params, now)
+		if err != nil {
+			return backend.Batch{}, err
+		}
+		if request != nil {
+			batch.Messages[i] = *request
+			continue
+		}
 		out, err := Prepare(msg, params.Marshaler, now, params.Frame)
 		if err != nil {
 			return backend.Batch{}, err

@@ -14,11 +14,8 @@ type Inbox struct {
 	Label string
 }
 
-// KeyedRoot starts every name that format version 2 added.
-func (p Prefix) KeyedRoot() string { return string(p) + ".v2." }
-
 // Keyed names the exchange that leads to inboxes, indexes and callers' answers.
-func (p Prefix) Keyed() string { return p.KeyedRoot() + "keyed" }
+func (p Prefix) Keyed() string { return p.Root() + "keyed" }
 
 // KeyedExchange is the exchange that Keyed names.
 func (p Prefix) KeyedExchange() Object {
@@ -27,11 +24,11 @@ func (p Prefix) KeyedExchange() Object {
 
 // Inboxes starts the name of every inbox. Its own dead letters are what
 // dispatchers could not read.
-func (p Prefix) Inboxes() string { return p.KeyedRoot() + "inbox" }
+func (p Prefix) Inboxes() string { return p.Root() + "inbox" }
 
 // Answers names the stream on which callers who may not declare get their
 // answers. It also starts the names of other callers' own queues.
-func (p Prefix) Answers() string { return p.KeyedRoot() + "answers" }
+func (p Prefix) Answers() string { return p.Root() + "answers" }
 
 // AnswerObjects is the stream that Answers names. An answer is read at once or never.
 func (p Prefix) AnswerObjects() []Object {
@@ -68,7 +65,7 @@ func (p Prefix) ParseInbox(queue string) (Inbox, bool) {
 func (i Inbox) Name() string { return i.Prefix.Inboxes() + "." + i.Label }
 
 // Index is the name of the index's queue, and its routing key.
-func (i Inbox) Index() string { return i.Prefix.KeyedRoot() + "index." + i.Label }
+func (i Inbox) Index() string { return i.Prefix.Root() + "index." + i.Label }
 
 // Destination is how a message gets to the inbox.
 func (i Inbox) Destination() Destination {

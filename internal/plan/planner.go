@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// DefaultMaxDestinations bounds the lanes that one planner creates.
-const DefaultMaxDestinations = 1000
+// DefaultMaxDestinations is how many routing keys of one exchange get a lane.
+const DefaultMaxDestinations = 63
 
 // The ways in which planning fails.
 var (
@@ -149,11 +149,6 @@ func (p *Planner) target(to Destination) (*target, error) {
 	defer p.mu.Unlock()
 	if t = p.targets[to]; t != nil {
 		return t, nil
-	}
-	// Retries are exempt: a program has only as many queues as subscriptions.
-	if to.Mode != ToQueue && len(p.targets) >= p.MaxDestinations {
-		return nil, fmt.Errorf("%w: each exchange and routing key needs a queue, and %d are in use; "+
-			"keep ids out of routing keys, or raise WithMaxDestinations", ErrTooManyDestinations, len(p.targets))
 	}
 	t = p.newTarget(to, p.Prefix.lane)
 	p.targets[to] = t

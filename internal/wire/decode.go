@@ -7,6 +7,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 )
 
 var errNoMessage = errors.New("the Marshaler returned no message")
@@ -25,5 +27,7 @@ func Decode(unmarshal Unmarshal, d amqp091.Delivery) (msg *message.Message, err 
 	if err != nil || msg == nil {
 		return nil, cmp.Or(err, errNoMessage)
 	}
+	// A stock publisher lets a rule through. Forwarding the message must not obey it.
+	rule.Detach(msg.Metadata)
 	return msg, nil
 }

@@ -1,0 +1,169 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// fullInboxWait is how long carriers wait on the ladder if a policy has bounded their inbox.
+const fullInboxWait = time.Second
+
+// commit is a batch whose messages have been sent.
+type commit struct {
+	keyed.Output
+	tags []uint64
+	// done, if not nil, is closed once it is committed.
+	done chan struct{}
+}
+
+// send returns once the broker has confirmed every carrier, and has taken or
+// will bring back every release.
+func (t *term) send(now time.Time, out keyed.Output) error {
+	if len(out.Releases) == 0 {
+		return t.store(now, out.Carriers)
+	}
+	var both errgroup.Group
+	both.Go(func() error { return t.store(now, out.Carriers) })
+	both.Go(func() error {
+		held, err := t.machine.Release(now, out.Releases, t.release)
+		if err != nil {
+			return err
+		}
+		return t.store(now, held)
+	})
+	return both.Wait()
+}
+
+func (t *term) store(now time.Time, carriers []keyed.Carrier) error {
+	if len(carriers) == 0 {
+		return nil
+	}
+	batch := backend.Batch{Messages: make([]backend.Message, len(carriers)), Checked: true}
+	for i, c := range carriers {
+		batch.Messages[i] = backend.Message{Publishing: c.Seal(t.Inbox, now), To: t.Destination(), Delayed: c.Wait > 0, Wait: c.Wait, Mandatory: c.Wait == 0}
+	}
+	err := t.client.config.Ladder.SendOn(t.ctx, t.link, batch)
+	if errors.Is(err, transport.ErrRejected) {
+		// Only this dispatcher can make room in its inbox.
+		for i := range batch.Messages {
+			m := &batch.Messages[i]
+			*m = backend.Message{Publishing: m.Publishing, To: m.To, Delayed: true, Wait: max(m.Wait, fullInboxWait)}
+		}
+		err = t.client.config.Ladder.SendOn(t.ctx, t.link, batch)
+	}
+	if err != nil {
+		return fmt.Errorf("store keyed messages: %w", err)
+	}
+	return nil
+}
+
+// release lets no refusal of the user's exchange stop the inbox.
+func (t *term) release(releases []keyed.Release) ([]keyed.Verdict, error) {
+	verdicts, err := t.client.publish(t.ctx, t.link, releases)
+	if err == nil || verdicts == nil || errors.Is(err, transport.ErrNotConnected) {
+		return verdicts, err
+	}
+	if transport.Code(err) == amqp091.NotFound {
+		// As a lane does, it drops what is for a temporary exchange that has gone.
+		for i := range releases {
+			if releases[i].To.Mode == plan.Discard {
+				verdicts[i] = keyed.Taken
+			}
+		}
+	}
+	if slices.Contains(verdicts, keyed.NoQueue) {
+		t.client.report(t.Name(), fmt.Errorf("messages that are due are held: %w", err))
+	}
+	return verdicts, nil
+}
+
+// setAside makes a dead letter of a message that cannot be read.
+func (t *term) setAside(raw amqp091.Delivery, reason error) error {
+	d, _ := wire.Open(raw, t.Name())
+	death := wire.Death{Cause: wire.CauseUndecodable, Reason: reason.Error(), Topic: t.Name(), At: time.Now()}
+	err := t.client.config.Ladder.StoreDeadLetters(t.ctx, plan.Back(t.Prefix.Inboxes(), false), wire.SealDeadLetter(d, death))
+	switch {
+	case err == nil:
+		t.client.report(t.Name(), fmt.Errorf("a message was moved to queue %s: %w", plan.Quote(plan.DeadName(t.Prefix.Inboxes())), reason))
+	case isDenied(err) || errors.Is(err, wire.ErrInvalid) || errors.Is(err, transport.ErrRejected):
+		t.client.report(t.Name(), fmt.Errorf("a message was dropped: %w; and it could not be kept: %w", reason, err))
+	default:
+		return err
+	}
+	return nil
+}
+
+// commitAll returns nil once commits is closed.
+func (t *term) commitAll() error {
+	for {
+		select {
+		case c, open := <-t.commits:
+			if !open {
+				return nil
+			}
+			if err := t.commit(c); err != nil {
+				return err
+			}
+		case d, open := <-t.index.deliveries:
+			if !open {
+				<-t.ctx.Done()
+				return context.Cause(t.ctx)
+			}
+			if err := t.index.unexpected(d); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (t *term) commit(c commit) error {
+	if c.Chunk != nil {
+		if err := t.index.write(c.Chunk); err != nil {
+			return err
+		}
+	}
+	if err := t.answer(c.Answers); err != nil {
+		return err
+	}
+	if err := t.requests.ackAll(c.tags); err != nil {
+		return fmt.Errorf("%w: %w", transport.ErrNotConnected, err)
+	}
+	for _, fault := range c.Faults {
+		t.client.report(t.Name(), fault)
+	}
+	for _, event := range c.Events {
+		t.client.config.Hooks.Keyed(event)
+	}
+	if c.done != nil {
+		close(c.done)
+	}
+	return nil
+}
+
+func (t *term) answer(answers []keyed.Answer) error {
+	var remote []keyed.Release
+	for _, answer := range answers {
+		if !t.client.answers.deliver(answer) {
+			to := plan.Destination{Mode: plan.Discard, Exchange: t.Prefix.Keyed(), Key: answer.To}
+			remote = append(remote, keyed.Release{Publishing: amqp091.Publishing{Body: answer.Encode()}, To: to})
+		}
+	}
+	if len(remote) == 0 {
+		return nil
+	}
+	// A caller that has gone, or whose queue is full, is no reason to stop.
+	_, err := t.client.publish(t.ctx, t.link, remote)
+	return err
+}

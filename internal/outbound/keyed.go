@@ -1,0 +1,83 @@
+package outbound
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// prepareKeyed turns a message that has a rule into a request to a dispatcher.
+// For any other message it returns nil.
+func prepareKeyed(msg *message.Message, params Params, now time.Time) (*backend.Message, error) {
+	if msg == nil {
+		return nil, nil
+	}
+	refuse := func(err error) (*backend.Message, error) {
+		return nil, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
+	}
+	r, found, err := rule.Of(msg)
+	if err != nil {
+		return refuse(err)
+	}
+	if !found {
+		return nil, nil
+	}
+	topic := rule.Topic(msg.Context(), params.Topic)
+	if r.Text == rule.Cancel {
+		item, err := keyed.NewItem(topic, r, now, 0)
+		if err != nil {
+			return refuse(err)
+		}
+		return &backend.Message{To: params.To, Keyed: &item}, nil
+	}
+
+	bare := msg.CopyWithContext()
+	rule.Detach(bare.Metadata)
+	if r.Text != rule.Latest && r.Text != rule.First {
+		// The dispatcher looks for this to put in each tick's UUID, so it must not
+		// be a text that the message could hold by chance.
+		bare.UUID = watermill.NewUUID()
+	}
+	out, err := Prepare(bare, params.Marshaler, now, params.Frame)
+	if err != nil {
+		return nil, err
+	}
+	item, err := keyed.NewItem(topic, r, now, out.Wait)
+	if err == nil {
+		err = out.checkKeyed(bare.UUID, params.Backend)
+	}
+	if err != nil {
+		return refuse(err)
+	}
+	item.UUID = bare.UUID
+	item.To = params.To
+	item.Message = keyed.Pack(wire.Seal(out.Publishing, wire.Record{}))
+	if out.hasTTL {
+		item.TTL = max((out.ttl + time.Millisecond - 1).Milliseconds(), 1)
+	}
+	return &backend.Message{To: params.To, Wait: max(time.UnixMilli(item.Due).Sub(now), 0), Keyed: &item}, nil
+}
+
+func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {
+	if len(uuid) > plan.MaxName {
+		return wire.CheckName("the UUID of a keyed message", uuid)
+	}
+	for name := range m.Headers {
+		if wire.IsRouting(name) {
+			return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a keyed message keeps only one", wire.ErrInvalid, name)
+		}
+	}
+	if m.Wait > waiter.Limit() {
+		_, err := waiter.Round(m.Wait)
+		return err
+	}
+	return nil
+}
