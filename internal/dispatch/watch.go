@@ -14,7 +14,7 @@ import (
 )
 
 // watchEvery has a subscriber standing well within 10 s of an inbox's creation.
-const watchEvery = 3 * time.Second
+const watchEvery = 2 * time.Second
 
 // Watch stands for the inboxes of these destinations, each as soon as it exists.
 func (c *Client) Watch(destinations ...plan.Destination) {

@@ -60,7 +60,7 @@ type snapshot struct {
 
 // snapshotDue tells whether the index is too large, too splintered or too old.
 func (j *journal) snapshotDue(s *state, now time.Time) bool {
-	return j.held.bytes > 2*s.table.bytes+4*j.limits.ChunkSize ||
+	return j.held.bytes > 2*s.bytes()+4*j.limits.ChunkSize ||
 		j.held.chunks > 16*j.limits.MergeAfter+4*j.held.bytes/j.limits.ChunkSize ||
 		now.Sub(j.heldSince) >= j.limits.MaxAge
 }

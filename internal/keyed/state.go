@@ -28,6 +28,7 @@ type state struct {
 	// cancels. receiptOrder lists them, oldest first.
 	receipts     map[uint64]string
 	receiptOrder []uint64
+	receiptBytes int
 
 	changes []byte
 	// changedTopic is the topic that changes last named, if hasTopic.
@@ -72,10 +73,18 @@ func (s *state) remember(bundle uint64, cancels string) {
 	}
 	s.receipts[bundle] = cancels
 	s.receiptOrder = append(s.receiptOrder, bundle)
+	s.receiptBytes += len(cancels)
 	if len(s.receiptOrder) > keptReceipts {
+		s.receiptBytes -= len(s.receipts[s.receiptOrder[0]])
 		delete(s.receipts, s.receiptOrder[0])
 		s.receiptOrder = s.receiptOrder[1:]
 	}
+}
+
+// bytes is about the size of a snapshot.
+func (s *state) bytes() int {
+	const perReceipt = 10
+	return s.table.bytes + s.receiptBytes + perReceipt*len(s.receiptOrder)
 }
 
 // takeChanges returns the changes since it was last called. They name their own

@@ -73,6 +73,9 @@ func (c calendar) First(now time.Time, delay time.Duration) time.Time {
 func (c calendar) Next(_, after time.Time) time.Time {
 	for within := after; ; {
 		start, end := within.In(c.location).ZoneBounds()
+		if !end.IsZero() && !end.After(within) {
+			end = within.Add(24 * time.Hour) // Go ends a leap year's last stretch a day too soon.
+		}
 		offset := c.offsetAt(within)
 		if !start.IsZero() && c.wall.Hour&everyHour != everyHour {
 			// A time of day runs once, so not in the hour that a clock set back repeats.
