@@ -1,15 +1,40 @@
 package millpond
 
 import (
-	"slices"
-	"strings"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
 )
+
+// The causes of a dead letter.
+const (
+	// CauseFailed is "failed": out of attempts, or a permanent error.
+	CauseFailed = wire.CauseFailed
+	// CauseUndecodable is "undecodable": the Marshaler refused the message.
+	CauseUndecodable = wire.CauseUndecodable
+	// CauseExpired is "expired": its time to live, or the queue's, ran out.
+	CauseExpired = wire.CauseExpired
+	// CauseDeliveryLimit is "delivery_limit": it kept coming back with no ack.
+	CauseDeliveryLimit = wire.CauseDeliveryLimit
+	// CauseRejected is the broker's, after a nack with NoRequeueOnNack.
+	CauseRejected = "rejected"
+	// CauseMaxLength is the broker's, for a message pushed out of a full queue.
+	CauseMaxLength = "maxlen"
+)
+
+// Causes lists every cause of a dead letter.
+func Causes() []string {
+	return []string{CauseFailed, CauseUndecodable, CauseExpired, CauseDeliveryLimit, CauseRejected, CauseMaxLength}
+}
 
 // DeadLetterQueue names the queue that holds a queue's dead letters. To handle
 // them, subscribe to that name with [NewQueueConfig]. The reason is under
@@ -24,8 +49,7 @@ type DeadLetter struct {
 	// routing key, and none of millpond's headers.
 	Delivery amqp091.Delivery
 
-	// Cause is "failed", "undecodable", "expired", "delivery_limit", or the
-	// broker's "rejected" or "maxlen".
+	// Cause is one of [Causes], or empty if something else put the message there.
 	Cause string
 	// Reason is the handler's error, cut to 2 KiB.
 	Reason string
@@ -33,7 +57,8 @@ type DeadLetter struct {
 	Topic, Handler, Subscriber string
 	// Attempts counts the tries that failed.
 	Attempts int
-	At       time.Time
+	// At is when it became a dead letter.
+	At time.Time
 }
 
 // UUID is the message's UUID, or "" if it cannot be decoded.
@@ -44,30 +69,35 @@ func (l DeadLetter) UUID() string {
 	return l.Message.UUID
 }
 
-// DeadLetterFilter selects the dead letters that match all of its fields. The
-// zero value selects every one.
-type DeadLetterFilter struct {
-	// UUIDs selects messages with any of these UUIDs.
-	UUIDs []string
-	// Reason selects those whose reason contains this text, in any case.
-	Reason string
-	// Cause selects those with exactly this cause.
-	Cause string
-	// OlderThan and NewerThan select by the time since they were dead-lettered.
-	OlderThan, NewerThan time.Duration
-	// Limit stops after this many. Default 0: no limit.
-	Limit int
+// ID tells letters apart where a UUID cannot, since a message may have none or
+// die twice. It is a digest of the letter, so only exact duplicates share one.
+func (l DeadLetter) ID() string {
+	d := l.Delivery
+	hash := sha256.New()
+	for _, part := range []string{l.Cause, l.Reason, d.Exchange, d.RoutingKey, d.MessageId, d.CorrelationId} {
+		_, _ = fmt.Fprintf(hash, "%q", part)
+	}
+	_, _ = fmt.Fprint(hash, l.At.UnixMilli(), l.Attempts, letters.EncodeTable(d.Headers))
+	_, _ = hash.Write(d.Body)
+	return hex.EncodeToString(hash.Sum(nil)[:12])
 }
 
-func (f DeadLetterFilter) matcher(now time.Time) func(DeadLetter) bool {
-	uuids, reason := slices.Sorted(slices.Values(f.UUIDs)), strings.ToLower(f.Reason)
-	return func(l DeadLetter) bool {
-		_, listed := slices.BinarySearch(uuids, l.UUID())
-		age, dated := now.Sub(l.At), !l.At.IsZero()
-		return (len(uuids) == 0 || listed) &&
-			(reason == "" || strings.Contains(strings.ToLower(l.Reason), reason)) &&
-			(f.Cause == "" || f.Cause == l.Cause) &&
-			(f.OlderThan == 0 || dated && age > f.OlderThan) &&
-			(f.NewerThan == 0 || dated && age < f.NewerThan)
+// decodeDeadLetter reads a delivery from a dead-letter queue.
+func decodeDeadLetter(raw amqp091.Delivery, unmarshal func(amqp091.Delivery) (*message.Message, error)) DeadLetter {
+	d, death := wire.ParseDeadLetter(raw)
+	msg, _ := wire.Decode(unmarshal, d) // A letter is shown even if its message cannot be.
+	return DeadLetter{
+		Message: msg, Delivery: d,
+		Cause: death.Cause, Reason: death.Reason, Attempts: death.Attempts, At: death.At,
+		Topic: death.Topic, Handler: death.Handler, Subscriber: death.Subscriber,
 	}
+}
+
+// seal returns the letter as it is stored, or says why the broker would refuse it.
+func (l DeadLetter) seal() (amqp091.Publishing, error) {
+	sealed := wire.SealDeadLetter(l.Delivery, wire.Death{
+		Cause: l.Cause, Reason: l.Reason, Attempts: l.Attempts, At: l.At,
+		Topic: l.Topic, Handler: l.Handler, Subscriber: l.Subscriber,
+	})
+	return sealed, errors.Join(wire.CheckName("exchange name", l.Delivery.Exchange), wire.CheckName("routing key", l.Delivery.RoutingKey))
 }

@@ -2,27 +2,36 @@ package millpond
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/letters"
+	"github.com/millpond-go/millpond/internal/letters/rabbit"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// DeadLetters counts, lists, requeues and purges dead letters, in constant
-// memory. Its methods take the name of the queue in which the messages failed,
-// and cover the dead letters that are there when they begin. While one runs,
-// other readers do not see what it has read so far.
+// ErrBusy is a call of [DeadLetters] that could not see every letter, because
+// something else kept hold of some: a subscriber, or a reader that has stalled.
+var ErrBusy = letters.ErrBusy
+
+// DeadLetters counts, lists, requeues, purges and imports dead letters. It is
+// safe for concurrent use. Its methods take the name of the queue in which the
+// messages failed, and report to a context from [ReportProgress].
+//
+// A call covers all the letters that are there when its turn comes, or fails.
+// Calls on one queue take turns, across processes too. Memory is constant:
+// letters beyond a few MiB pass through a temporary file.
 type DeadLetters struct {
 	client
+	service   *letters.Service
+	unmarshal func(amqp091.Delivery) (*message.Message, error)
 }
 
 // NewDeadLetters connects to the broker. Of config it uses the Connection and
@@ -31,183 +40,111 @@ func NewDeadLetters(config amqp.Config, logger watermill.LoggerAdapter, options 
 	if config.Marshaler == nil {
 		config.Marshaler = Marshaler{}
 	}
-	d := &DeadLetters{}
+	d := &DeadLetters{unmarshal: unmarshaler(config.Marshaler)}
 	if err := d.init(config, logger, options, role{check: func(amqp.Config) error { return nil }, main: consuming}); err != nil {
 		return nil, err
 	}
+	store := rabbit.Store{Conn: d.main, Prefix: d.settings.plan.Prefix, WithoutDeclare: d.settings.withoutDeclare}
+	d.service = letters.New(d.calls, letters.Config{Store: store, Backend: d.backend, OnError: d.logPutBack})
 	return d, nil
+}
+
+func (d *DeadLetters) logPutBack(queue string, err error) {
+	d.logger.Error("Cannot put dead letters back in order", err, watermill.LogFields{"queue": queue})
 }
 
 // Count returns how many dead letters a queue has. It fails with [ErrMissing]
 // if there is no such queue.
-func (d *DeadLetters) Count(ctx context.Context, queue string) (n int, err error) {
-	err = d.call(ctx, "count", queue, func(ctx context.Context, link *transport.Link) (err error) {
-		n, err = letters.Count(ctx, link, queue)
-		return err
-	})
-	return n, err
+func (d *DeadLetters) Count(ctx context.Context, queue string) (int, error) {
+	return d.call(ctx, "count", queue, func(ctx context.Context) (int, error) { return d.service.Count(ctx, queue) })
 }
 
 // List yields dead letters, oldest first, and leaves them in that order. An
 // error is the last thing it yields.
+//
+// It copies the letters and gives them back before it yields any, so a slow
+// caller holds nobody up. With a Limit it yields as soon as it has the oldest.
+// The broker may then need the rest to be read and put back too, which goes on
+// in the background.
 func (d *DeadLetters) List(ctx context.Context, queue string, filter DeadLetterFilter) iter.Seq2[DeadLetter, error] {
+	return d.decodeAll(ctx, queue, filter, func(ctx context.Context, selection letters.Selection) iter.Seq2[amqp091.Delivery, error] {
+		return d.service.List(ctx, queue, selection)
+	})
+}
+
+// Close gives calls under way 3 seconds to finish, and ends listings. It then
+// waits until what was read is back in order. It may be called again.
+func (d *DeadLetters) Close() error {
+	d.close()
+	d.service.Close()
+	return nil
+}
+
+// decodeAll runs a listing. Close does not wait for it, since its pace is the caller's.
+func (d *DeadLetters) decodeAll(ctx context.Context, queue string, filter DeadLetterFilter,
+	list func(context.Context, letters.Selection) iter.Seq2[amqp091.Delivery, error],
+) iter.Seq2[DeadLetter, error] {
 	return func(yield func(DeadLetter, error) bool) {
-		wanted := true
-		// Close does not wait for a listing, whose pace is the caller's.
-		err := d.run(ctx, "list", queue, func(ctx context.Context, link *transport.Link) error {
-			_, err := d.scan(ctx, link, queue, filter, func(page []DeadLetter) (bool, error) {
-				for _, letter := range page {
-					if wanted = yield(letter, nil); !wanted {
-						return false, letters.ErrStop
-					}
+		_, err := d.run(ctx, "list", queue, func(ctx context.Context) (int, error) {
+			selection, err := d.selection(filter)
+			if err != nil {
+				return 0, err
+			}
+			for raw, err := range list(ctx, selection) {
+				if err != nil || !yield(decodeDeadLetter(raw, d.unmarshal), nil) {
+					return 0, err
 				}
-				return false, nil
-			})
-			return err
+			}
+			return 0, nil
 		})
-		if err != nil && wanted {
+		if err != nil {
 			yield(DeadLetter{}, err)
 		}
 	}
 }
 
-// Purge deletes dead letters, and returns how many.
-func (d *DeadLetters) Purge(ctx context.Context, queue string, filter DeadLetterFilter) (n int, err error) {
-	err = d.call(ctx, "purge", queue, func(ctx context.Context, link *transport.Link) (err error) {
-		n, err = d.scan(ctx, link, queue, filter, func([]DeadLetter) (bool, error) { return true, nil })
-		return err
-	})
-	return n, err
-}
-
-// RequeueParams says which dead letters to requeue, and how.
-type RequeueParams struct {
-	Filter DeadLetterFilter
-	// Spread makes the messages arrive over this period. They wait in the
-	// broker, so Requeue returns at once. Default 0: all at once.
-	Spread time.Duration
-	// OnProgress is told how many have been requeued so far. It may be nil.
-	OnProgress func(requeued int)
-}
-
-// Requeue moves dead letters back to their queue, and to no other, with a
-// fresh budget of attempts. It returns how many, also with an error. Each is
-// removed only once its copy is confirmed, so a crash can duplicate some.
-func (d *DeadLetters) Requeue(ctx context.Context, queue string, params RequeueParams) (n int, err error) {
-	err = d.call(ctx, "requeue", queue, func(ctx context.Context, link *transport.Link) error {
-		if params.Spread < 0 {
-			return fmt.Errorf("%w: Spread is %s", ErrInvalidDelay, params.Spread)
+func (d *DeadLetters) selection(filter DeadLetterFilter) (letters.Selection, error) {
+	selection := letters.Selection{Limit: filter.Limit}
+	if conditions := filter.conditions(time.Now()); len(conditions) > 0 {
+		selection.Match = func(raw amqp091.Delivery) bool {
+			letter := decodeDeadLetter(raw, d.unmarshal)
+			for _, holds := range conditions {
+				if !holds(letter) {
+					return false
+				}
+			}
+			return true
 		}
-		requeuer, err := letters.NewRequeuer(ctx, link, d.scheduler, queue, params.Spread)
-		if err != nil {
-			return err
-		}
-		n, err = d.scan(ctx, link, queue, params.Filter, func(page []DeadLetter) (bool, error) {
-			deliveries := make([]amqp091.Delivery, len(page))
-			for i, letter := range page {
-				deliveries[i] = letter.Delivery
-			}
-			// A page that has begun is finished, so that cancelling duplicates nothing.
-			if err := requeuer.Send(d.calls, deliveries); err != nil {
-				return false, err
-			}
-			if n += len(page); params.OnProgress != nil {
-				params.OnProgress(n)
-			}
-			return true, nil
-		})
-		return err
-	})
-	return n, err
-}
-
-// Add stores dead letters that List gave earlier, such as from a backup. It
-// reads their Delivery, not their Message.
-func (d *DeadLetters) Add(ctx context.Context, queue string, dead ...DeadLetter) error {
-	return d.call(ctx, "add to", queue, func(ctx context.Context, _ *transport.Link) error {
-		sealed := make([]amqp091.Publishing, len(dead))
-		for i, letter := range dead {
-			if err := errors.Join(wire.CheckName("exchange name", letter.Delivery.Exchange),
-				wire.CheckName("routing key", letter.Delivery.RoutingKey)); err != nil {
-				return err
-			}
-			sealed[i] = wire.SealDeadLetter(letter.Delivery, letters.Letter(letter).Death())
-		}
-		return d.backend.StoreDeadLetters(ctx, plan.Back(queue, false), sealed...)
-	})
-}
-
-// Close ends listings, and gives other calls 3 seconds to finish. It may be called again.
-func (d *DeadLetters) Close() error {
-	d.close()
-	return nil
+	}
+	return selection, filter.validate()
 }
 
 // call is run, with Close waiting for it.
-func (d *DeadLetters) call(ctx context.Context, verb, queue string, do func(context.Context, *transport.Link) error) error {
+func (d *DeadLetters) call(ctx context.Context, verb, queue string, do func(context.Context) (int, error)) (int, error) {
 	if d.enter() == nil {
 		defer d.busy.Done()
 	}
 	return d.run(ctx, verb, queue, do)
 }
 
-func (d *DeadLetters) run(ctx context.Context, verb, queue string, do func(context.Context, *transport.Link) error) (err error) {
+// run checks the queue's name, lets Close cancel the work, and says in an error what failed.
+func (d *DeadLetters) run(ctx context.Context, verb, queue string, do func(context.Context) (int, error)) (n int, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("millpond: %s the dead letters of %s: %w", verb, plan.Quote(queue), err)
 		}
 	}()
 	if queue == "" {
-		return fmt.Errorf("%w: the queue's name is empty", ErrInvalidMessage)
+		return 0, fmt.Errorf("%w: the queue's name is empty", ErrInvalidMessage)
 	}
 	if err := wire.CheckName("queue name", queue); err != nil {
-		return err
+		return 0, err
 	}
 	if d.Closed() {
-		return ErrClosed
+		return 0, ErrClosed
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(d.calls, func() { cancel(ErrClosed) })()
-	link, err := d.main.Link(ctx)
-	if err != nil {
-		return err
-	}
-	return do(ctx, link)
-}
-
-// scan passes each page of matching letters to act, which says whether to
-// remove them. It returns how many were removed.
-func (d *DeadLetters) scan(ctx context.Context, link *transport.Link, queue string, filter DeadLetterFilter,
-	act func([]DeadLetter) (remove bool, err error),
-) (removed int, err error) {
-	if filter.Limit < 0 || filter.OlderThan < 0 || filter.NewerThan < 0 {
-		return 0, errors.New("the filter's Limit, OlderThan and NewerThan cannot be negative")
-	}
-	if n, err := letters.Count(ctx, link, queue); n == 0 {
-		return 0, err
-	}
-	matches, unmarshal, matched := filter.matcher(time.Now()), unmarshaler(d.config.Marshaler), 0
-	err = letters.Scan(ctx, link, plan.DeadName(queue), func(page []amqp091.Delivery) (taken []amqp091.Delivery, err error) {
-		var selected []DeadLetter
-		for _, raw := range page {
-			letter := DeadLetter(letters.Read(raw, unmarshal))
-			if matches(letter) && (filter.Limit == 0 || matched < filter.Limit) {
-				matched, selected, taken = matched+1, append(selected, letter), append(taken, raw)
-			}
-		}
-		if len(selected) == 0 {
-			return nil, nil
-		}
-		remove, err := act(selected)
-		if err == nil && matched == filter.Limit {
-			err = letters.ErrStop
-		}
-		if !remove {
-			return nil, err
-		}
-		removed += len(taken)
-		return taken, err
-	})
-	return removed, err
+	return do(ctx)
 }

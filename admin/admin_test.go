@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"strings"
 	"testing"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
@@ -58,35 +57,5 @@ func TestReplicasAreJudgedAgainstTheCluster(t *testing.T) {
 		found := append(d.Findings, Finding{})[0]
 		assert.Equal(t, c.severity, found.Severity, c)
 		assert.Contains(t, found.Summary, c.says)
-	}
-}
-
-func TestTopicPatternsMatchAsTheBrokersDo(t *testing.T) {
-	for pattern, want := range map[string]bool{
-		"a.b.c": true, "#": true, "a.#": true, "#.c": true, "a.#.b.c.#": true, "*.*.*": true, "a.*": false, "a.b.c.*": false, "#.b": false,
-	} {
-		assert.Equal(t, want, topicMatches(strings.Split(pattern, "."), []string{"a", "b", "c"}), pattern)
-	}
-}
-
-func TestALineThatWouldLoseDataIsRefused(t *testing.T) {
-	header := func(json string) string { return `{"payload":"","headers":[` + json + `]}` }
-	for line, want := range map[string]string{
-		`{}`:                             `no "payload"`,
-		`null`:                           `no "payload"`,
-		`{"payload":{"order":42}}`:       "neither a string nor",
-		`{"payload":{"base64":"!"}}`:     "neither a string nor",
-		`{"payload":"","metadata":{}}`:   "unknown field",
-		`{"payload":""} {"payload":""}`:  "more follows",
-		"{\"payload\":\"\xe9\"}":         "not UTF-8",
-		`{"payload":"","exchange":"\n"}`: "line break",
-
-		header(`{"name":"n","type":"int8","value":"200"}`):    "no int8",
-		header(`{"name":"n","type":"money"}`):                 "unknown type",
-		header(`{"name":"n"},{"name":"n"}`):                   "twice",
-		header(`{"name":"` + strings.Repeat("n", 256) + `"}`): "256 bytes",
-	} {
-		_, err := parseRecord([]byte(line))
-		assert.ErrorContains(t, err, want, line)
 	}
 }

@@ -36,15 +36,15 @@ type Config struct {
 	Prefix string
 	// Timeout bounds each wait for the broker. Default 15 s.
 	Timeout time.Duration
-	// OnProgress is told how far long work has come. It may be nil.
-	OnProgress func(Progress)
 }
 
-// Progress is a step of long work.
-type Progress struct {
-	// Step says what is being done, such as "declaring".
-	Step        string
-	Done, Total int
+// DefaultTimeout is the default of Config.Timeout.
+const DefaultTimeout = transport.DefaultTimeout
+
+// Validate checks the broker's URL and the prefix. It makes no connection.
+func (c Config) Validate() error {
+	_, _, err := c.resolve()
+	return err
 }
 
 // resolve returns the prefix, and the broker's address with its real vhost.
@@ -59,10 +59,9 @@ func (c Config) resolve() (plan.Prefix, amqp091.URI, error) {
 
 // Client works on the ladder of one prefix on one vhost.
 type Client struct {
-	prefix     plan.Prefix
-	pair       transport.Pair
-	api        *management
-	onProgress func(Progress)
+	prefix plan.Prefix
+	pair   transport.Pair
+	api    *management
 }
 
 // NewClient checks config. It connects on first use, and again after a loss.
@@ -81,7 +80,7 @@ func NewClient(config Config) (*Client, error) {
 	if err := errors.Join(err, dial.Validate()); err != nil {
 		return nil, err
 	}
-	return &Client{prefix: prefix, pair: transport.NewPair(dial), api: api, onProgress: config.OnProgress}, nil
+	return &Client{prefix: prefix, pair: transport.NewPair(dial), api: api}, nil
 }
 
 // Close ends the client's connections.
@@ -93,17 +92,3 @@ func (c *Client) Close() error {
 
 // link never publishes, so it still answers during an alarm.
 func (c *Client) link(ctx context.Context) (*transport.Link, error) { return c.pair.Consume.Link(ctx) }
-
-func (c *Client) progress(step string, done, total int) {
-	if c.onProgress != nil {
-		c.onProgress(Progress{Step: step, Done: done, Total: total})
-	}
-}
-
-// counted is "1 message" or "2 messages".
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // Severity says how bad a finding is.
@@ -110,11 +111,11 @@ func (d *Diagnosis) checkObjects(ctx context.Context, s *survey, wanted []plan.O
 
 func (d *Diagnosis) checkParked(s *survey) {
 	if n := s.parked(); n > 0 {
-		d.add(Problem, "parked", counted(n, "message")+" parked for want of a rung, lane or binding",
+		d.add(Problem, "parked", wording.Counted(n, "message")+" parked for want of a rung, lane or binding",
 			"Run `millpond repair`, which schedules them for their original due time.")
 	}
 	if q := s.queues[plan.DeadName(s.prefix.Parked())]; q != nil && q.MessagesReady > 0 {
-		d.add(Warning, "parked", counted(q.MessagesReady, "parked message")+" named no destination",
+		d.add(Warning, "parked", wording.Counted(q.MessagesReady, "parked message")+" named no destination",
 			"Something other than millpond publishes to the ladder. See `millpond dead list "+s.prefix.Parked()+"`.")
 	}
 }
@@ -124,7 +125,7 @@ func (d *Diagnosis) checkParked(s *survey) {
 func (d *Diagnosis) checkHeld(s *survey) {
 	const release = " The broker tries again every 180 s, or at once after `millpond repair --release`."
 	for _, l := range s.lanes() {
-		held := counted(l.Held, "message") + " held for " + l.destination()
+		held := wording.Counted(l.Held, "message") + " held for " + l.destination()
 		switch {
 		case l.Held == 0:
 		case s.gone(l):
@@ -138,7 +139,7 @@ func (d *Diagnosis) checkHeld(s *survey) {
 	}
 	for _, rung := range allRungs() {
 		if q := s.queues[s.prefix.Rung(rung)]; q != nil && q.Held > 0 {
-			d.add(Warning, "held", counted(q.Held, "message")+" held in rung "+rung.String(),
+			d.add(Warning, "held", wording.Counted(q.Held, "message")+" held in rung "+rung.String(),
 				"If this lasts, the level below is missing, or the next queue is full or unavailable."+release)
 		}
 	}

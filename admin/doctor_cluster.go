@@ -6,6 +6,7 @@ import (
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // safeReplicas is the fewest that survive the loss of a node.
@@ -61,7 +62,7 @@ func (d *Diagnosis) checkReplicas(s *survey, nodes int) {
 	switch {
 	case len(few) == 0:
 	case nodes > 0 && nodes < safeReplicas:
-		d.add(Warning, "replicas", "the broker has "+counted(nodes, "node")+", so losing one stops delayed messages, and losing its disk may lose them",
+		d.add(Warning, "replicas", "the broker has "+wording.Counted(nodes, "node")+", so losing one stops delayed messages, and losing its disk may lose them",
 			"Use a cluster of three nodes in production.")
 	default:
 		d.add(Warning, "replicas", fmt.Sprintf("fewer than %d replicas: %s", safeReplicas, some(few)),

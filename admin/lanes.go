@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/pattern"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -116,26 +117,8 @@ func (s *survey) unbound(l lane) bool {
 		case exchange.Type == "direct":
 			return b.Key == l.to.Key
 		case exchange.Type == "topic":
-			return topicMatches(strings.Split(b.Key, "."), strings.Split(l.to.Key, "."))
+			return pattern.MatchesTopic(b.Key, l.to.Key)
 		}
 		return true
 	})
-}
-
-func topicMatches(pattern, key []string) bool {
-	// matched[i] says whether the pattern so far matches the first i words.
-	matched := make([]bool, len(key)+1)
-	matched[0] = true
-	for _, word := range pattern {
-		next := make([]bool, len(matched))
-		for i := range next {
-			if word == "#" {
-				next[i] = matched[i] || i > 0 && next[i-1]
-			} else {
-				next[i] = i > 0 && matched[i-1] && (word == "*" || word == key[i-1])
-			}
-		}
-		matched = next
-	}
-	return matched[len(key)]
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/progress"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // ErrNotEmpty is a removal that left queues in place to keep their messages.
@@ -115,7 +117,7 @@ func (r *removal) run(ctx context.Context) (err error) {
 // occupied says why a queue must stay, or "".
 func occupied(q *queueInfo) string {
 	if n := max(q.Messages, q.MessagesReady+q.MessagesUnacknowledged+q.Held); n > 0 {
-		return "it holds " + counted(n, "message")
+		return "it holds " + wording.Counted(n, "message")
 	}
 	return ""
 }
@@ -138,7 +140,7 @@ func (r *removal) sift(queues []*queueInfo, reason func(*queueInfo) string) []*q
 
 func (r *removal) deleteQueues(ctx context.Context, queues []*queueInfo) error {
 	for i, q := range queues {
-		r.progress("deleting", i, len(queues))
+		progress.Report(ctx, "deleting", i, len(queues))
 		if err := r.delete(ctx, plan.Object{Kind: plan.Queue, Name: q.Name}); err != nil {
 			return err
 		}

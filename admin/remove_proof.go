@@ -11,7 +11,9 @@ import (
 
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/progress"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 const (
@@ -34,7 +36,7 @@ func (r *removal) deleteProvenEmpty(ctx context.Context, queues []*queueInfo) (e
 		if b.ToExchange || b.Name == parked || !slices.Contains(queues, r.found.queues[b.Name]) {
 			continue
 		}
-		r.progress("unbinding", i, len(r.found.bindings))
+		progress.Report(ctx, "unbinding", i, len(r.found.bindings))
 		cut = append(cut, b)
 		if err := r.unbind(ctx, b); err != nil {
 			return err
@@ -67,7 +69,7 @@ func (r *removal) deleteProvenEmpty(ctx context.Context, queues []*queueInfo) (e
 		queues = append(slices.Delete(queues, i, i+1), r.found.queues[parked])
 	}
 	for i, q := range queues {
-		r.progress("deleting", i, len(queues))
+		progress.Report(ctx, "deleting", i, len(queues))
 		if err := r.deleteIfStillEmpty(ctx, q.Name, &cut); err != nil {
 			return err
 		}
@@ -96,7 +98,7 @@ func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string, cut *[]p
 	case err != nil:
 		return err
 	case n > 0:
-		r.Kept = append(r.Kept, Kept{Queue: queue, Reason: counted(n, "message") + " arrived just now"})
+		r.Kept = append(r.Kept, Kept{Queue: queue, Reason: wording.Counted(n, "message") + " arrived just now"})
 		return nil
 	}
 	return r.delete(ctx, plan.Object{Kind: plan.Queue, Name: queue})
@@ -150,7 +152,7 @@ func (r *removal) awaitSamples(ctx context.Context, queues []*queueInfo) error {
 		if pending == 0 {
 			return nil
 		}
-		r.progress("waiting for fresh statistics", len(queues)-pending, len(queues))
+		progress.Report(ctx, "waiting for fresh statistics", len(queues)-pending, len(queues))
 		if !transport.Sleep(ctx, samplePoll) {
 			return context.Cause(ctx)
 		}

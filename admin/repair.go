@@ -8,12 +8,11 @@ import (
 	"slices"
 
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/declare"
-	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/progress"
 )
 
 // Applied is what [Client.Apply] did.
@@ -110,7 +109,7 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 	}
 	var first error
 	for i, o := range wanted {
-		c.progress("declaring", i, len(wanted))
+		progress.Report(ctx, "declaring", i, len(wanted))
 		difference, err := s.mismatch(ctx, o)
 		switch {
 		case difference != "":
@@ -132,37 +131,6 @@ func (c *Client) scheduler() *ladder.Ladder {
 	config := plan.DefaultConfig()
 	config.Prefix = c.prefix
 	return ladder.New(c.pair.Publish, ladder.Config{Config: config, Logger: watermill.NopLogger{}})
-}
-
-func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
-	if s.parked() == 0 {
-		return nil
-	}
-	out, err := c.pair.Publish.Link(ctx)
-	if err != nil {
-		return err
-	}
-	scheduler := c.scheduler()
-	defer scheduler.Close()
-
-	var refusal error
-	err = letters.Scan(ctx, s.link, c.prefix.Parked(), func(page []amqp091.Delivery) ([]amqp091.Delivery, error) {
-		// A page that has begun is finished, so that cancelling duplicates nothing.
-		mended, err := scheduler.Mend(context.WithoutCancel(ctx), out, page)
-		if err != nil {
-			return nil, err
-		}
-		done.Scheduled += mended.Scheduled
-		done.StillParked += mended.StillParked
-		done.Unaddressed += mended.Unaddressed
-		refusal = cmp.Or(refusal, mended.Refusal)
-		c.progress("scheduling parked messages", done.Scheduled+done.StillParked+done.Unaddressed, s.parked())
-		return page, nil
-	})
-	if refusal != nil {
-		refusal = fmt.Errorf("%s still parked: %w", counted(done.StillParked, "message"), refusal)
-	}
-	return errors.Join(err, refusal)
 }
 
 // release sets a harmless policy and takes it away again. On any change of

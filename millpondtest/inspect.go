@@ -6,7 +6,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -57,7 +56,12 @@ func (b *Broker) DeadLetters(queue string) []millpond.DeadLetter {
 	defer b.mu.Unlock()
 	var list []millpond.DeadLetter
 	for _, raw := range b.queue(plan.DeadName(queue)).ready {
-		list = append(list, millpond.DeadLetter(letters.Read(raw, millpond.Marshaler{}.Unmarshal)))
+		d, death := wire.ParseDeadLetter(raw)
+		msg, _ := millpond.Marshaler{}.Unmarshal(d) // It cannot fail on text headers.
+		list = append(list, millpond.DeadLetter{
+			Message: msg, Delivery: d, Cause: death.Cause, Reason: death.Reason, Attempts: death.Attempts, At: death.At,
+			Topic: death.Topic, Handler: death.Handler, Subscriber: death.Subscriber,
+		})
 	}
 	return list
 }
@@ -70,7 +74,8 @@ func (b *Broker) Requeue(queue string) int {
 	n := len(dead.ready)
 	for _, raw := range dead.ready {
 		d, _ := wire.ParseDeadLetter(raw)
-		b.queue(queue).push(wire.Deliver(wire.Copy(d, letters.Revival(d, plan.Back(queue, false), time.Now())), "", queue))
+		record := wire.Record{Due: time.Now(), Mode: plan.ToQueue, Queue: queue, Exchange: d.Exchange, Key: d.RoutingKey}
+		b.queue(queue).push(wire.Deliver(wire.Copy(d, record), "", queue))
 	}
 	dead.ready = nil
 	return n

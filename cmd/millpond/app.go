@@ -8,14 +8,13 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"strings"
 
-	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/transport"
 )
 
 // app is the global flags, and what every command writes to.
@@ -26,12 +25,12 @@ type app struct {
 	json              bool
 
 	out      *output
-	progress *progress
+	progress *progressLine
 	// started is false while cobra reads the command line.
 	started bool
 }
 
-func newApp() *app { return &app{out: newOutput(os.Stdout), progress: newProgress(os.Stderr)} }
+func newApp() *app { return &app{out: newOutput(os.Stdout), progress: newProgressLine(os.Stderr)} }
 
 func (a *app) command() *cobra.Command {
 	root := &cobra.Command{
@@ -56,10 +55,11 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	flags.StringVar(&a.caCert, "ca-cert", "", "trust the authorities in this PEM `file`, not the system's")
 	flags.StringVar(&a.cert, "cert", "", "present the client certificate in this PEM `file`")
 	flags.StringVar(&a.key, "key", "", "the PEM `file` with the key of --cert (default the same file)")
-	a.config.Timeout = transport.DefaultTimeout
+	a.config.Timeout = admin.DefaultTimeout
 	flags.Var((*duration)(&a.config.Timeout), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.status(), a.dead(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair())
+	tighten(root)
 	return root
 }
 
@@ -70,10 +70,13 @@ func version() string {
 	return "(devel)"
 }
 
+// runFunc is what cobra calls.
+type runFunc = func(*cobra.Command, []string) error
+
 // action is the body of a command.
 type action func(ctx context.Context, args []string) error
 
-func (a *app) run(do action) func(*cobra.Command, []string) error {
+func (a *app) run(do action) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
 		if err := a.configure(); err != nil {
 			return err
@@ -83,7 +86,7 @@ func (a *app) run(do action) func(*cobra.Command, []string) error {
 	}
 }
 
-func (a *app) runAdmin(do func(ctx context.Context, client *admin.Client, args []string) error) func(*cobra.Command, []string) error {
+func (a *app) runAdmin(do func(ctx context.Context, client *admin.Client, args []string) error) runFunc {
 	return a.run(func(ctx context.Context, args []string) error {
 		client, err := admin.NewClient(a.config)
 		if err != nil {
@@ -99,18 +102,14 @@ func (a *app) configure() error {
 	c.Connection.AmqpURI = cmp.Or(c.Connection.AmqpURI, os.Getenv("MILLPOND_URL"), "amqp://localhost/")
 	c.ManagementURL = cmp.Or(c.ManagementURL, os.Getenv("MILLPOND_MANAGEMENT_URL"))
 	c.Prefix = cmp.Or(c.Prefix, os.Getenv("MILLPOND_PREFIX"), plan.DefaultPrefix)
-	c.OnProgress = a.progress.show
-	if err := plan.Prefix(c.Prefix).Validate(); err != nil {
-		return err
-	}
 	if c.Timeout == 0 {
 		return usagef("--timeout must be above zero")
 	}
-	uri, err := transport.ParseURL(c.Connection.AmqpURI)
+	err := c.Validate()
 	if err != nil || a.caCert+a.cert+a.key == "" {
 		return err
 	}
-	if uri.Scheme != "amqps" {
+	if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(c.Connection.AmqpURI)), "amqps:") {
 		return usagef("--ca-cert, --cert and --key need an amqps:// URL; this one would connect without TLS")
 	}
 	c.Connection.TLSConfig, err = a.loadTLS()
@@ -124,7 +123,8 @@ func (a *app) loadTLS() (*tls.Config, error) {
 		if err != nil {
 			return nil, usagef("--ca-cert: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, usagef("--ca-cert: %s holds no PEM certificate", a.caCert)
 		}
 	}
@@ -140,10 +140,6 @@ func (a *app) loadTLS() (*tls.Config, error) {
 
 func (a *app) options() []millpond.Option {
 	return []millpond.Option{millpond.WithPrefix(a.config.Prefix), millpond.WithTimeout(a.config.Timeout)}
-}
-
-func (a *app) openDeadLetters() (*millpond.DeadLetters, error) {
-	return millpond.NewDeadLetters(amqp.Config{Connection: a.config.Connection}, nil, a.options()...)
 }
 
 // stdin is standard input, on which Ctrl-C ends a read.

@@ -7,114 +7,124 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // tally is how many dead letters a command dealt with.
 type tally struct {
-	Queue  string `json:"queue"`
+	Queue string `json:"queue"`
+	// Action is a verb, such as "purge".
 	Action string `json:"action"`
 	Count  int    `json:"count"`
 	DryRun bool   `json:"dry_run"`
 }
 
-// finish says what was done, also when an error cut it short. verb is such as "purge".
-func (q deadQueue) finish(verb string, n int, dryRun bool, err error) error {
-	if err == nil || n > 0 {
-		report(q.app, tally{Queue: q.name, Action: verb, Count: n, DryRun: dryRun}, func() {
-			past := strings.ToUpper(verb[:1]) + strings.TrimSuffix(verb[1:], "e") + "ed"
-			q.out.say("%s %s", didOrWould(dryRun, past, "Would "+verb), q.describe(n))
+// finish says what was done, also when an error cut it short.
+func (q deadQueue) finish(done tally, err error) error {
+	if err == nil && done.Count == 0 && len(q.filter.UUIDs) > 0 {
+		return q.errNoSuchLetter()
+	}
+	if err == nil || done.Count > 0 {
+		done.Queue = q.name
+		past := strings.ToUpper(done.Action[:1]) + strings.TrimSuffix(done.Action[1:], "e") + "ed"
+		report(q.app, done, func() {
+			q.out.say("%s %s", didOrWould(done.DryRun, past, "Would "+done.Action), q.describe(done.Count))
 		})
 	}
 	return err
 }
 
-func (q deadQueue) describe(n int) string {
-	if n == 1 {
-		return "1 dead letter of " + q.name
-	}
-	return fmt.Sprintf("%d dead letters of %s", n, q.name)
+func (q deadQueue) describe(n int) string { return wording.Counted(n, "dead letter") + " of " + q.name }
+
+func (q deadQueue) errNoSuchLetter() error {
+	return fmt.Errorf("queue %q has no such dead letter", q.name)
 }
 
 func (a *app) deadRequeue() *cobra.Command {
 	var (
-		selected selection
-		params   millpond.RequeueParams
-		dryRun   bool
+		spread time.Duration
+		dryRun bool
 	)
 	cmd := &cobra.Command{
-		Use:   "requeue QUEUE",
+		Use:   "requeue QUEUE [UUID...]",
 		Short: "Move dead letters back to their queue, with a fresh budget of attempts",
 		Example: `  millpond dead requeue orders --all
+  millpond dead requeue orders 6f1c0e0a-3a0b-4c55-9d53-0c8e1f6b7a42
+  millpond dead requeue orders --routing-key 'tenant.7.#'
   millpond dead requeue orders --reason "connection refused" --spread 10m`,
-		Args: cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.runDead(&selected, func(ctx context.Context, q deadQueue, _ []string) error {
-			if dryRun {
-				n, err := q.count(ctx)
-				return q.finish("requeue", n, dryRun, err)
-			}
-			params.Filter = q.filter
-			params.OnProgress = func(n int) { a.progress.show(admin.Progress{Step: "requeuing", Done: n}) }
-			n, err := q.store.Requeue(ctx, q.name, params)
-			return q.finish("requeue", n, dryRun, err)
-		}),
+		Args: cobra.MinimumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	selected.require(cmd)
-	cmd.Flags().Var((*duration)(&params.Spread), "spread", "let them arrive over this period, not all at once")
+	cmd.RunE = a.runOnSelected(addChoiceFlags(cmd), func(ctx context.Context, q deadQueue) error {
+		if dryRun {
+			n, err := q.count(ctx)
+			return q.finish(tally{Action: "requeue", Count: n, DryRun: true}, err)
+		}
+		n, err := q.store.Requeue(ctx, q.name, millpond.RequeueParams{Filter: q.filter, Spread: spread})
+		if errors.Is(err, millpond.ErrRejected) {
+			err = fmt.Errorf("%w\nThe rest are still dead letters. Try again once the queue has room", err)
+		}
+		return q.finish(tally{Action: "requeue", Count: n}, err)
+	})
+	cmd.Flags().Var((*duration)(&spread), "spread", "let them arrive over this period, not all at once")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count them")
 	return cmd
 }
 
 func (a *app) deadPurge() *cobra.Command {
 	var (
-		selected    selection
+		backup      string
 		dryRun, yes bool
 	)
 	cmd := &cobra.Command{
-		Use:     "purge QUEUE",
-		Short:   "Delete dead letters for good; asks first",
-		Example: "  millpond dead purge orders --older-than 30d\n  millpond dead purge orders --all --yes",
-		Args:    cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.runDead(&selected, func(ctx context.Context, q deadQueue, _ []string) error {
-			if dryRun || !yes {
-				n, err := q.count(ctx)
-				if dryRun || n == 0 {
-					return q.finish("purge", n, dryRun, err)
-				}
-				if err := a.confirm(ctx, "Delete "+q.describe(n)+" for good?"); err != nil {
-					return err
-				}
-				q.filter.Limit = n // Any that have died since were not agreed to.
+		Use:   "purge QUEUE [UUID...]",
+		Short: "Delete dead letters; asks first",
+		Example: `  millpond dead purge orders --older-than 30d --backup old.jsonl
+  millpond dead purge orders --all --yes`,
+		Args: cobra.MinimumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("backup") && (backup == "" || backup == "-") {
+				return usagef("--backup needs the name of a new file")
 			}
-			n, err := q.purge(ctx)
-			return q.finish("purge", n, dryRun, err)
-		}),
+			return nil
+		},
 	}
-	selected.require(cmd)
+	cmd.RunE = a.runOnSelected(addChoiceFlags(cmd), func(ctx context.Context, q deadQueue) error {
+		if dryRun || !yes {
+			n, err := q.count(ctx)
+			if dryRun || n == 0 {
+				return q.finish(tally{Action: "purge", Count: n, DryRun: dryRun}, err)
+			}
+			if err := a.confirm(ctx, q.purgeQuestion(n, backup)); err != nil {
+				return err
+			}
+			q.filter.Limit = n // Any that have died since were not agreed to.
+		}
+		n, err := q.purge(ctx, backup)
+		return q.finish(tally{Action: "purge", Count: n}, err)
+	})
+	cmd.Flags().StringVar(&backup, "backup", "", "delete only what has been exported to this new `file`, and synced")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count them")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
 }
 
-// purge shows its progress by how many letters it has yet to read.
-func (q deadQueue) purge(ctx context.Context) (n int, err error) {
-	running, done := context.WithCancel(context.Background())
-	go func() {
-		defer done()
-		n, err = q.store.Purge(ctx, q.name, q.filter)
-	}()
-	for q.progress.terminal != nil && transport.Sleep(running, progressEvery) {
-		if left, err := q.store.Count(running, q.name); err == nil {
-			q.progress.show(admin.Progress{Step: "purging, left to read", Done: left})
-		}
+func (q deadQueue) purgeQuestion(n int, backup string) string {
+	if backup == "" {
+		return "Delete " + q.describe(n) + " for good?"
 	}
-	<-running.Done()
-	return n, err
+	return "Delete " + q.describe(n) + ", with a copy in " + backup + "?"
+}
+
+func (q deadQueue) purge(ctx context.Context, backup string) (int, error) {
+	if backup == "" {
+		return q.store.Purge(ctx, q.name, q.filter)
+	}
+	return q.purgeToFile(ctx, backup)
 }
 
 func (a *app) confirm(ctx context.Context, question string) error {
@@ -124,7 +134,8 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	if err != nil || !isTerminal(os.Stdin) {
 		fmt.Fprintln(os.Stderr)
 	}
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer == "y" || answer == "yes" {
+	switch strings.ToLower(strings.TrimSpace(answer)) {
+	case "y", "yes":
 		return context.Cause(ctx)
 	}
 	return errors.New("nothing was deleted; answer y, or pass --yes")

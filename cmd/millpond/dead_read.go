@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // letterView is a dead letter for readers. Export has the form that loses nothing.
@@ -59,83 +58,63 @@ func stamp(t time.Time) string {
 }
 
 func (a *app) deadList() *cobra.Command {
-	var (
-		selected selection
-		byReason bool
-	)
+	var byReason bool
 	cmd := &cobra.Command{
 		Use:     "list QUEUE",
 		Short:   "List dead letters, oldest first, and leave them in place",
 		Example: "  millpond dead list orders --newer-than 1h\n  millpond dead list orders --by-reason",
 		Args:    cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.runDead(&selected, func(ctx context.Context, q deadQueue, _ []string) error {
-			if byReason {
-				return q.listReasons(ctx)
-			}
-			const row = "%-36s  %-19s  %8v  %-14s  %s"
-			n, err := q.printEach(ctx, func(l millpond.DeadLetter, first bool) error {
-				if first {
-					a.out.say(row, "UUID", "DIED", "ATTEMPTS", "CAUSE", "REASON")
-				}
-				return a.out.linef(row, cmp.Or(l.UUID(), "-"), stamp(l.At), l.Attempts, l.Cause, brief(l.Reason))
-			})
-			if n == 0 && err == nil && !a.json {
-				a.out.say("No dead letters of %s match.", q.name)
-			}
-			return err
-		}),
 	}
-	selected.add(cmd)
+	cmd.RunE = a.runOnSelected(addFilterFlags(cmd), func(ctx context.Context, q deadQueue) error {
+		switch {
+		case byReason:
+			return q.printReasons(ctx)
+		case a.json:
+			return printArray(a.out, q.list(ctx), view)
+		}
+		return q.printRows(ctx)
+	})
 	cmd.Flags().BoolVar(&byReason, "by-reason", false, "count them by reason, commonest first")
 	return cmd
 }
 
-// printEach writes letters as they come: for people, or as one JSON array.
-func (q deadQueue) printEach(ctx context.Context, asText func(l millpond.DeadLetter, first bool) error) (n int, err error) {
-	for letter, err := range q.store.List(ctx, q.name, q.filter) {
-		switch {
-		case err != nil:
-		case q.json:
-			err = q.printItem(letter, n == 0)
-		default:
-			err = asText(letter, n == 0)
-		}
+// reasonWidth is how much of a reason fits a row.
+const reasonWidth = 120
+
+func (q deadQueue) printRows(ctx context.Context) error {
+	const row = "%-36s  %-19s  %8v  %-14s  %s"
+	printed := 0
+	for l, err := range q.list(ctx) {
 		if err != nil {
-			return n, err
+			return err
 		}
-		n++
+		if printed == 0 {
+			q.out.say(row, "UUID", "DIED", "ATTEMPTS", "CAUSE", "REASON")
+		}
+		if err := q.out.linef(row, cmp.Or(l.UUID(), "-"), stamp(l.At), l.Attempts, l.Cause, wording.Brief(l.Reason, reasonWidth)); err != nil {
+			return err
+		}
+		printed++
 	}
-	switch {
-	case q.json && n == 0:
-		q.out.say("[]")
-	case q.json:
-		_, err = q.out.Write([]byte("\n]\n"))
+	if printed == 0 {
+		q.out.say("No dead letters of %s match.", q.name)
 	}
-	return n, err
+	return nil
 }
 
-func (q deadQueue) printItem(letter millpond.DeadLetter, first bool) error {
-	item, err := json.Marshal(view(letter))
-	if err != nil {
-		return err
-	}
-	before := ",\n"
-	if first {
-		before = "[\n"
-	}
-	_, err = q.out.Write(append([]byte(before), item...))
-	return err
-}
-
-func (q deadQueue) listReasons(ctx context.Context) error {
-	groups, err := admin.CountByReason(q.read(ctx))
+func (q deadQueue) printReasons(ctx context.Context) error {
+	groups, err := millpond.CountByReason(q.list(ctx))
 	if err != nil {
 		return err
 	}
 	report(q.app, groups, func() {
 		rows := [][]string{{"COUNT", "LAST", "CAUSE", "REASON"}}
 		for _, g := range groups {
-			rows = append(rows, []string{strconv.Itoa(g.Count), stamp(g.Last), g.Cause, brief(g.Reason)})
+			reason := wording.Brief(g.Reason, reasonWidth)
+			if g.Others {
+				reason = "(other reasons)"
+			}
+			rows = append(rows, []string{strconv.Itoa(g.Count), stamp(g.Last), g.Cause, reason})
 		}
 		q.out.table(rows)
 	})
@@ -143,31 +122,31 @@ func (q deadQueue) listReasons(ctx context.Context) error {
 }
 
 func (a *app) deadShow() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "show QUEUE [UUID]",
-		Short:   "Show a dead letter in full; without a UUID, the oldest",
-		Example: "  millpond dead show orders 6f1c0e0a-3a0b-4c55-9d53-0c8e1f6b7a42",
+		Short:   "Show a dead letter in full; without a UUID, the oldest that matches",
+		Example: "  millpond dead show orders 6f1c0e0a-3a0b-4c55-9d53-0c8e1f6b7a42\n  millpond dead show orders --reason timeout",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.runDead(nil, func(ctx context.Context, q deadQueue, uuids []string) error {
-			q.filter = millpond.DeadLetterFilter{UUIDs: uuids, Limit: 1}
-			var found *millpond.DeadLetter
-			for letter, err := range q.read(ctx) {
-				if err != nil {
-					return err
-				}
-				found = &letter
-			}
-			if found == nil {
-				return fmt.Errorf("queue %q has no such dead letter", q.name)
-			}
-			report(a, view(*found), func() { a.printLetter(*found) })
-			return nil
-		}),
 	}
+	cmd.RunE = a.runOnSelected(addFilterFlags(cmd), func(ctx context.Context, q deadQueue) error {
+		if q.filter.Limit > 1 || len(q.filter.UUIDs) > 1 {
+			return usagef("show takes one dead letter; list and export take several")
+		}
+		q.filter.Limit = 1
+		for letter, err := range q.list(ctx) {
+			if err == nil {
+				report(a, view(letter), func() { a.printLetter(letter) })
+			}
+			return err
+		}
+		return q.errNoSuchLetter()
+	})
+	return cmd
 }
 
 func (a *app) printLetter(l millpond.DeadLetter) {
-	v, d := view(l), l.Delivery
+	v := view(l)
+	d := l.Delivery
 	a.out.say("Dead letter %s", v.UUID)
 	a.out.table(slices.DeleteFunc([][]string{
 		{"died", stamp(l.At)}, {"cause", l.Cause}, {"attempts", strconv.Itoa(l.Attempts)},

@@ -32,9 +32,11 @@ func parseDuration(text string) (time.Duration, error) {
 	}
 	var total time.Duration
 	for _, part := range durationPart.FindAllStringSubmatch(text, -1) {
-		unit, scale := part[2], int64(1)
+		unit := part[2]
+		scale := int64(1)
 		if hours, long := hoursIn[unit]; long {
-			unit, scale = "h", hours
+			unit = "h"
+			scale = hours
 		}
 		d, err := time.ParseDuration(part[1] + unit)
 		if err != nil {
@@ -94,7 +96,8 @@ func (d *durations) Set(list string) error {
 	var errs []error
 	for text := range strings.SplitSeq(list, ",") {
 		parsed, err := parseDuration(text)
-		*d, errs = append(*d, parsed), append(errs, err)
+		*d = append(*d, parsed)
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }

@@ -28,13 +28,6 @@ const (
 
 var errUnhealthy = errors.New("the doctor found something that needs attention")
 
-// usageError is a command line that makes no sense. Nothing was done.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
 func main() { os.Exit(run()) }
 
 func run() int {
@@ -45,17 +38,21 @@ func run() int {
 	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the process at once.
 
 	a := newApp()
-	cmd, err := a.command().ExecuteContextC(ctx)
+	cmd, err := a.command().ExecuteContextC(millpond.ReportProgress(ctx, a.progress.show))
 	a.progress.clear()
-	if err = cmp.Or(err, a.out.flush()); err == nil || errors.Is(err, syscall.EPIPE) {
+	err = cmp.Or(err, a.out.flush())
+	if err == nil || errors.Is(err, syscall.EPIPE) {
 		return 0
 	}
-	code, text := exitFailed, strings.TrimPrefix(err.Error(), "millpond: ")
+	code := exitFailed
+	text := strings.TrimPrefix(err.Error(), "millpond: ")
 	switch {
 	case ctx.Err() != nil:
-		code, text = exitInterrupted, "interrupted: "+text
+		code = exitInterrupted
+		text = "interrupted: " + text
 	case !a.started || errors.As(err, new(usageError)):
-		code, text = exitUsage, text+"\nSee `"+cmd.CommandPath()+" --help`."
+		code = exitUsage
+		text += "\nSee `" + cmd.CommandPath() + " --help`."
 	case errors.Is(err, errUnhealthy), errors.Is(err, admin.ErrNotEmpty):
 		code = exitAttention
 	case errors.Is(err, millpond.ErrNotConnected):

@@ -32,7 +32,8 @@ func TestABadCommandLineExitsWithTwoAndSaysWhy(t *testing.T) {
 	u := offline(t)
 	for line, want := range map[string]string{
 		"statsu":                                "Did you mean",
-		"dead lsit":                             "unknown command",
+		"dead lsit":                             "Did you mean this?\n  list",
+		"dead requeu orders --all":              "Did you mean this?\n  requeue",
 		"topology aply":                         "unknown command",
 		"dead purge q":                          "--all, or a filter",
 		"dead requeue q":                        "--all, or a filter",

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"strconv"
 	"strings"
@@ -80,6 +81,28 @@ func report[T any](a *app, result T, asText func()) {
 	_ = encoder.Encode(result) // A failed write shows in flush.
 }
 
+// printArray writes items as they come, as one JSON array of their views.
+func printArray[T, V any](out *output, items iter.Seq2[T, error], view func(T) V) error {
+	opening := "[\n"
+	closing := "[]\n"
+	for item, err := range items {
+		if err != nil {
+			return err
+		}
+		encoded, err := json.Marshal(view(item))
+		if err != nil {
+			return err
+		}
+		if _, err := out.Write(append([]byte(opening), encoded...)); err != nil {
+			return err
+		}
+		opening = ",\n"
+		closing = "\n]\n"
+	}
+	_, err := out.Write([]byte(closing))
+	return err
+}
+
 // isInert is false of controls, and of the marks that reorder text. Joiners
 // stay, because scripts and emoji need them.
 func isInert(r rune) bool { return unicode.IsGraphic(r) || unicode.Is(unicode.Join_Control, r) }
@@ -102,7 +125,7 @@ func safe(text string) string {
 func safeLines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
-		lines[i] = safe(line)
+		lines[i] = safe(strings.Replace(line, "\t", "  ", 1)) // Cobra indents its suggestions.
 	}
 	return strings.Join(lines, "\n")
 }
@@ -111,14 +134,4 @@ func safeLines(text string) string {
 func (a *app) note(format string, args ...any) {
 	a.progress.clear()
 	fmt.Fprintln(os.Stderr, safe(fmt.Sprintf(format, args...)))
-}
-
-// brief is the start of a text's first line.
-func brief(text string) string {
-	const most = 100
-	first, rest, _ := strings.Cut(text, "\n")
-	if runes := []rune(first); len(runes) > most || rest != "" {
-		return string(runes[:min(len(runes), most)]) + "..."
-	}
-	return first
 }

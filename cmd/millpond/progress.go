@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond"
 )
 
 const (
@@ -18,32 +18,33 @@ const (
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 
-// progress is one line that rewrites itself, on a terminal and nowhere else.
-type progress struct {
+// progressLine is one line that rewrites itself, on a terminal and nowhere else.
+type progressLine struct {
 	terminal *os.File
 	last     time.Time
 	shown    bool
 }
 
-func newProgress(f *os.File) *progress {
+func newProgressLine(f *os.File) *progressLine {
 	if !isTerminal(f) {
-		return &progress{}
+		return &progressLine{}
 	}
-	return &progress{terminal: f, last: time.Now()}
+	return &progressLine{terminal: f, last: time.Now()}
 }
 
-func (p *progress) show(step admin.Progress) {
+func (p *progressLine) show(step millpond.Progress) {
 	if p.terminal == nil || time.Since(p.last) < progressEvery {
 		return
 	}
-	p.last, p.shown = time.Now(), true
+	p.last = time.Now()
+	p.shown = true
 	fmt.Fprintf(p.terminal, "%s%s: %d", eraseLine, step.Step, step.Done)
 	if step.Total > 0 {
 		fmt.Fprintf(p.terminal, " of %d", step.Total)
 	}
 }
 
-func (p *progress) clear() {
+func (p *progressLine) clear() {
 	if p.shown {
 		p.shown = false
 		fmt.Fprint(p.terminal, eraseLine)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ type publishFlags struct {
 	programFlags
 	in             time.Duration
 	at, uuid       string
-	metadata       []string
+	metadata       pairs
 	withoutDeclare bool
 }
 
@@ -56,7 +57,7 @@ func (a *app) publish() *cobra.Command {
 	flags.Var((*duration)(&f.in), "in", "deliver after this long, such as 90s, 1h30m or 7d")
 	flags.StringVar(&f.at, "at", "", "deliver at this `time`")
 	flags.StringVar(&f.uuid, "uuid", "", "the message's `UUID` (default a random one)")
-	flags.StringArrayVarP(&f.metadata, "metadata", "m", nil, "metadata as `KEY=VALUE`; may be repeated")
+	flags.VarP(&f.metadata, "metadata", "m", "metadata as `KEY=VALUE`; may be repeated")
 	flags.BoolVar(&f.withoutDeclare, "without-declare", false, "declare nothing, for a user who may not")
 	f.addDestination(cmd)
 	f.addRouting(cmd)
@@ -126,13 +127,7 @@ func (f *publishFlags) due(now time.Time) (time.Time, error) {
 
 func (a *app) compose(ctx context.Context, f *publishFlags, payload []string) (msg *message.Message, err error) {
 	msg = message.NewMessage(cmp.Or(f.uuid, watermill.NewUUID()), nil)
-	for _, pair := range f.metadata {
-		key, value, ok := strings.Cut(pair, "=")
-		if !ok || key == "" {
-			return nil, usagef("--metadata %q is not KEY=VALUE", pair)
-		}
-		msg.Metadata.Set(key, value)
-	}
+	maps.Copy(msg.Metadata, f.metadata)
 	if len(payload) == 1 && payload[0] != "-" {
 		msg.Payload = []byte(payload[0])
 		return msg, nil

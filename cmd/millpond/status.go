@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/transport"
 )
 
 const barWidth = 40
@@ -41,8 +40,13 @@ Without the management API, dead letters are counted only for the queues named.`
 				default:
 					report(a, status, func() { a.printStatus(status, watch) })
 				}
-				if err := a.out.flush(); err != nil || !watch || !transport.Sleep(ctx, interval) {
+				if err := a.out.flush(); err != nil || !watch {
 					return err
+				}
+				select {
+				case <-time.After(interval):
+				case <-ctx.Done():
+					return nil
 				}
 			}
 		}),
@@ -101,8 +105,10 @@ type chart struct {
 
 func (c *chart) add(label string, n int) {
 	if n > 0 {
-		c.labels, c.counts = append(c.labels, label), append(c.counts, n)
-		c.total, c.most = c.total+n, max(c.most, n)
+		c.labels = append(c.labels, label)
+		c.counts = append(c.counts, n)
+		c.total += n
+		c.most = max(c.most, n)
 	}
 }
 

@@ -12,7 +12,8 @@ import (
 
 func (a *app) topology() *cobra.Command {
 	cmd := a.export()
-	cmd.Use, cmd.Short = "topology", "Export, apply or remove millpond's queues and exchanges"
+	cmd.Use = "topology"
+	cmd.Short = "Export, apply or remove millpond's queues and exchanges"
 	cmd.Long = cmd.Short + ".\nWith no subcommand it exports."
 	cmd.AddCommand(a.export(), a.apply(), a.remove())
 	return cmd

@@ -53,6 +53,9 @@ type Message struct {
 	// Keyed is set on a message that has a rule. It is then a request to the
 	// dispatcher of To, and holds all of the message itself.
 	Keyed *keyed.Item
+	// OnStored is called if Send fails because a queue rejected other messages,
+	// though it took this one. It may be nil.
+	OnStored func()
 	// Hops is filled in by Send: how many of the backend's queues the message passes.
 	Hops int
 }

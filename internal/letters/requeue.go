@@ -9,80 +9,57 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/backend"
-	"github.com/millpond-go/millpond/internal/backend/ladder"
-	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
 )
-
-// Count is how many dead letters a queue has. A queue that exists but has
-// never had one has no dead-letter queue.
-func Count(ctx context.Context, link *transport.Link, queue string) (int, error) {
-	n, err := link.Depth(ctx, plan.DeadName(queue))
-	if errors.Is(err, transport.ErrMissing) {
-		if _, err = link.Depth(ctx, queue); isExclusive(err) {
-			err = nil
-		}
-	}
-	return n, err
-}
-
-func isExclusive(err error) bool { return transport.Code(err) == amqp091.ResourceLocked }
-
-// Requeuer sends dead letters back to one queue.
-type Requeuer struct {
-	scheduler *ladder.Ladder
-	back      plan.Destination
-	exchange  string
-	spread    time.Duration
-}
-
-// NewRequeuer checks that the queue exists, and makes a way back to it.
-func NewRequeuer(ctx context.Context, link *transport.Link, scheduler *ladder.Ladder, queue string, spread time.Duration) (*Requeuer, error) {
-	if err := scheduler.Check(spread); err != nil {
-		return nil, err
-	}
-	r := &Requeuer{scheduler: scheduler, back: plan.Back(queue, false), spread: spread}
-	_, err := link.Depth(ctx, queue)
-	if isExclusive(err) {
-		// No one else may bind an exclusive queue, so only the default exchange reaches it.
-		if spread > 0 {
-			return nil, errors.New("a requeue to an exclusive queue cannot be spread")
-		}
-		return r, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	withKey := plan.Destination{Mode: plan.ToQueueWithKey, Key: queue}
-	if exchange, _ := scheduler.Prefix.WayBack(withKey); declare.Verify(ctx, link, exchange) == nil {
-		r.back = withKey // As the queue's own retries go.
-	}
-	exchange, binding := scheduler.Prefix.WayBack(r.back)
-	if r.exchange = exchange.Name; scheduler.MayDeclare() {
-		err = declare.Objects(ctx, link, exchange, binding)
-	}
-	return r, err
-}
-
-// Send returns once the broker has confirmed a copy of each parsed letter.
-func (r *Requeuer) Send(ctx context.Context, dead []amqp091.Delivery) error {
-	var batch backend.Batch
-	now := time.Now()
-	for _, d := range dead {
-		wait := plan.Jitter(0, r.spread, spreadSteps, rand.Int64N)
-		m := backend.Copy(d, Revival(d, r.back, now.Add(wait)), wait)
-		if r.spread == 0 {
-			m.Delayed = false
-			m.Mandatory = true
-		}
-		if r.exchange == "" {
-			m.To = plan.Destination{Mode: plan.Hold, Key: r.back.Key}
-		}
-		batch.Messages = append(batch.Messages, m)
-	}
-	return r.scheduler.Send(ctx, batch)
-}
 
 // spreadSteps is the fewest arrival times that a spread has, where its length allows.
 const spreadSteps = 100
+
+// Requeue moves the selected letters back to their queue, to arrive over the
+// period spread. It returns how many, also with an error. A letter is removed
+// once its copy is confirmed. ctx stops it only between batches.
+func (s *Service) Requeue(ctx context.Context, queue string, selection Selection, spread time.Duration) (int, error) {
+	if _, err := s.config.Backend.Round(spread); err != nil {
+		return 0, err
+	}
+	back, err := s.config.Store.WayBack(ctx, queue)
+	if err != nil {
+		return 0, err
+	}
+	if spread > 0 && !back.IsQueue() {
+		return 0, errors.New("a requeue to an exclusive queue cannot be spread")
+	}
+	return s.remove(ctx, queue, selection, "requeuing", func(entries []Entry) ([]Entry, error) {
+		// A queue that fills up takes a part, which must not stay to be sent again.
+		var stored []Entry
+		batch := backend.Batch{Messages: make([]backend.Message, len(entries))}
+		for i, entry := range entries {
+			batch.Messages[i] = copyBack(entry.Raw, back, spread)
+			batch.Messages[i].OnStored = func() { stored = append(stored, entry) }
+		}
+		if err := s.config.Backend.Send(s.open, batch); err != nil {
+			return stored, err
+		}
+		return entries, nil
+	})
+}
+
+// copyBack is a dead letter on its way back, with no failures to its name.
+func copyBack(raw amqp091.Delivery, back plan.Destination, spread time.Duration) backend.Message {
+	d, _ := wire.ParseDeadLetter(raw)
+	wait := plan.Jitter(0, spread, spreadSteps, rand.Int64N)
+	record := wire.Record{Due: time.Now().Add(wait), Mode: back.Mode, Queue: back.Key, Exchange: d.Exchange, Key: d.RoutingKey}
+	if !back.IsQueue() {
+		record.Mode = plan.ToQueue
+	}
+	m := backend.Copy(d, record, wait)
+	if spread == 0 {
+		m.Delayed = false
+		m.Mandatory = true
+	}
+	if !back.IsQueue() {
+		m.To = back
+	}
+	return m
+}

@@ -14,6 +14,8 @@ const highWater = 1 << 20
 type socket struct {
 	net.Conn
 	done chan struct{} // closed when the writer has ended
+	// paused is held while nothing may be read.
+	paused sync.Mutex
 
 	mu      sync.Mutex
 	wake    sync.Cond

@@ -1,4 +1,4 @@
-package admin
+package letters
 
 import (
 	"encoding/json"
@@ -15,14 +15,15 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// text is any bytes. JSON strings hold only UTF-8, so others become {"base64": "..."}.
-type text string
+// Text is any bytes. JSON strings hold only UTF-8, so others become {"base64": "..."}.
+type Text string
 
 type binary struct {
 	Base64 *[]byte `json:"base64"`
 }
 
-func (t text) MarshalJSON() ([]byte, error) {
+// MarshalJSON implements json.Marshaler.
+func (t Text) MarshalJSON() ([]byte, error) {
 	if utf8.ValidString(string(t)) {
 		return json.Marshal(string(t))
 	}
@@ -30,66 +31,75 @@ func (t text) MarshalJSON() ([]byte, error) {
 	return json.Marshal(binary{&raw})
 }
 
-func (t *text) UnmarshalJSON(data []byte) error {
-	if data[0] == '"' {
+// UnmarshalJSON implements json.Unmarshaler.
+func (t *Text) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' || string(data) == "null" {
 		return json.Unmarshal(data, (*string)(t))
 	}
 	var b binary
 	if json.Unmarshal(data, &b) != nil || b.Base64 == nil {
 		return fmt.Errorf(`%.40s is neither a string nor {"base64": "..."}`, data)
 	}
-	*t = text(*b.Base64)
+	*t = Text(*b.Base64)
 	return nil
 }
 
-// field is a header, or an item of a table or an array. Numbers are written as
+// Field is a header, or an item of a table or an array. Numbers are written as
 // text, which tools that read JSON do not round.
-type field struct {
-	Name text `json:"name,omitempty"`
+type Field struct {
+	Name Text `json:"name,omitempty"`
+	// Unnamed marks a header whose name really is empty, and was not just left out.
+	Unnamed bool `json:"unnamed,omitempty"`
 	// Type is empty for a string.
 	Type  string  `json:"type,omitempty"`
-	Value text    `json:"value,omitempty"`
+	Value Text    `json:"value,omitempty"`
 	Scale uint8   `json:"scale,omitempty"`
-	Items []field `json:"items,omitempty"`
+	Items []Field `json:"items,omitempty"`
 }
 
-func encodeTable(table amqp091.Table) []field {
-	var fields []field
+// EncodeTable lists a table's fields by name.
+func EncodeTable(table amqp091.Table) []Field {
+	var fields []Field
 	for _, name := range slices.Sorted(maps.Keys(table)) {
 		f := encodeField(table[name])
-		f.Name = text(name)
+		f.Name = Text(name)
+		f.Unnamed = name == ""
 		fields = append(fields, f)
 	}
 	return fields
 }
 
-func encodeField(value wire.Field) field {
+func encodeField(value wire.Field) Field {
 	switch v := value.(type) {
 	case nil:
-		return field{Type: "void"}
+		return Field{Type: "void"}
 	case string:
-		return field{Value: text(v)}
+		return Field{Value: Text(v)}
 	case []byte:
-		return field{Type: "bytes", Value: text(v)}
+		return Field{Type: "bytes", Value: Text(v)}
 	case time.Time:
-		return field{Type: "timestamp", Value: text(wire.Text(v.Unix()))}
+		return Field{Type: "timestamp", Value: Text(wire.Text(v.Unix()))}
 	case amqp091.Decimal:
-		return field{Type: "decimal", Value: text(wire.Text(v.Value)), Scale: v.Scale}
+		return Field{Type: "decimal", Value: Text(wire.Text(v.Value)), Scale: v.Scale}
 	case amqp091.Table:
-		return field{Type: "table", Items: encodeTable(v)}
+		return Field{Type: "table", Items: EncodeTable(v)}
 	case []wire.Field:
-		f := field{Type: "array"}
+		f := Field{Type: "array"}
 		for _, item := range v {
 			f.Items = append(f.Items, encodeField(item))
 		}
 		return f
 	}
-	return field{Type: fmt.Sprintf("%T", value), Value: text(wire.Text(value))}
+	return Field{Type: fmt.Sprintf("%T", value), Value: Text(wire.Text(value))}
 }
 
-func decodeTable(fields []field) (amqp091.Table, error) {
+// DecodeTable undoes EncodeTable.
+func DecodeTable(fields []Field) (amqp091.Table, error) {
 	table := make(amqp091.Table, len(fields))
 	for _, f := range fields {
+		if f.Name == "" && !f.Unnamed {
+			return nil, fmt.Errorf(`the header with the value %.40q has no "name"`, f.Value)
+		}
 		value, err := f.decode()
 		if _, twice := table[string(f.Name)]; twice {
 			err = errors.New("it is there twice")
@@ -102,7 +112,7 @@ func decodeTable(fields []field) (amqp091.Table, error) {
 	return table, nil
 }
 
-func (f field) decode() (wire.Field, error) {
+func (f Field) decode() (wire.Field, error) {
 	value := string(f.Value)
 	switch f.Type {
 	case "void":
@@ -113,6 +123,8 @@ func (f field) decode() (wire.Field, error) {
 		return []byte(value), nil
 	case "bool":
 		return strconv.ParseBool(value)
+	case "int":
+		return integer[int](value)
 	case "int8":
 		return integer[int8](value)
 	case "uint8":
@@ -139,21 +151,22 @@ func (f field) decode() (wire.Field, error) {
 		n, err := integer[int32](value)
 		return amqp091.Decimal{Scale: f.Scale, Value: n}, err
 	case "table":
-		return decodeTable(f.Items)
+		return DecodeTable(f.Items)
 	case "array":
 		items := make([]wire.Field, len(f.Items))
 		for i, item := range f.Items {
-			var err error
-			if items[i], err = item.decode(); err != nil {
+			decoded, err := item.decode()
+			if err != nil {
 				return nil, err
 			}
+			items[i] = decoded
 		}
 		return items, nil
 	}
 	return nil, fmt.Errorf("unknown type %q", f.Type)
 }
 
-func integer[N int8 | uint8 | int16 | uint16 | int32 | uint32 | int64](value string) (N, error) {
+func integer[N int | int8 | uint8 | int16 | uint16 | int32 | uint32 | int64](value string) (N, error) {
 	n, err := strconv.ParseInt(value, 10, 64)
 	if err != nil || int64(N(n)) != n {
 		return 0, fmt.Errorf("%q is no %T", value, N(0))

@@ -1,18 +1,23 @@
-package admin
+package millpond
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/wire"
 )
+
+// text keeps the fields below short.
+type text = letters.Text
 
 // record is one line of an export.
 type record struct {
@@ -26,11 +31,11 @@ type record struct {
 	Attempts   int       `json:"attempts"`
 	At         time.Time `json:"at,omitzero"`
 
-	Exchange   text       `json:"exchange"`
-	RoutingKey text       `json:"routing_key"`
-	Properties properties `json:"properties"`
-	Headers    []field    `json:"headers,omitempty"`
-	Payload    *text      `json:"payload"`
+	Exchange   text            `json:"exchange"`
+	RoutingKey text            `json:"routing_key"`
+	Properties properties      `json:"properties"`
+	Headers    []letters.Field `json:"headers,omitempty"`
+	Payload    *text           `json:"payload"`
 }
 
 type properties struct {
@@ -49,44 +54,60 @@ type properties struct {
 	AppID     text   `json:"app_id,omitempty"`
 }
 
-func newRecord(l millpond.DeadLetter) record {
-	d, payload := l.Delivery, text(l.Delivery.Body)
+func newRecord(l DeadLetter) record {
+	d := l.Delivery
+	payload := text(d.Body)
 	r := record{
 		UUID: text(l.UUID()), Cause: text(l.Cause), Reason: text(l.Reason),
 		Topic: text(l.Topic), Handler: text(l.Handler), Subscriber: text(l.Subscriber), Attempts: l.Attempts, At: l.At.UTC(),
-		Exchange: text(d.Exchange), RoutingKey: text(d.RoutingKey), Headers: encodeTable(d.Headers), Payload: &payload,
+		Exchange: text(d.Exchange), RoutingKey: text(d.RoutingKey), Headers: letters.EncodeTable(d.Headers), Payload: &payload,
 		Properties: properties{
 			ContentType: text(d.ContentType), ContentEncoding: text(d.ContentEncoding), DeliveryMode: d.DeliveryMode, Priority: d.Priority,
 			CorrelationID: text(d.CorrelationId), ReplyTo: text(d.ReplyTo), Expiration: text(d.Expiration),
 			MessageID: text(d.MessageId), Type: text(d.Type), UserID: text(d.UserId), AppID: text(d.AppId),
 		},
 	}
-	if seconds := d.Timestamp.Unix(); !d.Timestamp.IsZero() {
+	if !d.Timestamp.IsZero() {
+		seconds := d.Timestamp.Unix()
 		r.Properties.Timestamp = &seconds
 	}
 	return r
 }
 
-// parseRecord refuses whatever it would otherwise drop, or the broker would refuse later.
-func parseRecord(line []byte) (millpond.DeadLetter, error) {
-	if !utf8.Valid(line) {
-		return millpond.DeadLetter{}, errors.New("it is not UTF-8")
+// parseRecord returns an exported letter as it is stored. It refuses whatever
+// it would otherwise drop, or the broker would refuse later.
+func parseRecord(object json.RawMessage) (amqp091.Publishing, error) {
+	if !utf8.Valid(object) {
+		return amqp091.Publishing{}, errors.New("it is not UTF-8")
 	}
 	var r record
-	decoder := json.NewDecoder(bytes.NewReader(line))
+	decoder := json.NewDecoder(bytes.NewReader(object))
 	decoder.DisallowUnknownFields()
-	switch err := decoder.Decode(&r); {
-	case err != nil:
-		return millpond.DeadLetter{}, err
-	case decoder.InputOffset() < int64(len(line)):
-		return millpond.DeadLetter{}, errors.New("more follows the JSON object")
-	case r.Payload == nil:
-		return millpond.DeadLetter{}, errors.New(`it has no "payload"`)
+	if err := decoder.Decode(&r); err != nil {
+		return amqp091.Publishing{}, fmt.Errorf("it is not an exported dead letter: %w", err)
 	}
-	headers, err := decodeTable(r.Headers)
+	letter, err := r.letter()
+	if err != nil {
+		return amqp091.Publishing{}, err
+	}
+	sealed, err := letter.seal()
+	return sealed, errors.Join(err, wire.Check(sealed, wire.DefaultFrame))
+}
+
+func (r record) letter() (DeadLetter, error) {
+	cause := strings.ToLower(strings.TrimSpace(string(r.Cause)))
+	switch {
+	case r.Payload == nil:
+		return DeadLetter{}, errors.New(`it has no "payload"`)
+	case cause != "" && !slices.Contains(Causes(), cause):
+		return DeadLetter{}, fmt.Errorf(`"cause" is %.40q: use one of %s`, r.Cause, strings.Join(Causes(), ", "))
+	case r.Attempts < 0:
+		return DeadLetter{}, fmt.Errorf(`"attempts" is %d: use 0 or more`, r.Attempts)
+	}
+	headers, err := letters.DecodeTable(r.Headers)
 	p := r.Properties
-	l := millpond.DeadLetter{
-		Cause: string(r.Cause), Reason: string(r.Reason),
+	l := DeadLetter{
+		Cause: cause, Reason: string(r.Reason),
 		Topic: string(r.Topic), Handler: string(r.Handler), Subscriber: string(r.Subscriber), Attempts: r.Attempts, At: r.At,
 		Delivery: amqp091.Delivery{
 			Exchange: string(r.Exchange), RoutingKey: string(r.RoutingKey), Headers: headers, Body: []byte(*r.Payload),
@@ -98,7 +119,5 @@ func parseRecord(line []byte) (millpond.DeadLetter, error) {
 	if p.Timestamp != nil {
 		l.Delivery.Timestamp = time.Unix(*p.Timestamp, 0)
 	}
-	return l, errors.Join(err,
-		wire.CheckName("exchange name", l.Delivery.Exchange), wire.CheckName("routing key", l.Delivery.RoutingKey),
-		wire.Check(wire.SealDeadLetter(l.Delivery, letters.Letter(l).Death()), wire.DefaultFrame))
+	return l, err
 }

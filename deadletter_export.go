@@ -1,0 +1,104 @@
+package millpond
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"iter"
+
+	"github.com/millpond-go/millpond/internal/letters"
+	"github.com/millpond-go/millpond/internal/progress"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// ExportDeadLetters writes what [DeadLetters.List] yields as JSON Lines, with
+// one Write for each. It keeps header types, binary payloads and AMQP
+// properties. It returns how many it wrote, also with an error.
+func ExportDeadLetters(w io.Writer, dead iter.Seq2[DeadLetter, error]) (int, error) {
+	written := 0
+	for letter, err := range dead {
+		if err == nil {
+			err = writeRecord(w, letter)
+		}
+		if err != nil {
+			return written, err
+		}
+		written++
+	}
+	return written, nil
+}
+
+func writeRecord(w io.Writer, letter DeadLetter) error {
+	return json.NewEncoder(w).Encode(newRecord(letter))
+}
+
+// ImportParams says how to import.
+type ImportParams struct {
+	// DryRun checks and counts the input, and adds nothing.
+	DryRun bool
+}
+
+// Import adds what [ExportDeadLetters] wrote to a queue's dead letters. The
+// objects may be spread over lines, or stand in an array. It checks them all
+// before it adds any, and returns how many were confirmed, also with an error.
+func (d *DeadLetters) Import(ctx context.Context, queue string, r io.Reader, params ImportParams) (int, error) {
+	return d.call(ctx, "import", queue, func(ctx context.Context) (int, error) {
+		// A mistyped name must not become a new queue.
+		if _, err := d.service.Count(ctx, queue); err != nil && !errors.Is(err, ErrBusy) {
+			return 0, err
+		}
+		checked := letters.NewSpool()
+		defer checked.Close()
+		total, err := spoolRecords(ctx, r, checked)
+		if err != nil || params.DryRun {
+			return total, err
+		}
+		return d.addSpooled(ctx, queue, checked.Cursor(), total)
+	})
+}
+
+func spoolRecords(ctx context.Context, r io.Reader, spool *letters.Spool) (int, error) {
+	count := 0
+	err := letters.ReadJSON(r, func(object json.RawMessage) error {
+		sealed, err := parseRecord(object)
+		if err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		count++
+		progress.Report(ctx, "checking", count, 0)
+		return spool.Add(letters.Entry{Raw: wire.Deliver(sealed, "", "")})
+	})
+	if err != nil {
+		return 0, err
+	}
+	return spool.Flush()
+}
+
+func (d *DeadLetters) addSpooled(ctx context.Context, queue string, cursor *letters.Cursor, total int) (added int, err error) {
+	for added < total {
+		if ctx.Err() != nil {
+			return added, context.Cause(ctx)
+		}
+		var batch letters.Batch
+		var dead []DeadLetter
+		for !batch.IsFull() && added+len(dead) < total {
+			entry, err := cursor.Next()
+			if err != nil {
+				return added, err
+			}
+			batch.Add(entry)
+			dead = append(dead, decodeDeadLetter(entry.Raw, d.unmarshal))
+		}
+		// A batch that has begun is finished, so that the count is exact.
+		if err := d.add(d.calls, queue, dead); err != nil {
+			return added, err
+		}
+		added += len(dead)
+		progress.Report(ctx, "importing", added, total)
+	}
+	return added, nil
+}

@@ -1,0 +1,203 @@
+// Package rabbit keeps dead letters in RabbitMQ's queues, which can be read only
+// by taking their messages and putting them back.
+package rabbit
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/letters"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+// Store is a letters.Store. It owns no connection for longer than a call.
+type Store struct {
+	Conn   *transport.Conn
+	Prefix plan.Prefix
+	// WithoutDeclare keeps the store from declaring anything.
+	WithoutDeclare bool
+}
+
+var _ letters.Store = Store{}
+
+// Count implements letters.Store. It waits until nobody holds a letter.
+func (s Store) Count(ctx context.Context, queue string) (int, error) {
+	link, err := s.Conn.Link(ctx)
+	if err != nil {
+		return 0, err
+	}
+	n, err := s.awaitIdle(ctx, link, plan.DeadName(queue), func() (bool, error) { return true, nil })
+	if errors.Is(err, transport.ErrMissing) {
+		// A queue that has never had a dead letter may have no queue for them.
+		_, err = link.Depth(ctx, queue)
+		if isExclusive(err) {
+			return 0, nil
+		}
+	}
+	return n, err
+}
+
+// Read implements letters.Store. It reads on a connection of its own, which
+// owns the lock, and whose loss at a consumer timeout harms nobody else.
+func (s Store) Read(ctx context.Context, queue string, use func(letters.Reader) error) error {
+	n, err := s.Count(ctx, queue)
+	if err != nil {
+		return err
+	}
+	if n == 0 {
+		return use(&reader{})
+	}
+	dead := plan.DeadName(queue)
+	return s.Conn.Spare(ctx, func(link *transport.Link) error {
+		n, err := s.awaitIdle(ctx, link, dead, func() (bool, error) { return s.lock(ctx, link, dead) })
+		if err != nil {
+			return err
+		}
+		r := newReader(link, dead, n, s.Conn.Timeout())
+		err = errors.Join(use(r), r.putBack())
+		if !s.WithoutDeclare {
+			s.unlock(link, dead)
+		}
+		return err
+	})
+}
+
+// awaitIdle returns the length of a queue at a moment when it had no consumer
+// and lock had returned true. A quorum queue counts as a consumer whoever holds
+// one of its messages, so that length leaves nothing out.
+func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string, lock func() (bool, error)) (int, error) {
+	pauses := &backoff.ExponentialBackOff{
+		InitialInterval: 10 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 1.5, MaxInterval: 200 * time.Millisecond,
+	}
+	var (
+		locked    bool
+		consumers int
+		giveUp    = time.Now().Add(s.Conn.Timeout())
+	)
+	for {
+		state, err := inspect(ctx, link, queue)
+		switch {
+		case err != nil:
+			return 0, err
+		case state.Consumers == 0 && locked:
+			return state.Messages, nil
+		case state.Consumers == 0:
+			locked, err = lock()
+			if err != nil {
+				return 0, err
+			}
+			if locked {
+				continue
+			}
+		}
+		// A reader at work adds a consumer for each page, and later takes each away.
+		if state.Consumers != consumers {
+			consumers = state.Consumers
+			giveUp = time.Now().Add(s.Conn.Timeout())
+		}
+		if time.Now().After(giveUp) {
+			return 0, errOtherConsumer(queue)
+		}
+		if !transport.Sleep(ctx, pauses.NextBackOff()) {
+			return 0, fmt.Errorf("waiting for another reader: %w", context.Cause(ctx))
+		}
+	}
+}
+
+func errOtherConsumer(queue string) error {
+	return fmt.Errorf("%w: another reader or a subscriber is consuming %s; try again once it has stopped", letters.ErrBusy, plan.Quote(queue))
+}
+
+// inspect counts a queue's messages and consumers.
+func inspect(ctx context.Context, link *transport.Link, queue string) (amqp091.Queue, error) {
+	var state amqp091.Queue
+	err := link.Do(ctx, func(ch *amqp091.Channel) (err error) {
+		state, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		if err != nil || state.Messages+state.Consumers > 0 {
+			return err
+		}
+		// A quorum queue that does not answer in time is reported as empty too.
+		_, found, err := ch.Get(queue, false)
+		if found {
+			state.Consumers = 1 // Ourselves, until this channel closes.
+		}
+		return err
+	})
+	switch code := transport.Code(err); {
+	case code == amqp091.NotFound:
+		return amqp091.Queue{}, fmt.Errorf("queue %s is %w: %w", plan.Quote(queue), transport.ErrMissing, err)
+	case code == amqp091.AccessRefused && state.Name != "": // This user may count, but not read.
+	case err != nil:
+		return amqp091.Queue{}, err
+	}
+	return state, nil
+}
+
+// lock keeps two readers from starting at the same instant, which would fail
+// both. It is an exclusive queue, so it goes with its connection. A user who
+// may not declare one reads without it.
+func (s Store) lock(ctx context.Context, link *transport.Link, queue string) (bool, error) {
+	if s.WithoutDeclare {
+		return true, nil
+	}
+	err := link.Do(ctx, func(ch *amqp091.Channel) error {
+		_, err := ch.QueueDeclare(s.lockName(queue), false, false, true, false, amqp091.Table{plan.ArgQueueType: "classic"})
+		return err
+	})
+	switch transport.Code(err) {
+	case amqp091.ResourceLocked:
+		return false, nil
+	case amqp091.AccessRefused, amqp091.PreconditionFailed: // No permission, or the vhost's limit on queues.
+		return true, nil
+	}
+	return err == nil, err
+}
+
+// unlock spares the next reader the wait for the broker to notice the closed connection.
+func (s Store) unlock(link *transport.Link, queue string) {
+	_ = link.Do(context.Background(), func(ch *amqp091.Channel) error {
+		_, err := ch.QueueDelete(s.lockName(queue), false, false, false)
+		return err
+	})
+}
+
+func (s Store) lockName(queue string) string {
+	sum := sha256.Sum256([]byte(queue))
+	return fmt.Sprintf("%sreader.%x", s.Prefix.Root(), sum[:8])
+}
+
+// WayBack implements letters.Store.
+func (s Store) WayBack(ctx context.Context, queue string) (plan.Destination, error) {
+	link, err := s.Conn.Link(ctx)
+	if err != nil {
+		return plan.Destination{}, err
+	}
+	_, err = link.Depth(ctx, queue)
+	if isExclusive(err) {
+		// No one else may bind an exclusive queue, so only the default exchange reaches it.
+		return plan.Destination{Mode: plan.Hold, Key: queue}, nil
+	}
+	if err != nil {
+		return plan.Destination{}, err
+	}
+	back := plan.Back(queue, false)
+	withKey := plan.Destination{Mode: plan.ToQueueWithKey, Key: queue}
+	if exchange, _ := s.Prefix.WayBack(withKey); declare.Verify(ctx, link, exchange) == nil {
+		back = withKey // As the queue's own retries go.
+	}
+	if s.WithoutDeclare {
+		return back, nil
+	}
+	exchange, binding := s.Prefix.WayBack(back)
+	return back, declare.Objects(ctx, link, exchange, binding)
+}
+
+func isExclusive(err error) bool { return transport.Code(err) == amqp091.ResourceLocked }
