@@ -32,6 +32,8 @@ func (s *survey) lanes() []lane {
 			l.to = plan.Back(l.to.Key, false)
 		case l.to.Exchange == s.prefix.Temporary():
 			l.to = plan.Back("", true)
+		case l.to.Exchange == s.prefix.Keyed():
+			l.to.Mode = plan.Hold
 		case strings.HasPrefix(l.to.Exchange, s.prefix.Root()):
 			l.to, l.orphan = s.behind(l.to.Exchange, l.to.Key)
 		case holds:

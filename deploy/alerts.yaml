@@ -62,3 +62,27 @@ groups:
         annotations:
           summary: "A {{ $labels.role }} connection keeps being lost"
           description: "Each loss delivers the messages in hand again. See the broker's log."
+
+      - alert: MillpondNoDispatcher
+        # A program that has stopped reports nothing, so this looks at the last day's inboxes.
+        expr: |
+          max by (inbox) (max_over_time(millpond_dispatchers[1d])) > 0
+            unless sum by (inbox) (millpond_dispatchers) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No program dispatches {{ $labels.inbox }}"
+          description: "Its keyed messages are late until a publisher or subscriber of the topic runs. Run `millpond doctor`."
+
+      - alert: MillpondDispatchFaults
+        expr: |
+          sum by (queue) (
+            increase(millpond_errors_total{operation="dispatch"}[10m]) > 0
+            or (millpond_errors_total{operation="dispatch"} unless millpond_errors_total offset 10m)
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The dispatcher of {{ $labels.queue }} reports faults"
+          description: "An index was lost, a message was unreadable, or the broker refused something. See the program's log."

@@ -26,11 +26,12 @@ import (
 	"github.com/millpond-go/millpond/middleware/retry"
 	"github.com/millpond-go/millpond/observe"
 	"github.com/millpond-go/millpond/observe/millprom"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 func TestMain(m *testing.M) { os.Exit(brokertest.Run(m)) }
 
-// emit runs a delayed message that is snoozed, retried and given up on.
+// emit runs a keyed message that is snoozed, retried and given up on.
 func emit(t *testing.T) *prometheus.Registry {
 	env, registry := brokertest.New(t), prometheus.NewPedanticRegistry()
 	hooks, err := millprom.Hooks(registry)
@@ -60,6 +61,7 @@ func emit(t *testing.T) *prometheus.Registry {
 
 	msg := message.NewMessage("id", nil)
 	delay.Message(msg, delay.For(time.Second))
+	schedule.Message(msg, schedule.Latest("key"))
 	require.NoError(t, publisher.Publish(topic, msg))
 	env.Eventually("a retry, a snooze and a dead letter", func() bool {
 		n, err := testutil.GatherAndCount(registry, "millpond_retried_total", "millpond_snoozed_total", "millpond_dead_lettered_total")
@@ -68,6 +70,7 @@ func emit(t *testing.T) *prometheus.Registry {
 	// A broker that others share must not be made to cause these.
 	hooks.Connection(observe.Connection{Role: "publish", Previous: observe.Connected, State: observe.Blocked})
 	hooks.Connection(observe.Connection{Role: "publish", Previous: observe.Blocked, State: observe.Disconnected})
+	hooks.Error(observe.Error{Operation: observe.Dispatching, Queue: topic})
 	return registry
 }
 

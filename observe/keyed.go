@@ -24,12 +24,18 @@ type Keyed struct {
 	Outcome          Outcome
 }
 
-// Dispatcher is the state of a client that dispatches, or has just ceased to.
+// Dispatcher is a change in what a client dispatches.
 type Dispatcher struct {
 	// Inbox is the name of the queue for which it was elected.
-	Inbox  string
+	Inbox string
+	Duty
+	// Previous is the Duty of this client's last event for the inbox.
+	Previous Duty
+}
+
+// Duty is what a client dispatches for one inbox. It is zero unless it is elected.
+type Duty struct {
 	Active bool
-	// Keys counts the pending keys, and Schedules those that repeat. Both are
-	// zero unless it is active.
+	// Keys counts the pending keys, and Schedules those that repeat.
 	Keys, Schedules int
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/middleware/retry"
 )
 
@@ -71,7 +72,8 @@ func New(config Config) (*Relay, error) {
 
 // Publish stores messages for the target's topic, and leaves them as they were.
 // A delay may be in a message's metadata or its context. A message with none
-// passes through RabbitMQ too, without waiting.
+// passes through RabbitMQ too, without waiting. So may a rule of package
+// schedule, whose key belongs to the target's topic.
 func (r *Relay) Publish(topic string, messages ...*message.Message) error {
 	if topic == "" {
 		return fmt.Errorf("relay: %w: the topic is empty", millpond.ErrInvalidMessage)
@@ -83,6 +85,7 @@ func (r *Relay) Publish(topic string, messages ...*message.Message) error {
 		}
 		addressed[i] = msg.CopyWithContext()
 		addressed[i].Metadata.Set(topicKey, topic)
+		addressed[i].SetContext(rule.WithTopic(msg.Context(), topic))
 	}
 	if err := r.config.Publisher.Publish(r.config.Topic, addressed...); err != nil {
 		return fmt.Errorf("relay: publish to %q: %w", topic, err)

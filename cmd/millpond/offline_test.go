@@ -96,5 +96,5 @@ func TestExportMatchesTheLibraryWithNoBroker(t *testing.T) {
 	assert.NotContains(t, u.ok("topology"), "-urgent")
 	assert.Contains(t, u.ok("topology", "--high-priority"), "rung.30m-urgent")
 	assert.NotContains(t, u.ok("topology", "--topic", "a", "--classic"), `"x-delivery-limit": 100,`)
-	assert.NotContains(t, u.ok("topology", "--topic", "a", "--preset", "pubsub"), ".dead", "a publisher has no queues")
+	assert.NotContains(t, u.ok("topology", "--topic", "a", "--preset", "pubsub"), `"a_`, "a publisher has no queues")
 }

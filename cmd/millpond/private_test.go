@@ -29,7 +29,7 @@ func TestRabbitmqctlImportsAnExportAndDoctorSeesAnAlarm(t *testing.T) {
 	_, err := node.Ctl(t.Context(), "import_definitions", file)
 	require.NoError(t, err)
 	u.Eventually("the import", func() bool {
-		return len(u.Queues("lane")) == 2 && ask[admin.Diagnosis](u, "doctor", "--topic", "orders", "--group", "billing").Healthy
+		return len(u.Queues("lane")) == 3 && ask[admin.Diagnosis](u, "doctor", "--topic", "orders", "--group", "billing").Healthy
 	})
 	u.ok("publish", "orders", "x", "--preset", "pubsub", "--in", "110ms", "--without-declare")
 	assert.Equal(t, "x", string(u.take("orders_billing").Body))

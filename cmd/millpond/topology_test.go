@@ -137,11 +137,12 @@ func TestPruneAndDoctorSeeThroughOurOwnExchanges(t *testing.T) {
 	_, err = client.Apply(t.Context(), admin.Program{Config: config, Topics: []string{"alive", "gone"}})
 	require.NoError(t, err)
 	u.ok("doctor")
-	require.Len(t, u.Queues(".lane."), 4)
+	const toInboxes = 4 // of each exchange, and of each queue's retries
+	require.Len(t, u.Queues(".lane."), 4+toInboxes)
 
 	u.Must(u.API.DeleteExchange(u.Vhost, "gone"))
 	u.Must(u.API.DeleteQueue(u.Vhost, "gone_g"))
 	u.ok("topology", "remove", "--prune", "--force")
-	assert.Empty(t, u.Queues("gone."))
-	assert.Len(t, u.Queues(".lane."), 2)
+	assert.Empty(t, u.Queues(".lane.gone."))
+	assert.Len(t, u.Queues(".lane."), 2+toInboxes)
 }

@@ -122,7 +122,7 @@ func (c *Client) listen(ctx context.Context, link *transport.Link) (*listener, e
 		return nil, declare.Advise("listen on queue "+plan.Quote(l.address), err)
 	}
 	started := c.spawn(func() {
-		c.hear(deliveries)
+		c.hear(link, deliveries)
 		close(l.lost)
 		link.Finish(ch, func() {})
 	})
@@ -152,7 +152,7 @@ func (c *Client) consumeAnswers(ch *amqp091.Channel, queue string) (<-chan amqp0
 	return ch.Consume(queue, "", true, false, false, false, nil)
 }
 
-func (c *Client) hear(deliveries <-chan amqp091.Delivery) {
+func (c *Client) hear(link *transport.Link, deliveries <-chan amqp091.Delivery) {
 	for {
 		select {
 		case <-c.open.Done():
@@ -161,7 +161,9 @@ func (c *Client) hear(deliveries <-chan amqp091.Delivery) {
 			if !open {
 				return
 			}
-			if answer, err := keyed.ParseAnswer(d.Body); err == nil {
+			if inbox, expired := c.config.Prefix.ParseExpired(d.RoutingKey); expired {
+				c.rescue(link, inbox, d)
+			} else if answer, err := keyed.ParseAnswer(d.Body); err == nil {
 				c.answers.deliver(answer)
 			}
 			if c.config.WithoutDeclare && errors.Is(d.Ack(false), amqp091.ErrClosed) {

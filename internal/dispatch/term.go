@@ -45,8 +45,11 @@ type term struct {
 	index   *index
 	machine *keyed.Machine
 	commits chan commit
+	// rescuer is the listener whose queue takes what a policy pushes out of the inbox.
+	rescuer *listener
 	// changed is set if the keys may have changed since their size was reported.
-	changed bool
+	changed  bool
+	reported observe.Duty
 }
 
 // serve returns when the client closes, or with the reason why it cannot go on.
@@ -71,7 +74,9 @@ func (t *term) serve(first amqp091.Delivery) (err error) {
 	t.machine = restored.Machine
 	config.Logger.Info("Dispatching keyed messages", watermill.LogFields{"queue": t.Name()})
 	t.reportSize()
-	defer config.Hooks.Dispatcher(observe.Dispatcher{Inbox: t.Name()})
+	defer t.reportDuty(observe.Duty{})
+
+	t.listenForExpired()
 
 	t.commits = make(chan commit)
 	committed := make(chan struct{})
@@ -100,7 +105,14 @@ func (t *term) learnTimeout(err error) {
 
 func (t *term) reportSize() {
 	keys, schedules := t.machine.Size()
-	t.client.config.Hooks.Dispatcher(observe.Dispatcher{Inbox: t.Name(), Active: true, Keys: keys, Schedules: schedules})
+	t.reportDuty(observe.Duty{Active: true, Keys: keys, Schedules: schedules})
+}
+
+func (t *term) reportDuty(duty observe.Duty) {
+	if duty != t.reported {
+		t.client.config.Hooks.Dispatcher(observe.Dispatcher{Inbox: t.Name(), Duty: duty, Previous: t.reported})
+		t.reported = duty
+	}
 }
 
 func (t *term) stepAll(first amqp091.Delivery) error {
@@ -126,6 +138,7 @@ func (t *term) stepAll(first amqp091.Delivery) error {
 		case <-compaction.C:
 			err = t.step(nil)
 		case <-t.probes.C:
+			t.listenForExpired()
 			err = t.sendProbe(t.ctx, t.link, t.probes)
 		case <-sizeDue:
 			sizeDue = nil

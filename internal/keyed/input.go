@@ -23,6 +23,8 @@ const (
 	headerScheduleKey = "x-millpond-schedule-key"
 )
 
+const headerRescued = "x-millpond-rescued"
+
 // maxSingleRequest leaves room below the broker's limit for what a carrier adds.
 const maxSingleRequest = 15 << 20
 
@@ -31,22 +33,40 @@ type Input struct {
 	Bundle
 	// ArrivedBy is a time by which a carrier had left the ladder, or zero.
 	ArrivedBy time.Time
+	// Rescued is set on a message that a policy pushed out of the inbox, and so out of its order.
+	Rescued bool
 }
 
 // ParseInput reads a message of an inbox. One that fails is to be set aside.
 func ParseInput(d amqp091.Delivery, inbox plan.Inbox, now time.Time) (Input, error) {
+	_, rescued := d.Headers[headerRescued]
 	if _, single := d.Headers[headerRule]; single {
 		bundle, err := parseSingleRequest(d, inbox, now)
-		return Input{Bundle: bundle}, err
+		return Input{Bundle: bundle, Rescued: rescued}, err
 	}
 	switch d.Type {
 	case probeType:
 		return Input{}, nil
 	case bundleType:
 		bundle, err := parseBundle(d.Body)
-		return Input{Bundle: bundle, ArrivedBy: arrivedBy(d.Headers)}, err
+		return Input{Bundle: bundle, ArrivedBy: arrivedBy(d.Headers), Rescued: rescued}, err
 	}
 	return Input{}, fmt.Errorf("%w: it has no header %s", ErrUnreadable, headerRule)
+}
+
+// Rescue is the copy with which a message that a policy pushed out of an inbox goes back in.
+func Rescue(d amqp091.Delivery) amqp091.Publishing {
+	p := wire.Copy(d, wire.Read(d.Headers))
+	if p.Headers == nil {
+		p.Headers = amqp091.Table{}
+	}
+	for _, name := range []string{headerRequest, headerRule, headerTopic, headerScheduleKey} {
+		if value, set := d.Headers[name]; set {
+			p.Headers[name] = value
+		}
+	}
+	p.Headers[headerRescued] = "true"
+	return p
 }
 
 // arrivedBy reads the broker's note of the last hop, which is cut to the second.

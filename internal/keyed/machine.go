@@ -8,6 +8,9 @@ import (
 	"github.com/millpond-go/millpond/observe"
 )
 
+// respitePerChunk puts off a new dispatcher's first snapshot, by how much it had to read.
+const respitePerChunk = 100 * time.Millisecond
+
 // Waiter is what a machine must know of the place where messages wait.
 // A backend.Backend is one.
 type Waiter interface {
@@ -113,6 +116,10 @@ func (m *Machine) load(chunks []stored, seqs []uint64) error {
 	m.journal.index = head.index
 	m.journal.last = head.self
 	m.journal.base = head.base
+	// The chunks may be old, and have been delivered often, so a policy could soon
+	// drop them. They are written again at once, or soon if there are many.
+	respite := time.Duration(m.journal.held.bytes/m.config.Limits.ChunkSize) * respitePerChunk
+	m.journal.heldSince = m.journal.heldSince.Add(min(respite-m.config.Limits.MaxAge, 0))
 	return nil
 }
 

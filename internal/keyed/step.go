@@ -1,6 +1,7 @@
 package keyed
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -17,10 +18,12 @@ type step struct {
 }
 
 func (s *step) apply(in *Input) {
-	if in.Index == 0 {
+	if in.Index == 0 && !in.Rescued {
 		s.applyRequests(in.Bundle)
 		return
 	}
+	// A request that has lost its place could undo a later one, so it is treated
+	// like a message that has lost its index.
 	orphaned := in.Index != s.journal.index
 	if orphaned && !s.admitOrphans(in.Bundle) {
 		return
@@ -149,9 +152,16 @@ func (s *step) admitOrphans(b Bundle) bool {
 	s.state.addReceipt(b.ID, "")
 	if !s.lostIndexes[b.Index] {
 		s.lostIndexes[b.Index] = true
-		s.fault(fmt.Errorf("%w: messages came due that index %016x knew, and they are delivered, cancelled or not", ErrIndexLost, b.Index))
+		s.fault(orphanFault(b.Index))
 	}
 	return true
+}
+
+func orphanFault(index uint64) error {
+	if index == 0 {
+		return errors.New("a policy pushed requests out of the inbox: their messages are delivered, and their cancels ignored; run `millpond repair --shield`")
+	}
+	return fmt.Errorf("%w: messages came due that index %016x knew, and they are delivered, cancelled or not", ErrIndexLost, index)
 }
 
 // adopt delivers a message whose index is lost. A recurring one goes on, unless

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -67,6 +68,15 @@ func (i Inbox) Name() string { return i.Prefix.Inboxes() + "." + i.Label }
 // Index is the name of the index's queue, and its routing key.
 func (i Inbox) Index() string { return i.Prefix.Root() + "index." + i.Label }
 
+// Expired is the routing key of the messages that a policy pushes out of the inbox.
+func (i Inbox) Expired() string { return i.Prefix.Root() + "expired." + i.Label }
+
+// ParseExpired is the reverse of Expired.
+func (p Prefix) ParseExpired(key string) (Inbox, bool) {
+	label, found := strings.CutPrefix(key, p.Root()+"expired.")
+	return Inbox{Prefix: p, Label: label}, found
+}
+
 // Destination is how a message gets to the inbox.
 func (i Inbox) Destination() Destination {
 	return Destination{Mode: Hold, Exchange: i.Prefix.Keyed(), Key: i.Name()}
@@ -75,12 +85,16 @@ func (i Inbox) Destination() Destination {
 // Objects is the inbox and its index. The inbox's binding comes last, since
 // that is what subscribers watch for.
 func (i Inbox) Objects() []Object {
-	singleConsumer := storing()
-	singleConsumer["x-single-active-consumer"] = true
+	index := storing()
+	index["x-single-active-consumer"] = true
+	// What a policy expires is held by the broker until a dispatcher binds a queue for it.
+	inbox := AtLeastOnce(maps.Clone(index))
+	inbox[ArgDeadLetterExchange] = i.Prefix.Keyed()
+	inbox[ArgDeadLetterKey] = i.Expired()
 	return []Object{
 		i.Prefix.KeyedExchange(),
-		{Kind: Queue, Name: i.Index(), Arguments: singleConsumer},
-		{Kind: Queue, Name: i.Name(), Arguments: singleConsumer},
+		{Kind: Queue, Name: i.Index(), Arguments: index},
+		{Kind: Queue, Name: i.Name(), Arguments: inbox},
 		bind(i.Prefix.Keyed(), i.Index(), i.Index()),
 		bind(i.Prefix.Keyed(), i.Name(), i.Name()),
 	}

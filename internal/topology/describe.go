@@ -27,6 +27,7 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 	var (
 		objects      []plan.Object
 		destinations []plan.Destination
+		inboxes      []plan.Inbox
 	)
 	for _, topic := range topics {
 		if notPublisher == nil {
@@ -34,7 +35,9 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 			if err != nil {
 				return nil, err
 			}
-			if destinations = append(destinations, to); to.Exchange != "" {
+			destinations = append(destinations, to)
+			inboxes = append(inboxes, d.Plan.Prefix.InboxOf(to))
+			if to.Exchange != "" {
 				objects = append(objects, Exchange(config, to.Exchange))
 			}
 		}
@@ -51,10 +54,18 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 				back.KeptKey = config.Publish.GenerateRoutingKey(topic)
 			}
 			destinations = append(destinations, back)
+			for _, to := range q.Dispatched() {
+				inboxes = append(inboxes, d.Plan.Prefix.InboxOf(to))
+			}
 			objects = append(append(objects, q.Objects()...), plan.DeadObjects(q.Name, q.Temporary())...)
 		}
 	}
-	d.Plan.MaxDestinations = len(destinations)
+	objects = append(objects, d.Plan.Prefix.AnswerObjects()...)
+	objects = append(objects, plan.DeadObjects(d.Plan.Prefix.Inboxes(), false)...)
+	for _, inbox := range inboxes {
+		objects = append(objects, inbox.Objects()...)
+		destinations = append(destinations, inbox.Destination())
+	}
 	ours, err := plan.NewPlanner(d.Plan).Objects(destinations, d.Urgent)
 	return plan.Unique(append(objects, ours...)), err
 }

@@ -62,6 +62,10 @@ func Hooks(instrument func(Metric) (Record, error)) (observe.Hooks, error) {
 		retried     = define(Counter, "retried", "Failed messages that were scheduled for another try.", nil, "topic", "queue", "handler")
 		snoozed     = define(Counter, "snoozed", "Messages that a handler snoozed.", nil, "topic", "queue", "handler")
 		dead        = define(Counter, "dead_lettered", "Messages that millpond moved to the dead letters.", nil, "topic", "queue", "handler", "cause")
+		keyed       = define(Counter, "keyed", "Keyed messages that were released, ticked, cancelled, replaced or dropped.", nil, "topic", "outcome")
+		dispatchers = define(Level, "dispatchers", "Clients that are the inbox's dispatcher.", nil, "inbox")
+		keys        = define(Level, "keys", "Pending keys, as their dispatcher counts them.", nil, "inbox")
+		schedules   = define(Level, "schedules", "Pending keys that repeat.", nil, "inbox")
 		connections = define(Level, "connections", "Connections that are connected, blocked or disconnected.", nil, "role", "state")
 		losses      = define(Counter, "connection_losses", "Connections that were lost.", nil, "role")
 		failures    = define(Counter, "errors", "Failures of background work, which is tried again.", nil, "operation", "queue")
@@ -86,6 +90,16 @@ func Hooks(instrument func(Metric) (Record, error)) (observe.Hooks, error) {
 		},
 		DeadLettered: func(e observe.DeadLettered) { dead(1, e.Topic, e.Queue, e.Handler, e.Cause) },
 		Error:        func(e observe.Error) { failures(1, string(e.Operation), e.Queue) },
+		Keyed:        func(e observe.Keyed) { keyed(1, e.Topic, string(e.Outcome)) },
+		Dispatcher: func(e observe.Dispatcher) {
+			if e.Active && !e.Previous.Active {
+				dispatchers(1, e.Inbox)
+			} else if !e.Active {
+				dispatchers(-1, e.Inbox)
+			}
+			keys(float64(e.Keys-e.Previous.Keys), e.Inbox)
+			schedules(float64(e.Schedules-e.Previous.Schedules), e.Inbox)
+		},
 		Connection: func(e observe.Connection) {
 			if e.Previous == "" {
 				losses(0, e.Role) // A rate needs a sample from before the first loss.
