@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 
@@ -83,6 +84,11 @@ func (l DeadLetter) ID() string {
 }
 
 // decodeDeadLetter reads a delivery from a dead-letter queue.
+// ReadDeadLetter decodes a delivery that a bare AMQP client got from a dead-letter queue.
+func ReadDeadLetter(raw amqp091.Delivery, marshaler amqp.Marshaler) DeadLetter {
+	return decodeDeadLetter(raw, unmarshaler(marshaler))
+}
+
 func decodeDeadLetter(raw amqp091.Delivery, unmarshal func(amqp091.Delivery) (*message.Message, error)) DeadLetter {
 	d, death := wire.ParseDeadLetter(raw)
 	msg, _ := wire.Decode(unmarshal, d) // A letter is shown even if its message cannot be.

@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millpond-go/millpond/internal/consume"
 	"github.com/millpond-go/millpond/internal/outbound"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
@@ -130,7 +131,13 @@ func (p *Publisher) declare(link *transport.Link, exchange string, again bool) e
 
 // Close gives calls under way 3 seconds to finish. It may be called again.
 // Messages that wait in the broker are delivered with no publisher running.
+//
+// While subscriptions to the same URL are shutting down, it first waits for
+// their handlers, whose output a Router still has to publish.
 func (p *Publisher) Close() error {
+	if !p.Closed() {
+		consume.AwaitHandlers(p.config.Connection.AmqpURI)
+	}
 	p.close()
 	return nil
 }

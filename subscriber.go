@@ -1,6 +1,7 @@
 package millpond
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,12 +16,14 @@ import (
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/observe"
 )
 
 // Subscriber is a message.Subscriber that decodes delayed messages, and carries
 // out the retry middleware's decisions. It is safe for concurrent use.
 type Subscriber struct {
 	client
+	subscriptions *consume.Group
 }
 
 var (
@@ -28,12 +31,26 @@ var (
 	_ message.SubscribeInitializer = (*Subscriber)(nil)
 )
 
+// What [Subscriber.Ready] can return besides the connection's errors.
+var (
+	// ErrDraining is a subscriber after [Subscriber.Drain].
+	ErrDraining error
+	// ErrInterrupted is a subscription that is not consuming its queue. It comes back by itself.
+	ErrInterrupted error
+)
+
+func init() {
+	ErrDraining = consume.ErrDraining
+	ErrInterrupted = consume.ErrInterrupted
+}
+
 // NewSubscriber connects to the broker. A nil logger is silent.
 func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Subscriber, error) {
 	s := &Subscriber{}
 	if err := s.init(config, logger, options, role{check: checkSubscriber, main: consuming}); err != nil {
 		return nil, err
 	}
+	s.subscriptions = consume.NewGroup(s.open)
 	return s, nil
 }
 
@@ -54,8 +71,11 @@ func checkSubscriber(config amqp.Config) error {
 // Subscribe declares the topic's queue and consumes it. The subscription comes
 // back after a lost connection, a closed channel or a cancelled consumer.
 //
-// When ctx ends, messages in hand may be acked for 30 more seconds, or until Close. Then the
-// rest go back to the queue, and the channel is closed.
+// It holds about a second's work, and never more than the Config's prefetch. A
+// message's context ends on shutdown, and when the broker takes the message back.
+//
+// When ctx ends, messages in hand may be acked for 30 more seconds, or as
+// [Subscriber.Close] says. Then the rest go back to the queue, and the channel is closed.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	messages, err := s.subscribe(ctx, topic)
 	if err != nil {
@@ -72,24 +92,21 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err := s.enter(); err != nil {
 		return nil, err
 	}
-	consumer := consume.Consumer{
-		Queue: queue, Unguarded: s.settings.brokerLimit, Declarer: s.declarer, Scheduler: s.scheduler,
-		Workers: consume.NewWorkers(ctx, s.open, consume.Config{
-			Topic: topic, Queue: queue.Name, Back: queue.Back().Mode,
-			Concurrency: s.settings.concurrency, NoRequeueOnNack: s.config.Consume.NoRequeueOnNack,
-			Unmarshal: unmarshaler(s.config.Marshaler), Hooks: s.hooks, Logger: s.logger,
-		}),
-	}
-	run, err := consumer.Open(s.calls)
-	if err != nil {
-		s.busy.Done()
-		return nil, err
-	}
-	go func() {
-		defer s.busy.Done()
-		run()
-	}()
-	return consumer.Workers.Out, nil
+	source := consume.NewQueue(consume.QueueConfig{
+		Queue: queue, Declarer: s.declarer, Prefix: s.settings.plan.Prefix, UnknownLimit: s.settings.brokerLimit,
+		OnRetries: s.scheduler.Resume,
+		OnError: func(err error) {
+			s.logger.Error("Cannot declare a subscription's objects again", err, watermill.LogFields{"topic": topic})
+			s.hooks.Error(observe.Error{Operation: observe.Consuming, Topic: topic, Queue: queue.Name, Err: err})
+		},
+	})
+	s.dispatcher.Watch(queue.Dispatched()...)
+	return s.subscriptions.Subscribe(ctx, s.calls, consume.Config{
+		Topic: topic, Back: queue.Back(), Source: source, Kind: source.Kind(), Backend: s.backend,
+		Concurrency: s.settings.concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,
+		NoRequeueOnNack: s.config.Consume.NoRequeueOnNack, Unmarshal: unmarshaler(s.config.Marshaler),
+		Broker: s.config.Connection.AmqpURI, Hooks: s.hooks, Logger: s.logger,
+	}, s.busy.Done)
 }
 
 // SubscribeInitialize declares the topic's queue without consuming it, so that
@@ -117,9 +134,38 @@ func (s *Subscriber) initialize(topic string) error {
 	return s.declarer.Queue(s.calls, link, queue)
 }
 
-// Close ends every subscription. Messages that are not acked go back to their
-// queues, at no cost in attempts. It may be called again.
+// Ready returns nil while every subscription is consuming and failed messages
+// can be stored. Otherwise it returns the reason, which matches [ErrClosed],
+// [ErrDraining], [ErrNotConnected], [ErrBlocked] or [ErrInterrupted]. It does no
+// I/O, so it suits a readiness probe.
+func (s *Subscriber) Ready() error {
+	if s.Closed() {
+		return fmt.Errorf("millpond: %w", ErrClosed)
+	}
+	if err := cmp.Or(s.main.Ready(), s.subscriptions.Ready(), s.connection.pair.Publish.Ready()); err != nil {
+		return fmt.Errorf("millpond: %w", err)
+	}
+	return nil
+}
+
+// Drain takes no more messages, and returns once the handlers at work have
+// finished, with their contexts alive. If ctx ends first it returns ctx's
+// error, and they go on. It cannot be undone: call Close next.
+func (s *Subscriber) Drain(ctx context.Context) error {
+	if err := s.subscriptions.Drain(ctx); err != nil {
+		return fmt.Errorf("millpond: drain: %w", err)
+	}
+	return nil
+}
+
+// Close ends every subscription, and cancels the contexts of the messages in
+// hand. Their acks count for 3 more seconds, and what is not acked by then goes
+// back to its queue at no cost in attempts. It may be called again.
+//
+// Behind the retry middleware a handler has as long as it needs. Close then
+// returns after the 3 seconds, and the connection and the subscription's
+// channel, on which a Router waits, close when the handler has finished.
 func (s *Subscriber) Close() error {
-	s.close()
+	s.subscriptions.Close(s.close)
 	return nil
 }

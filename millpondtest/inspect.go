@@ -1,13 +1,19 @@
 package millpondtest
 
 import (
+	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/pattern"
 	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 // Scheduled is a message that waits.
@@ -15,24 +21,60 @@ type Scheduled struct {
 	Message *message.Message
 	// Due is when it was asked for, rounded up to a millisecond.
 	Due time.Time
+	// Key is set for a message that has a rule. A recurring one shows its next tick.
+	Key string
 	// Queue is set for a retry, which returns to that queue alone.
 	Queue string
 	// Attempt is the try that it will be.
 	Attempt int
 }
 
-// Scheduled lists a topic's delayed messages and retries, in order of arrival.
+// Scheduled lists a topic's delayed messages, keyed messages and retries, in
+// order of arrival. It ends the test if nothing has used the topic, so that a
+// mistyped name cannot pass for an empty list.
 func (b *Broker) Scheduled(topic string) []Scheduled {
+	b.t.Helper()
+	b.requireTopic(topic)
+	pending := map[string]schedule.Entry{}
+	for entry := range keyed.Asker(b.ask).Pending(context.Background(), topic, "") {
+		pending[entry.Key] = entry
+	}
+
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var list []Scheduled
-	for _, w := range b.waiting {
-		if r := wire.Read(w.delivery.Headers); r.Key == topic {
-			msg, _ := millpond.Marshaler{}.Unmarshal(w.delivery) // It cannot fail on text headers.
-			list = append(list, Scheduled{Message: msg, Due: r.Due, Queue: r.Queue, Attempt: r.Failures + 1})
+	// Of two that look alike, the later one has replaced the earlier.
+	for _, w := range slices.Backward(b.waiting) {
+		if w.carrier != nil {
+			list = append(list, current(w.carrier.Items, pending)...)
+		} else if r := wire.Read(w.message.Headers); r.Key == topic {
+			list = append(list, Scheduled{Message: decode(w.message.Publishing), Due: r.Due, Queue: r.Queue, Attempt: r.Failures + 1})
 		}
 	}
+	slices.Reverse(list)
 	return list
+}
+
+// current lists, last first, the items that have not been cancelled or
+// replaced, and takes their keys out of pending.
+func current(items []keyed.Item, pending map[string]schedule.Entry) (list []Scheduled) {
+	for _, item := range slices.Backward(items) {
+		entry, found := pending[item.Key]
+		if !found || entry.Topic != item.Topic || entry.Due.UnixMilli() != item.Due {
+			continue
+		}
+		delete(pending, item.Key)
+		p, _ := keyed.Unpack(item.Message) // It was packed in this process.
+		msg := decode(p)
+		msg.UUID = entry.UUID
+		list = append(list, Scheduled{Message: msg, Due: entry.Due, Key: entry.Key, Attempt: 1})
+	}
+	return list
+}
+
+func decode(p amqp091.Publishing) *message.Message {
+	msg, _ := millpond.Marshaler{}.Unmarshal(wire.Deliver(p, "", "")) // It cannot fail on text headers.
+	return msg
 }
 
 // RequireScheduled returns the topic's first message that is due at this time,
@@ -50,33 +92,12 @@ func (b *Broker) RequireScheduled(topic string, due time.Time) *message.Message 
 	return nil
 }
 
-// DeadLetters lists a queue's dead letters, oldest first.
-func (b *Broker) DeadLetters(queue string) []millpond.DeadLetter {
+func (b *Broker) requireTopic(topic string) {
+	b.t.Helper()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var list []millpond.DeadLetter
-	for _, raw := range b.queue(plan.DeadName(queue)).ready {
-		d, death := wire.ParseDeadLetter(raw)
-		msg, _ := millpond.Marshaler{}.Unmarshal(d) // It cannot fail on text headers.
-		list = append(list, millpond.DeadLetter{
-			Message: msg, Delivery: d, Cause: death.Cause, Reason: death.Reason, Attempts: death.Attempts, At: death.At,
-			Topic: death.Topic, Handler: death.Handler, Subscriber: death.Subscriber,
-		})
+	matches := func(bound binding) bool { return pattern.MatchesTopic(bound.pattern, topic) }
+	if !b.topics[topic] && !slices.ContainsFunc(b.bindings, matches) {
+		b.t.Fatalf("millpondtest: nothing has published or subscribed to topic %q; messages went to %q", topic, slices.Sorted(maps.Keys(b.topics)))
 	}
-	return list
-}
-
-// Requeue moves a queue's dead letters back with a fresh budget, and returns how many.
-func (b *Broker) Requeue(queue string) int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	dead := b.queue(plan.DeadName(queue))
-	n := len(dead.ready)
-	for _, raw := range dead.ready {
-		d, _ := wire.ParseDeadLetter(raw)
-		record := wire.Record{Due: time.Now(), Mode: plan.ToQueue, Queue: queue, Exchange: d.Exchange, Key: d.RoutingKey}
-		b.queue(queue).push(wire.Deliver(wire.Copy(d, record), "", queue))
-	}
-	dead.ready = nil
-	return n
 }

@@ -5,109 +5,150 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
+	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/consume"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// queue is guarded by its broker's lock.
+// preset has the prefetch and the delivery limit of every queue here.
+var preset = millpond.NewQueueConfig("")
+
+// queue behaves as a preset's quorum queue does. Its broker's lock guards it.
 type queue struct {
-	name    string
-	broker  *Broker
-	ready   []amqp091.Delivery
-	changed chan struct{}
+	name   string
+	broker *Broker
+	// returned messages go out before fresh ones.
+	returned, fresh []stored
+	// consumers take turns.
+	consumers []*channel
 }
 
-func (q *queue) push(deliveries ...amqp091.Delivery) {
-	q.ready = append(q.ready, deliveries...)
-	close(q.changed)
-	q.changed = make(chan struct{})
+// stored is a message, and how often it has come back.
+type stored struct {
+	amqp091.Delivery
+	returns int
 }
 
-// source is one subscription's view of a queue.
-type source struct {
-	*queue
-	prefetch int
-	lastTag  uint64
-	inHand   map[uint64]amqp091.Delivery
+func (q *queue) push(d amqp091.Delivery) {
+	q.fresh = append(q.fresh, stored{Delivery: d})
+	q.deliver()
 }
 
-var _ consume.Source = (*source)(nil)
-
-func (s *source) feed(ctx context.Context, workers chan<- consume.Delivery) {
-	for {
-		d, changed := s.next()
-		out := workers
-		if changed != nil {
-			out = nil
-		}
-		select {
-		case out <- consume.Delivery{Delivery: d, Source: s}:
-		case <-changed:
-		case <-ctx.Done():
+// deliver sends messages to the consumers that have room.
+func (q *queue) deliver() {
+	for len(q.returned)+len(q.fresh) > 0 {
+		i := slices.IndexFunc(q.consumers, func(c *channel) bool { return len(c.unacked) < c.prefetch })
+		if i < 0 {
 			return
 		}
+		c := q.consumers[i]
+		q.consumers = append(slices.Delete(q.consumers, i, i+1), c)
+		from := &q.returned
+		if len(q.returned) == 0 {
+			from = &q.fresh
+		}
+		c.send((*from)[0])
+		*from = (*from)[1:]
 	}
 }
 
-// next returns a delivery, or a channel that closes when there may be one.
-func (s *source) next() (amqp091.Delivery, <-chan struct{}) {
-	s.broker.mu.Lock()
-	defer s.broker.mu.Unlock()
-	if len(s.ready) == 0 || len(s.inHand) >= s.prefetch {
-		return amqp091.Delivery{}, s.changed
-	}
-	d := s.ready[0]
-	s.ready, s.lastTag = s.ready[1:], s.lastTag+1
-	s.inHand[s.lastTag] = d
-	d.DeliveryTag, d.Body = s.lastTag, bytes.Clone(d.Body)
-	return d, nil
+// Open implements consume.Source.
+func (q *queue) Open(context.Context, bool) (consume.Channel, error) {
+	return &channel{queue: q, mu: &q.broker.mu, unacked: map[uint64]stored{}}, nil
 }
 
-func (s *source) releaseAll() {
-	s.broker.mu.Lock()
-	tags := slices.Sorted(maps.Keys(s.inHand))
-	s.broker.mu.Unlock()
-	for _, tag := range slices.Backward(tags) {
-		s.Release(tag)
+// channel is a consume.Channel that is never lost.
+type channel struct {
+	queue      *queue
+	mu         *sync.Mutex
+	prefetch   int
+	deliveries chan amqp091.Delivery
+	lastTag    uint64
+	unacked    map[uint64]stored
+}
+
+func (c *channel) send(m stored) {
+	c.lastTag++
+	c.unacked[c.lastTag] = m
+	d := wire.Returned(m.Delivery, m.returns)
+	d.DeliveryTag = c.lastTag
+	d.Body = bytes.Clone(d.Body)
+	c.deliveries <- d // It has room for the whole prefetch.
+}
+
+func (c *channel) Consume(_ context.Context, prefetch int, _ wire.Field) (<-chan amqp091.Delivery, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.prefetch = prefetch
+	c.deliveries = make(chan amqp091.Delivery, prefetch)
+	c.queue.consumers = append(c.queue.consumers, c)
+	c.queue.deliver()
+	return c.deliveries, nil
+}
+
+func (c *channel) Cancel() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.Index(c.queue.consumers, c); i >= 0 {
+		c.queue.consumers = slices.Delete(c.queue.consumers, i, i+1)
+		close(c.deliveries)
 	}
 }
 
-func (s *source) Ack(tag uint64)     { s.Reject(tag, false) }
-func (s *source) Release(tag uint64) { s.Reject(tag, true) }
+func (c *channel) Ack(tag uint64, multiple bool) error { return c.Nack(tag, multiple, false) }
 
-func (s *source) Reject(tag uint64, requeue bool) {
-	s.broker.mu.Lock()
-	defer s.broker.mu.Unlock()
-	if d, found := s.inHand[tag]; found && requeue {
-		d.Redelivered = true
-		s.ready = slices.Insert(s.ready, 0, d)
+func (c *channel) Reject(tag uint64, requeue bool) error { return c.Nack(tag, false, requeue) }
+
+func (c *channel) Nack(tag uint64, multiple, requeue bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	tags := []uint64{tag}
+	if multiple {
+		tags = slices.DeleteFunc(slices.Sorted(maps.Keys(c.unacked)), func(other uint64) bool { return other > tag })
 	}
-	delete(s.inHand, tag)
-	s.push()
-}
-
-func (s *source) Lost() <-chan struct{} { return nil }
-func (s *source) Limit() consume.Limit  { return consume.Limit{} }
-
-func (s *source) Reschedule(_ context.Context, d amqp091.Delivery, r wire.Record, wait time.Duration) error {
-	route, err := s.broker.planner.Route(wait, r.Destination(), false)
-	if err == nil {
-		s.broker.mu.Lock()
-		defer s.broker.mu.Unlock()
-		s.broker.schedule(wire.Copy(d, r), r.Destination(), route.Total)
+	for _, tag := range tags {
+		m := c.unacked[tag]
+		delete(c.unacked, tag)
+		if requeue {
+			m.returns++
+			c.queue.returned = append(c.queue.returned, m)
+		}
 	}
-	return err
-}
-
-func (s *source) Bury(_ context.Context, d amqp091.Delivery, death wire.Death) error {
-	s.broker.mu.Lock()
-	defer s.broker.mu.Unlock()
-	dead := plan.DeadName(s.name)
-	s.broker.queue(dead).push(wire.Deliver(wire.SealDeadLetter(d, death), dead, ""))
+	c.queue.deliver()
 	return nil
 }
+
+func (c *channel) Release(_ context.Context, tags []uint64) {
+	for _, tag := range tags {
+		_ = c.Nack(tag, false, true) // It cannot fail.
+	}
+}
+
+func (c *channel) Close([]uint64) {
+	c.Cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var back []stored
+	for _, tag := range slices.Sorted(maps.Keys(c.unacked)) {
+		m := c.unacked[tag]
+		m.returns++
+		back = append(back, m)
+	}
+	clear(c.unacked)
+	c.queue.returned = append(back, c.queue.returned...)
+	c.queue.deliver()
+}
+
+func (c *channel) Traits() consume.Traits {
+	limit, _ := wire.Integer(preset.Queue.Arguments[plan.ArgDeliveryLimit])
+	return consume.Traits{Limit: consume.Limit{Returns: int(limit), Keeper: consume.DeadLetters}, Quorum: true, Frame: wire.DefaultFrame}
+}
+
+func (c *channel) Loss() *consume.Loss                  { return nil }
+func (c *channel) Lost() <-chan struct{}                { return nil }
+func (c *channel) ProvideWayBack(context.Context) error { return nil }

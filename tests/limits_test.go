@@ -156,10 +156,21 @@ func TestADeadLetterExchangeFromAPolicyCanBeLeftToTheBroker(t *testing.T) {
 	w.Policy("dlx", "^q$", rabbithole.PolicyDefinition{"dead-letter-exchange": "graveyard", "delivery-limit": 25})
 	config := amqp.NewDurableQueueConfig(w.URL)
 	config.Queue.Arguments = amqp091.Table{"x-queue-type": "quorum"}
-	tries := handle(t, w.sub(config, millpond.WithBrokerDeliveryLimit()), "q", alwaysFail)
+	require.NoError(t, w.sub(config).SubscribeInitialize("q"))
 	require.NoError(t, w.pub(config).Publish("q", plain("m")))
+	// Nacks back off, so a bare client makes the first 25 returns.
+	ch := w.Channel()
+	deliveries, err := ch.Consume("q", "bare", false, false, false, false, nil)
+	require.NoError(t, err)
+	for range 24 {
+		require.NoError(t, next(t, deliveries).Reject(true))
+	}
+	next(t, deliveries)
+	require.NoError(t, ch.Close())
+
+	tries := handle(t, w.sub(config, millpond.WithBrokerDeliveryLimit()), "q", alwaysFail)
 	acked(t, buried)
-	assert.Len(t, tries, 26)
+	assert.Len(t, tries, 1)
 }
 
 func TestAShutdownReturnsAMessageOnce(t *testing.T) {
@@ -168,7 +179,6 @@ func TestAShutdownReturnsAMessageOnce(t *testing.T) {
 	messages := subscribe(t, sub, queue)
 	require.NoError(t, w.pub(w.queues()).Publish(queue, many(3, 0)...))
 	next(t, messages)
-	w.AwaitReady(queue, 0)
 	require.NoError(t, sub.Close())
 	deliveries := w.raw(queue)
 	for range 3 {

@@ -7,10 +7,15 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// ErrNacked is the failure of a message that was nacked outside the middleware.
-var ErrNacked = errors.New("the message was nacked outside the retry middleware, for example because its output could not be published")
+// The failures that do not come from a handler.
+var (
+	ErrNacked          = errors.New("the message was nacked outside the retry middleware, for example because its output could not be published")
+	ErrConsumerTimeout = errors.New("the handler did not finish within the broker's consumer timeout")
+)
 
 // Verdict is what becomes of a message that was not handled.
 type Verdict struct {
@@ -23,20 +28,22 @@ type Verdict struct {
 	Handler, Subscriber string
 }
 
-// Delivery is what a subscriber tells the middleware.
+// Policy judges a failure.
+type Policy func(error) Verdict
+
+// Delivery is what a subscriber tells the middleware and the handler.
 type Delivery struct {
-	UUID string
+	UUID, RoutingKey string
+	// Due is zero if the delivery did not wait.
+	Due time.Time
 	// Number is 1 on the first try.
 	Number int
 	// FailedAt is the time of the first failure, or zero.
 	FailedAt time.Time
-	// Trip tells the returns of one message apart. It is empty on a first delivery.
-	Trip string
-	// Crashing is true of a message that keeps coming back unacked, in a queue
-	// that has nowhere to dead-letter it.
-	Crashing bool
-	// Subscription is cancelled on shutdown.
-	Subscription context.Context
+	// Repeat tells the deliveries of one message apart. It is empty on the first.
+	Repeat string
+	// Interrupted is true on shutdown, and once the broker has taken the message back.
+	Interrupted func() bool
 	// Owner carries verdicts out.
 	Owner Owner
 }
@@ -52,14 +59,30 @@ type Owner interface {
 // Handle is one delivery in the hands of a handler.
 type Handle struct {
 	Delivery
+	// message and payload are as handed out. They are compared, never read.
+	message *message.Message
+	payload *byte
 
-	mu      sync.Mutex
-	policy  func(error) Verdict
+	mu sync.Mutex
+	// policy is that of the innermost middleware, and entered the message that it was given.
+	policy  Policy
+	entered entry
 	verdict *Verdict
-	running int // middleware calls under way
-	idle    chan struct{}
+	running int           // middleware calls under way
+	idle    chan struct{} // closed when running falls to zero
 	ended   bool
 	acked   bool
+}
+
+// entry identifies the message that a middleware was given.
+type entry struct {
+	message       *message.Message
+	uuid, handler string
+}
+
+// NewHandle returns the handle of a message that is about to be handed out.
+func NewHandle(d Delivery, msg *message.Message) *Handle {
+	return &Handle{Delivery: d, message: msg, payload: firstByte(msg)}
 }
 
 type contextKey struct{}
@@ -75,26 +98,35 @@ func From(ctx context.Context) *Handle {
 	return h
 }
 
-// Arm leaves the policy that judges a nack from outside the middleware. The
-// middleware calls Leave when it returns.
-func (h *Handle) Arm(policy func(error) Verdict) {
+// Enter notes that a middleware has msg, and leaves the policy for failures that
+// the middleware does not see. The middleware calls Leave when it returns.
+func (h *Handle) Enter(msg *message.Message, policy Policy) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.policy == nil && !h.ended {
 		h.Owner.Preserve()
 	}
 	h.policy = policy
+	h.entered = entry{message: msg, uuid: msg.UUID, handler: message.HandlerNameFromCtx(msg.Context())}
 	h.running++
 }
 
-// Leave ends what Arm began.
+// Leave ends what Enter began.
 func (h *Handle) Leave() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.running--; h.running == 0 && h.idle != nil {
+	h.running--
+	if h.running == 0 && h.idle != nil {
 		close(h.idle)
 		h.idle = nil
 	}
+}
+
+// AtWork tells whether a middleware call is under way.
+func (h *Handle) AtWork() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.running > 0
 }
 
 // Idle returns a channel that is closed once no middleware call is under way.
@@ -110,6 +142,21 @@ func (h *Handle) Idle() <-chan struct{} {
 	return idle
 }
 
+// HasPolicy tells whether a middleware has seen the message.
+func (h *Handle) HasPolicy() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.policy != nil
+}
+
+// Judge asks the policy, which there must be.
+func (h *Handle) Judge(err error) Verdict {
+	h.mu.Lock()
+	policy := h.policy
+	h.mu.Unlock()
+	return policy(err)
+}
+
 // Pass hands over a verdict, which the subscriber carries out instead of the
 // ack that follows. So the handler is free while the broker confirms the copy.
 func (h *Handle) Pass(v Verdict) error {
@@ -123,15 +170,15 @@ func (h *Handle) Pass(v Verdict) error {
 	return nil
 }
 
-// End returns the verdict on a message that was acked or nacked, if there is one.
+// End notes that the subscriber waits no longer, and returns the verdict if there is one.
 func (h *Handle) End(acked bool) *Verdict {
 	h.mu.Lock()
-	h.ended, h.acked = true, acked
-	verdict, policy := h.verdict, h.policy
-	h.mu.Unlock()
-	if verdict == nil && !acked && policy != nil && h.Subscription.Err() == nil {
-		judged := policy(ErrNacked)
-		return &judged
-	}
-	return verdict
+	defer h.mu.Unlock()
+	h.ended = true
+	h.acked = acked
+	return h.verdict
 }
+
+// GiveBack nacks the message as it was handed out, which a middleware may have
+// replaced. It returns false if the message is acked already.
+func (h *Handle) GiveBack() bool { return h.message.Nack() }

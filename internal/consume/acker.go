@@ -15,21 +15,20 @@ const linger = time.Millisecond
 // acker settles a channel's deliveries, many acks to a frame. Errors are
 // ignored: they mean that the channel is gone, and its deliveries with it.
 type acker struct {
-	ch    amqp091.Acknowledger
-	batch int
-	// idle gets a value whenever nothing is left in hand.
-	idle chan struct{}
+	ch amqp091.Acknowledger
 
-	mu     sync.Mutex
-	inHand []uint64 // ascending
-	acked  []uint64 // not sent yet
-	timer  *time.Timer
-	sent   time.Time // of the last acks
+	mu       sync.Mutex
+	batch    int
+	inHand   []uint64 // ascending
+	acked    []uint64 // not sent yet
+	timer    *time.Timer
+	sent     time.Time // of the last acks
+	withheld bool
 }
 
 func newAcker(ch amqp091.Acknowledger, batch int) *acker {
-	a := &acker{ch: ch, batch: batch, idle: make(chan struct{}, 1)}
-	a.timer = time.AfterFunc(time.Hour, a.Flush)
+	a := &acker{ch: ch, batch: batch}
+	a.timer = time.AfterFunc(time.Hour, a.lingered)
 	a.timer.Stop()
 	return a
 }
@@ -41,16 +40,22 @@ func (a *acker) take(tag uint64) {
 	a.inHand = append(a.inHand, tag)
 }
 
-// Ack implements Source.
+// Ack settles a delivery soon.
 func (a *acker) Ack(tag uint64) { a.settle(tag, func() { a.acked = append(a.acked, tag) }) }
 
-// Reject implements Source. From RabbitMQ 4.3 only basic.reject counts towards a delivery limit.
+// Reject settles a delivery now. From RabbitMQ 4.3 only basic.reject counts towards a delivery limit.
 func (a *acker) Reject(tag uint64, requeue bool) {
 	a.settle(tag, func() { _ = a.ch.Reject(tag, requeue) })
 }
 
-// Release implements Source.
-func (a *acker) Release(tag uint64) { a.settle(tag, func() { _ = a.ch.Nack(tag, false, true) }) }
+// Forget notes a delivery that was settled past the acker.
+func (a *acker) Forget(tag uint64) { a.settle(tag, func() {}) }
+
+func (a *acker) setBatch(batch int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.batch = batch
+}
 
 func (a *acker) settle(tag uint64, how func()) {
 	a.mu.Lock()
@@ -64,16 +69,28 @@ func (a *acker) settle(tag uint64, how func()) {
 	how()
 	idle := len(a.inHand) == 0
 	switch {
+	case a.withheld:
 	case len(a.acked) >= a.batch || idle && time.Since(a.sent) > linger:
 		a.flush()
 	case waiting == 0 && len(a.acked) > 0:
 		a.timer.Reset(linger)
 	}
-	if idle {
-		select {
-		case a.idle <- struct{}{}:
-		default:
-		}
+}
+
+// Withhold sends no ack until Flush. It returns how many deliveries the broker
+// has no answer to, and when the last acks left.
+func (a *acker) Withhold() (unanswered int, sent time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.withheld = true
+	return len(a.inHand) + len(a.acked), a.sent
+}
+
+func (a *acker) lingered() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.withheld {
+		a.flush()
 	}
 }
 
@@ -81,6 +98,7 @@ func (a *acker) settle(tag uint64, how func()) {
 func (a *acker) Flush() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.withheld = false
 	a.flush()
 }
 

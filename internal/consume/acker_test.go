@@ -28,7 +28,8 @@ func (l *ledger) settle(tag uint64, multiple bool, how string) error {
 	for _, tag := range l.open[from : i+1] {
 		l.settled[tag] = how
 	}
-	l.open, l.frames = slices.Delete(l.open, from, i+1), l.frames+1
+	l.open = slices.Delete(l.open, from, i+1)
+	l.frames++
 	return nil
 }
 
@@ -42,7 +43,8 @@ func TestBatchedAcksSettleExactlyWhatWasAskedAndSoon(t *testing.T) {
 		broker, want := &ledger{t: t, settled: map[uint64]string{}}, map[uint64]string{}
 		a, inHand := newAcker(broker, 16), []uint64{}
 		for tag := uint64(1); tag < 3000; tag++ {
-			broker.open, inHand = append(broker.open, tag), append(inHand, tag)
+			broker.open = append(broker.open, tag)
+			inHand = append(inHand, tag)
 			a.take(tag)
 			for len(inHand) > random.IntN(40) {
 				i := random.IntN(len(inHand)) * (random.IntN(10) / 9)
@@ -52,7 +54,8 @@ func TestBatchedAcksSettleExactlyWhatWasAskedAndSoon(t *testing.T) {
 					a.Reject(done, true)
 				case 1:
 					want[done] = "release"
-					a.Release(done)
+					require.NoError(t, broker.Nack(done, false, true))
+					a.Forget(done)
 				default:
 					want[done] = "ack"
 					a.Ack(done)

@@ -3,6 +3,7 @@ package keyed
 import (
 	"time"
 
+	"github.com/millpond-go/millpond/internal/codec"
 	"github.com/millpond-go/millpond/schedule"
 )
 
@@ -37,19 +38,19 @@ const OverdueAfter = time.Minute
 
 // Encode returns the body of the answer's message.
 func (a Answer) Encode() []byte {
-	b := appendFixed([]byte(answerMagic), a.Bundle)
+	b := codec.AppendFixed([]byte(answerMagic), a.Bundle)
 	for _, result := range a.Results {
 		b = append(b, flag(result.Found))
 		for _, n := range [...]int{result.Counts.Keys, result.Counts.Schedules, result.Counts.Overdue} {
-			b = appendCount(b, n)
+			b = codec.AppendCount(b, n)
 		}
-		b = appendText(b, result.Counts.Dispatcher)
-		b = appendCount(b, len(result.Entries))
+		b = codec.AppendText(b, result.Counts.Dispatcher)
+		b = codec.AppendCount(b, len(result.Entries))
 		for _, e := range result.Entries {
 			for _, text := range [...]string{e.Topic, e.Key, e.UUID, e.Repeats} {
-				b = appendText(b, text)
+				b = codec.AppendText(b, text)
 			}
-			b = appendFixed(b, uint64(e.Due.UnixMilli()))
+			b = codec.AppendFixed(b, uint64(e.Due.UnixMilli()))
 		}
 	}
 	return appendChecksum(b)
@@ -58,17 +59,17 @@ func (a Answer) Encode() []byte {
 // ParseAnswer is the reverse of Encode.
 func ParseAnswer(body []byte) (Answer, error) {
 	r := open(body, answerMagic)
-	a := Answer{Bundle: r.fixed()}
-	for r.more() {
-		result := Result{Found: r.byte() != 0, Counts: Counts{Keys: r.count(), Schedules: r.count(), Overdue: r.count(), Dispatcher: r.text()}}
-		for n := r.count(); n > 0 && r.err == nil; n-- {
+	a := Answer{Bundle: r.Fixed()}
+	for r.More() {
+		result := Result{Found: r.Byte() != 0, Counts: Counts{Keys: r.Count(), Schedules: r.Count(), Overdue: r.Count(), Dispatcher: r.Text()}}
+		for n := r.Count(); n > 0 && r.Err == nil; n-- {
 			result.Entries = append(result.Entries, schedule.Entry{
-				Topic: r.text(), Key: r.text(), UUID: r.text(), Repeats: r.text(), Due: time.UnixMilli(int64(r.fixed())),
+				Topic: r.Text(), Key: r.Text(), UUID: r.Text(), Repeats: r.Text(), Due: time.UnixMilli(int64(r.Fixed())),
 			})
 		}
 		a.Results = append(a.Results, result)
 	}
-	return a, r.err
+	return a, r.Err
 }
 
 func flag(set bool) byte {

@@ -3,6 +3,7 @@ package keyed
 import (
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/codec"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
@@ -34,9 +35,9 @@ func (b Bundle) Publishing() amqp091.Publishing {
 		size += b.Items[i].Size()
 	}
 	body := append(make([]byte, 0, size), bundleMagic...)
-	body = appendFixed(body, b.ID)
-	body = appendFixed(body, b.Index)
-	body = appendText(body, b.ReplyTo)
+	body = codec.AppendFixed(body, b.ID)
+	body = codec.AppendFixed(body, b.Index)
+	body = codec.AppendText(body, b.ReplyTo)
 	for i := range b.Items {
 		body = b.Items[i].appendTo(body)
 	}
@@ -45,14 +46,14 @@ func (b Bundle) Publishing() amqp091.Publishing {
 
 func parseBundle(body []byte) (Bundle, error) {
 	r := open(body, bundleMagic)
-	b := Bundle{ID: r.fixed(), Index: r.fixed(), ReplyTo: r.text()}
+	b := Bundle{ID: r.Fixed(), Index: r.Fixed(), ReplyTo: r.Text()}
 	if len(b.ReplyTo) > plan.MaxName {
-		r.fail("its address for answers is too long")
+		r.Fail("its address for answers is too long")
 	}
-	for r.more() {
+	for r.More() {
 		b.Items = append(b.Items, r.item())
 	}
-	return b, r.err
+	return b, r.Err
 }
 
 // Probe is a message that a dispatcher ignores. Whether the broker returns it

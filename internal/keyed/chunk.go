@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/millpond-go/millpond/internal/codec"
 )
 
 // ErrIndexLost marks an index that was deleted, purged or damaged.
@@ -44,13 +46,13 @@ type header struct {
 func (h header) chunk(changes []byte) *Chunk {
 	body := append(make([]byte, 0, len(changes)+64), chunkMagic...)
 	for _, n := range [...]uint64{h.index, h.self.term, h.self.seq, h.previous.term, h.previous.seq, h.base} {
-		body = appendFixed(body, n)
+		body = codec.AppendFixed(body, n)
 	}
 	return &Chunk{Body: appendChecksum(append(body, changes...)), Seq: h.self.seq, From: h.previous.seq + 1, Base: h.base}
 }
 
 // Marker is the body with which a new dispatcher finds the end of the index.
-func Marker(nonce uint64) []byte { return appendFixed([]byte(markerMagic), nonce) }
+func Marker(nonce uint64) []byte { return codec.AppendFixed([]byte(markerMagic), nonce) }
 
 // IsOurs tells whether a body in an index is a dispatcher's.
 func IsOurs(body []byte) bool {
@@ -73,11 +75,11 @@ func readChunks(bodies [][]byte) ([]stored, error) {
 			continue
 		}
 		r := open(body, chunkMagic)
-		h := header{index: r.fixed(), self: link{r.fixed(), r.fixed()}, previous: link{r.fixed(), r.fixed()}, base: r.fixed()}
-		if r.err != nil {
-			return nil, fmt.Errorf("a chunk is %w", r.err)
+		h := header{index: r.Fixed(), self: link{r.Fixed(), r.Fixed()}, previous: link{r.Fixed(), r.Fixed()}, base: r.Fixed()}
+		if r.Err != nil {
+			return nil, fmt.Errorf("a chunk is %w", r.Err)
 		}
-		chunks = append(chunks, stored{header: h, changes: r.rest, place: place})
+		chunks = append(chunks, stored{header: h, changes: r.Rest, place: place})
 	}
 	return chunks, nil
 }

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/codec"
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -113,45 +114,45 @@ func (i *Item) Size() int {
 // request is no larger when it waits, and cannot be refused then.
 func (i *Item) appendTo(b []byte) []byte {
 	b = append(b, byte(i.Op))
-	b = appendText(b, i.Topic)
-	b = appendText(b, i.Key)
+	b = codec.AppendText(b, i.Topic)
+	b = codec.AppendText(b, i.Key)
 	if i.Op == Page || i.Op == PageAll {
-		return appendCount(appendText(b, i.From), i.Limit)
+		return codec.AppendCount(codec.AppendText(b, i.From), i.Limit)
 	}
 	if !i.Op.carries() {
 		return b
 	}
-	b = appendFixed(b, i.ID)
+	b = codec.AppendFixed(b, i.ID)
 	for _, ms := range [...]int64{i.Due, i.Sent, i.TTL, i.Rounding} {
-		b = appendFixed(b, uint64(ms))
+		b = codec.AppendFixed(b, uint64(ms))
 	}
 	for _, text := range [...]string{i.UUID, i.Rule, string(i.To.Mode), i.To.Exchange, i.To.Key, i.To.KeptKey, i.Message} {
-		b = appendText(b, text)
+		b = codec.AppendText(b, text)
 	}
 	return b
 }
 
 func (r *reader) item() Item {
-	i := Item{Op: Op(r.byte()), Topic: r.text(), Key: r.text()}
+	i := Item{Op: Op(r.Byte()), Topic: r.Text(), Key: r.Text()}
 	switch i.Op {
 	case Cancel, Lookup, Count:
 	case Page, PageAll:
-		i.From = r.text()
-		i.Limit = r.count()
+		i.From = r.Text()
+		i.Limit = r.Count()
 	case Latest, First, Repeat, Pass:
-		i.ID = r.fixed()
+		i.ID = r.Fixed()
 		for _, ms := range [...]*int64{&i.Due, &i.Sent, &i.TTL, &i.Rounding} {
-			*ms = int64(r.fixed())
+			*ms = int64(r.Fixed())
 		}
-		i.UUID = r.text()
-		i.Rule = r.text()
-		i.To = plan.Destination{Mode: plan.Mode(r.text()), Exchange: r.text(), Key: r.text(), KeptKey: r.text()}
-		i.Message = r.text()
+		i.UUID = r.Text()
+		i.Rule = r.Text()
+		i.To = plan.Destination{Mode: plan.Mode(r.Text()), Exchange: r.Text(), Key: r.Text(), KeptKey: r.Text()}
+		i.Message = r.Text()
 	default:
-		r.fail(fmt.Sprintf("it has the unknown operation %q", byte(i.Op)))
+		r.Fail(fmt.Sprintf("it has the unknown operation %q", byte(i.Op)))
 	}
 	if max(len(i.Key), len(i.UUID), len(i.From), len(i.To.Exchange), len(i.To.Key), len(i.To.KeptKey)) > plan.MaxName {
-		r.fail("a key or name is too long")
+		r.Fail("a key or name is too long")
 	}
 	return i
 }

@@ -3,6 +3,8 @@ package keyed
 import (
 	"fmt"
 	"strings"
+
+	"github.com/millpond-go/millpond/internal/codec"
 )
 
 // Prefetch is how many messages of its inbox a dispatcher holds unacked. It is
@@ -51,11 +53,11 @@ func (s *state) remove(topic, key string) {
 
 func (s *state) note(topic string, kind byte, text string) {
 	if !s.hasTopic || s.changedTopic != topic {
-		s.changes = appendText(append(s.changes, changeTopic), topic)
+		s.changes = codec.AppendText(append(s.changes, changeTopic), topic)
 		s.changedTopic = topic
 		s.hasTopic = true
 	}
-	s.changes = appendText(append(s.changes, kind), text)
+	s.changes = codec.AppendText(append(s.changes, kind), text)
 }
 
 func (s *state) addReceipt(bundle uint64, cancels string) {
@@ -64,7 +66,7 @@ func (s *state) addReceipt(bundle uint64, cancels string) {
 }
 
 func (s *state) noteReceipt(bundle uint64) {
-	s.changes = appendText(appendFixed(append(s.changes, changeReceipt), bundle), s.receipts[bundle])
+	s.changes = codec.AppendText(codec.AppendFixed(append(s.changes, changeReceipt), bundle), s.receipts[bundle])
 }
 
 func (s *state) remember(bundle uint64, cancels string) {
@@ -99,25 +101,25 @@ func (s *state) takeChanges() []byte {
 
 // replay applies the changes of a chunk.
 func (s *state) replay(changes string) error {
-	r := reader{rest: changes}
+	r := newReader(changes)
 	var topic string
-	for r.more() {
-		switch kind := r.byte(); kind {
+	for r.More() {
+		switch kind := r.Byte(); kind {
 		case changeTopic:
-			topic = r.text()
+			topic = r.Text()
 		case changePut:
-			put := record(strings.Clone(r.text()))
+			put := record(strings.Clone(r.Text()))
 			if _, err := put.parse(); err != nil {
 				return err
 			}
 			s.table.put(topic, put)
 		case changeRemove:
-			s.table.remove(topic, r.take(min(r.count(), 255)))
+			s.table.remove(topic, r.Take(min(r.Count(), 255)))
 		case changeReceipt:
-			s.remember(r.fixed(), strings.Clone(r.text()))
+			s.remember(r.Fixed(), strings.Clone(r.Text()))
 		default:
-			r.fail(fmt.Sprintf("it has the unknown change %q", kind))
+			r.Fail(fmt.Sprintf("it has the unknown change %q", kind))
 		}
 	}
-	return r.err
+	return r.Err
 }

@@ -49,7 +49,7 @@ func (s *step) apply(in *Input) {
 // applyRequests does not apply a bundle twice, which could undo what came after it.
 func (s *step) applyRequests(b Bundle) {
 	cancels, applied := s.state.receipts[b.ID]
-	receipt := reader{rest: cancels}
+	receipt := newReader(cancels)
 	var (
 		results    []Result
 		newCancels []byte
@@ -58,7 +58,7 @@ func (s *step) applyRequests(b Bundle) {
 	for _, item := range b.Items {
 		switch {
 		case item.Op == Cancel && applied:
-			results = append(results, Result{Found: receipt.byte() != 0})
+			results = append(results, Result{Found: receipt.Byte() != 0})
 		case item.Op == Cancel:
 			found := s.cancel(item)
 			results = append(results, Result{Found: found})

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/btree"
+
+	"github.com/millpond-go/millpond/internal/codec"
 )
 
 // ticket tells which of the copies on the ladder counts: the one with this id and due time.
@@ -33,10 +35,10 @@ type record string
 func (e entry) record() record {
 	b := append(make([]byte, 0, 128), byte(len(e.key)))
 	b = append(b, e.key...)
-	b = appendFixed(appendFixed(b, e.current.id), uint64(e.current.due))
-	b = appendText(b, e.uuid)
+	b = codec.AppendFixed(codec.AppendFixed(b, e.current.id), uint64(e.current.due))
+	b = codec.AppendText(b, e.uuid)
 	if e.rule != "" {
-		b = appendFixed(appendFixed(b, e.successor.id), uint64(e.successor.due))
+		b = codec.AppendFixed(codec.AppendFixed(b, e.successor.id), uint64(e.successor.due))
 		b = append(b, e.rule...)
 	}
 	return record(b)
@@ -48,13 +50,13 @@ func recordAt(key string) record { return record(string([]byte{byte(len(key))}) 
 func (r record) key() string { return string(r[1 : 1+int(r[0])]) }
 
 func (r record) parse() (entry, error) {
-	in := reader{rest: string(r)}
-	e := entry{key: in.take(int(in.byte())), current: in.ticket(), uuid: in.text()}
-	if in.more() {
+	in := newReader(string(r))
+	e := entry{key: in.Take(int(in.Byte())), current: in.ticket(), uuid: in.Text()}
+	if in.More() {
 		e.successor = in.ticket()
-		e.rule = in.rest
+		e.rule = in.Rest
 	}
-	return e, in.err
+	return e, in.Err
 }
 
 // entry parses a record that is in a table, and so is known to be whole.
@@ -63,7 +65,7 @@ func (r record) entry() entry {
 	return e
 }
 
-func (r *reader) ticket() ticket { return ticket{id: r.fixed(), due: int64(r.fixed())} }
+func (r *reader) ticket() ticket { return ticket{id: r.Fixed(), due: int64(r.Fixed())} }
 
 // table is the pending keys, in order of topic and then key.
 type table struct {

@@ -26,11 +26,12 @@ func CheckName(what, name string) error {
 	return nil
 }
 
+// fixedFields is a frame's own fields, lengths and numeric properties.
+const fixedFields = 64
+
 // Check refuses a message that would close the channel or the connection.
 // room is how many bytes its headers and properties may take.
 func Check(p amqp091.Publishing, room int) error {
-	const fixed = 64 // the frame's own fields, lengths and numeric properties
-	size := fixed
 	for _, property := range [...]struct{ name, value string }{
 		{"content type", p.ContentType}, {"content encoding", p.ContentEncoding}, {"correlation id", p.CorrelationId},
 		{"reply-to", p.ReplyTo}, {"expiration", p.Expiration}, {"message id", p.MessageId},
@@ -39,7 +40,6 @@ func Check(p amqp091.Publishing, room int) error {
 		if len(property.value) > plan.MaxName {
 			return CheckName(property.name, property.value)
 		}
-		size += len(property.value)
 	}
 	for _, name := range [...]string{"CC", "BCC"} {
 		if value, set := p.Headers[name]; set {
@@ -52,7 +52,7 @@ func Check(p amqp091.Publishing, room int) error {
 	if err != nil {
 		return err
 	}
-	if size += headers; size > room {
+	if size := propertiesSize(p) + headers; size > room {
 		return fmt.Errorf("%w: its headers take %d bytes, and %d fit an AMQP frame; move data from the metadata to the payload", ErrInvalid, size, room)
 	}
 	return nil

@@ -45,6 +45,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	if !hasExtensions(d.Headers) {
 		return d, Record{}
 	}
+	d = unfold(d)
 	r := Read(d.Headers)
 	d.Expiration = cmp.Or(d.Expiration, readProperty(d.Headers[headerExpiration]))
 	d.UserId = cmp.Or(d.UserId, readProperty(d.Headers[headerUserID]))
@@ -57,7 +58,8 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 
 	retried := r.Destination().IsQueue() && (queue == "" || queue == r.Queue)
 	if retried || buried && r.Mode != "" || r.Mode == plan.Filter && len(deaths) == 0 {
-		d.Exchange, d.RoutingKey = r.Exchange, r.Key
+		d.Exchange = r.Exchange
+		d.RoutingKey = r.Key
 	}
 	// Our copies carry no deaths, so one in this queue means that the broker
 	// dead-lettered the message and someone moved it back: it starts afresh.
@@ -68,6 +70,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	case !retried:
 		r = Record{Due: r.Due, Expires: r.Expires}
 	}
+	d.Redelivered = d.Redelivered || r.Moved
 	return d, r
 }
 
@@ -116,3 +119,16 @@ func withoutHops(headers amqp091.Table, deaths []Field) amqp091.Table {
 
 // Expired tells whether the message's time to live has run out.
 func (r Record) Expired(now time.Time) bool { return !r.Expires.IsZero() && now.After(r.Expires) }
+
+// Returned is the delivery that a quorum queue would make after n returns.
+func Returned(d amqp091.Delivery, n int) amqp091.Delivery {
+	if n > 0 {
+		d.Redelivered = true
+		d.Headers = maps.Clone(d.Headers)
+		if d.Headers == nil {
+			d.Headers = amqp091.Table{}
+		}
+		d.Headers[headerDeliveryCount] = int64(n)
+	}
+	return d
+}

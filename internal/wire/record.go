@@ -13,7 +13,7 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// The headers of format version 1.
+// Our headers.
 const (
 	headerPrefix = "x-millpond-"
 
@@ -32,6 +32,11 @@ const (
 	headerDeadAt       = headerPrefix + "dead-at"
 	headerDeadCause    = headerPrefix + "dead-cause"
 	headerDeadAttempts = headerPrefix + "dead-attempts"
+
+	// These are of format version 2.
+	headerReturns   = headerPrefix + "returns"
+	headerSuspicion = headerPrefix + "suspicion"
+	headerFolded    = headerPrefix + "folded"
 
 	// HeaderDelay is the delayed-message plugin's header, in ms.
 	HeaderDelay = "x-delay"
@@ -56,13 +61,32 @@ type Record struct {
 	FailedAt time.Time
 	// Parked counts how often the message was mended.
 	Parked int
+
+	// Moved marks a copy that stands for a redelivery. Returns is how many of the
+	// broker's returns stood against the original.
+	Moved     bool
+	Returns   int
+	Suspicion Suspicion
 }
+
+// Suspicion is how far a message is thought to be what stops its consumer.
+type Suspicion uint8
+
+// The degrees of suspicion, as they are written in headers.
+const (
+	Unsuspected Suspicion = iota
+	// OnProbation is handled among others. If it comes back, it is isolated.
+	OnProbation
+	// Isolated is handled alone.
+	Isolated
+)
 
 // Destination is where the message goes when it is due.
 func (r Record) Destination() plan.Destination {
 	to := plan.Destination{Mode: r.Mode, Exchange: r.Exchange, Key: r.Key}
 	if to.IsQueue() {
-		to.Exchange, to.Key = "", r.Queue
+		to.Exchange = ""
+		to.Key = r.Queue
 	}
 	if to.Mode == plan.ToQueueWithKey {
 		to.KeptKey = r.Key
@@ -81,9 +105,15 @@ func Read(headers amqp091.Table) Record {
 		Failures: readCount(headers[headerFailures]),
 		FailedAt: readTime(headers[headerFailedAt]),
 		Parked:   readCount(headers[headerParked]),
+
+		Moved:     headers[headerReturns] != nil,
+		Returns:   readCount(headers[headerReturns]),
+		Suspicion: Suspicion(min(readCount(headers[headerSuspicion]), int(Isolated))),
 	}
 	if _, addressed := headers[headerKey]; !addressed || max(len(r.Exchange), len(r.Key), len(r.Queue)) > plan.MaxName {
-		r.Exchange, r.Key, r.Queue = "", "", ""
+		r.Exchange = ""
+		r.Key = ""
+		r.Queue = ""
 		return r
 	}
 	switch mode := plan.Mode(Text(headers[headerMode])); mode {
@@ -105,6 +135,10 @@ func (r Record) write(headers amqp091.Table) {
 	writeTime(headers, headerFailedAt, r.FailedAt)
 	writeCount(headers, headerFailures, r.Failures)
 	writeCount(headers, headerParked, r.Parked)
+	if r.Moved {
+		headers[headerReturns] = strconv.Itoa(r.Returns)
+		writeCount(headers, headerSuspicion, int(r.Suspicion))
+	}
 	if r.Mode == "" {
 		return
 	}

@@ -52,7 +52,7 @@ func Copy(d amqp091.Delivery, r Record) amqp091.Publishing {
 	delete(p.Headers, "BCC")
 	// The broker refuses a user_id that is not the connection's own.
 	writeText(p.Headers, headerUserID, d.UserId)
-	return p
+	return Fit(p, DefaultFrame)
 }
 
 // Deliver is the delivery that a broker would make of p.

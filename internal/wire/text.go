@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/codec"
 )
 
 // Field is a value of an AMQP table, as amqp091 types it.
-type Field = any
+type Field = codec.Field
 
 // Text renders a header of any AMQP type. Tables and arrays become JSON.
 func Text(value Field) string {

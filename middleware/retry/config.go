@@ -30,14 +30,15 @@ type Config struct {
 	RandomizationFactor float64
 
 	// Schedule gives one retry per entry, after exactly that wait. It excludes
-	// the fields above.
+	// the fields above. An empty one that is not nil is refused.
 	Schedule []time.Duration
 
 	// MaxElapsedTime allows no retry that would fall due later than this after
 	// the first failure. Default 0: no limit.
 	MaxElapsedTime time.Duration
 	// ShouldRetry can send a failure straight to the dead letters by returning
-	// false. RetryNum is 0 on the first failure. Default: retry every failure.
+	// false. RetryNum is 0 on the first failure. Besides a handler's errors it is
+	// given [ErrNacked] and [ErrConsumerTimeout]. Default: retry every failure.
 	ShouldRetry func(params middleware.RetryParams) bool
 	// OnRetryHook is called when a retry is decided. retryNum starts at 1.
 	OnRetryHook func(retryNum int, delay time.Duration)
@@ -60,6 +61,9 @@ func (c Config) validate() error {
 	inRange("MaxElapsedTime", c.MaxElapsedTime)
 	for i, wait := range c.Schedule {
 		inRange(fmt.Sprintf("Schedule[%d]", i), wait)
+	}
+	if c.Schedule != nil && len(c.Schedule) == 0 {
+		errs = append(errs, errors.New("Schedule is empty: give it a wait for each retry, set MaxRetries to -1 for none, or leave it nil for the default"))
 	}
 	if c.MaxInterval > 0 && c.MaxInterval < c.InitialInterval {
 		errs = append(errs, fmt.Errorf("MaxInterval %s is below InitialInterval %s", c.MaxInterval, c.InitialInterval))

@@ -4,7 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"time"
+
+	"github.com/millpond-go/millpond/internal/attempt"
 )
+
+// The failures that do not come from a handler. Match them with errors.Is.
+var (
+	// ErrNacked is a message that was nacked outside the middleware, as when the
+	// Router could not publish its output.
+	ErrNacked error
+	// ErrConsumerTimeout is a handler that kept its message until the broker took it back.
+	ErrConsumerTimeout error
+)
+
+func init() {
+	ErrNacked = attempt.ErrNacked
+	ErrConsumerTimeout = attempt.ErrConsumerTimeout
+}
 
 // steered is an error that decides its own retry.
 type steered struct {

@@ -38,7 +38,8 @@ func newPolicy(c Config) (*policy, error) {
 	c.RandomizationFactor = max(cmp.Or(c.RandomizationFactor, 0.1), 0)
 	p := &policy{Config: c, warnings: c.Logger}
 	if c.Logger == nil {
-		p.Logger, p.warnings = watermill.NopLogger{}, watermill.NewSlogLogger(nil)
+		p.Logger = watermill.NopLogger{}
+		p.warnings = watermill.NewSlogLogger(nil)
 	}
 	return p, nil
 }
@@ -51,7 +52,8 @@ func (p *policy) wait(retry int, pick func(int64) int64) time.Duration {
 	// Floats saturate where a Duration would wrap round.
 	longest := float64(p.MaxInterval)
 	wait := min(float64(p.InitialInterval)*math.Pow(p.Multiplier, float64(retry-1)), longest)
-	low, high := wait*(1-p.RandomizationFactor), min(wait*(1+p.RandomizationFactor), longest)
+	low := wait * (1 - p.RandomizationFactor)
+	high := min(wait*(1+p.RandomizationFactor), longest)
 	return plan.Jitter(max(time.Duration(low), 1), min(time.Duration(high), p.MaxInterval), jitterSteps, pick)
 }
 
@@ -70,7 +72,9 @@ func (p *policy) judge(d attempt.Delivery, err error) (verdict attempt.Verdict) 
 		if own.permanent {
 			return dead
 		}
-		if retry.Wait, retry.Snooze = own.wait, own.snooze; own.snooze {
+		retry.Wait = own.wait
+		retry.Snooze = own.snooze
+		if own.snooze {
 			return retry
 		}
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"github.com/millpond-go/millpond/internal/attempt"
-	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // New returns the middleware. Add it to a router, or to one handler; where
@@ -35,7 +34,7 @@ func New(config Config) (message.HandlerMiddleware, error) {
 	var warn sync.Once
 	return func(next message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
-			if h := handleOf(msg); h != nil {
+			if h := attempt.Of(msg); h != nil {
 				return p.try(h, msg, next)
 			}
 			out, err := next(msg)
@@ -50,36 +49,26 @@ func New(config Config) (message.HandlerMiddleware, error) {
 	}, nil
 }
 
-// handleOf ignores a handle that a message has inherited with another's context.
-func handleOf(msg *message.Message) *attempt.Handle {
-	if h := attempt.From(msg.Context()); h != nil && h.UUID == msg.UUID {
-		return h
-	}
-	return nil
-}
-
 func (p *policy) try(h *attempt.Handle, msg *message.Message, next message.HandlerFunc) ([]*message.Message, error) {
 	ctx := msg.Context()
-	signed := func(v attempt.Verdict) attempt.Verdict {
-		v.Handler, v.Subscriber = message.HandlerNameFromCtx(ctx), message.SubscriberNameFromCtx(ctx)
+	judge := func(err error) attempt.Verdict {
+		v := p.judge(h.Delivery, err)
+		v.Handler = message.HandlerNameFromCtx(ctx)
+		v.Subscriber = message.SubscriberNameFromCtx(ctx)
 		return v
 	}
-	judge := func(err error) attempt.Verdict { return signed(p.judge(h.Delivery, err)) }
-	h.Arm(judge)
+	h.Enter(msg, judge)
 	defer h.Leave()
-	if h.Crashing {
-		return nil, h.Pass(signed(attempt.Verdict{
-			Cause: wire.CauseDeliveryLimit, Reason: "the message keeps coming back with no ack; it may be what stops its consumer",
-		}))
+	if attempt.From(ctx) != h { // An outer middleware has dropped the context.
+		msg.SetContext(attempt.With(ctx, h))
 	}
 
 	out, err := middleware.Recoverer(next)(msg)
 	switch {
 	case err == nil:
 		return out, nil
-	case h.Subscription.Err() != nil:
+	case h.Interrupted() && h.GiveBack():
 		// The message goes back to its queue, so a PoisonQueue further out must not see an error.
-		msg.Nack()
 		return nil, nil
 	}
 	if passErr := h.Pass(judge(err)); passErr != nil {
@@ -103,8 +92,8 @@ func Attempt(ctx context.Context) int {
 func DeduplicationKey(base middleware.MessageHasher) middleware.MessageHasher {
 	return func(msg *message.Message) (string, error) {
 		key, err := base(msg)
-		if h := handleOf(msg); h != nil && h.Trip != "" {
-			key += "\x00" + h.Trip
+		if h := attempt.Of(msg); h != nil && h.Repeat != "" {
+			key += "\x00" + h.Repeat
 		}
 		return key, err
 	}

@@ -30,7 +30,7 @@ func TestABadConfigIsRefusedByName(t *testing.T) {
 		"InitialInterval": {InitialInterval: -1}, "MaxInterval": {InitialInterval: time.Hour, MaxInterval: time.Minute},
 		"Multiplier is 0.5": {Multiplier: 0.5}, "Multiplier is NaN": {Multiplier: math.NaN()}, "RandomizationFactor": {RandomizationFactor: 2},
 		"Schedule[1]": {Schedule: []time.Duration{1, -1}}, "Schedule excludes": {Schedule: []time.Duration{1}, MaxRetries: 3},
-		"MaxElapsedTime": {MaxElapsedTime: -1},
+		"MaxElapsedTime": {MaxElapsedTime: -1}, "Schedule is empty": {Schedule: []time.Duration{}},
 	} {
 		_, err := New(config)
 		assert.ErrorContains(t, err, name)

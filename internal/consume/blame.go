@@ -1,0 +1,166 @@
+package consume
+
+import (
+	"math"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// A quorum queue counts every return of a message alike: its own nack, a crash
+// that it caused, and a crash or restart that it only sat through. At the
+// delivery limit it drops the message. This file tells the guilty from the
+// bystanders before that happens.
+//
+// The one way to reset the broker's count is to move the message: to store a
+// copy at the back of its queue, and ack the original. The copy's headers carry
+// the returns that stand against it, and how far it is suspected.
+
+// suspectAfter is how many returns by themselves raise a suspicion.
+const suspectAfter = 3
+
+// NoLimit is a count of returns that no message reaches.
+const NoLimit = math.MaxInt32
+
+// Limit is what too many returns do to a message.
+type Limit struct {
+	// Returns is how often a message may come back.
+	Returns int
+	// Keeper is who keeps a message that has come back more often.
+	Keeper Keeper
+	// EndlessNacks is true where the broker sets no limit, so that only crashes count.
+	EndlessNacks bool
+}
+
+// Keeper is who keeps a message that is past its delivery limit.
+type Keeper uint8
+
+const (
+	// Nobody does: the broker would drop it, so the subscription must be quicker.
+	Nobody Keeper = iota
+	// DeadLetters is the queue's own dead letters, to which the broker sends it too.
+	DeadLetters
+	// OwnExchange is a dead-letter exchange of the user's.
+	OwnExchange
+	// Unknown is a limit or an exchange that only the broker knows.
+	Unknown
+)
+
+// history is how often a message has come back, and why we think it did.
+type history struct {
+	// counted is the broker's count, since the message was published or last moved.
+	counted int
+	// carried is the returns that stood against it when it was last moved.
+	carried   int
+	suspicion wire.Suspicion
+}
+
+func (h history) total() int { return h.carried + h.counted }
+
+// circumstances is what a subscription knows besides.
+type circumstances struct {
+	// ordered is a concurrency of 1. Moving a message would break the order.
+	ordered bool
+	// single is a window of 1, in which every message is alone anyway.
+	single bool
+	// excused says that the last return was no crash: this process saw it happen.
+	excused bool
+}
+
+// ruling is what is done with a message.
+type ruling struct {
+	course course
+	// next is the history of the copy, if there is to be one.
+	next history
+	// wait is the pause before a nacked message comes again.
+	wait time.Duration
+}
+
+type course uint8
+
+const (
+	proceed course = iota // Hand it out, or let the broker take it back.
+	isolate               // Hand it out while the subscription holds nothing else.
+	move                  // Replace it with a copy.
+	convict               // Make a dead letter of it.
+)
+
+// threshold leaves a return to spare, where the limit has one.
+func (l Limit) threshold() int { return min(max(l.Returns-1, 1), suspectAfter) }
+
+// onArrival judges a delivery before any handler sees it.
+func (l Limit) onArrival(h history, c circumstances) ruling {
+	suspected := h.suspicion != wire.Unsuspected
+	switch {
+	case h.suspicion == wire.Isolated && h.counted == 0:
+		return ruling{course: isolate}
+	case h.counted == 0, !suspected && h.counted < l.threshold():
+		return ruling{course: proceed}
+	case c.excused && !suspected && h.counted < l.Returns-1 && c.ordered:
+		return ruling{course: proceed}
+	case c.excused:
+		return ruling{course: move, next: history{carried: h.carried, suspicion: h.suspicion}}
+	case h.suspicion == wire.Isolated && l.Keeper != Unknown && h.total() > l.Returns:
+		return ruling{course: convict}
+	case h.suspicion == wire.Isolated,
+		c.ordered && c.single && (l.Keeper != Nobody || h.counted < l.Returns):
+		return ruling{course: isolate}
+	case suspected || c.ordered:
+		return ruling{course: move, next: h.isolated()}
+	}
+	// It may have sat through nothing but restarts, so it gets one more try among the others.
+	return ruling{course: move, next: history{carried: h.total(), suspicion: wire.OnProbation}}
+}
+
+// isolated is the history of a copy that must be handled alone.
+func (h history) isolated() history { return history{carried: h.total(), suspicion: wire.Isolated} }
+
+// onRelease judges a message that goes back through no fault of its own.
+func (l Limit) onRelease(h history, ordered bool) ruling {
+	harmless := h.counted+1 < l.threshold()
+	if ordered {
+		harmless = h.counted+1 < l.Returns
+	}
+	if h.suspicion != wire.Unsuspected {
+		return ruling{course: move, next: history{carried: h.total(), suspicion: h.suspicion}}
+	}
+	if harmless {
+		return ruling{course: proceed}
+	}
+	return ruling{course: move, next: history{carried: h.carried}}
+}
+
+// onNack judges a message that its handler has nacked. inPlace keeps it at the
+// head of its queue, where it waits unacked.
+func (l Limit) onNack(h history, inPlace bool) ruling {
+	returns := h.total() + 1
+	wait := l.backOff(returns)
+	spent := returns > l.Returns && !l.EndlessNacks && l.Keeper != Unknown
+	switch {
+	case spent && l.Keeper == OwnExchange && h.carried == 0:
+		return ruling{course: proceed} // The broker's own count has run out too.
+	case spent:
+		return ruling{course: convict}
+	case inPlace, returns < l.threshold() && h.suspicion == wire.Unsuspected:
+		return ruling{course: proceed, wait: wait}
+	}
+	// A handler that has nacked a message was not killed by it.
+	return ruling{course: move, next: history{carried: returns}, wait: wait}
+}
+
+// nackPauses each take one rung.
+var nackPauses = [...]time.Duration{
+	0, 0, 0, 100 * time.Millisecond, 200 * time.Millisecond, 500 * time.Millisecond,
+	time.Second, 2 * time.Second, 3 * time.Second, 5 * time.Second, 10 * time.Second, 15 * time.Second,
+}
+
+// backOff is the pause after a message's nth nack. The broker's default limit
+// and the presets' both take a few minutes to reach.
+func (l Limit) backOff(n int) time.Duration {
+	const roomyLimit, roomyPause = 60, 3 * time.Second
+	pause := nackPauses[min(n, len(nackPauses))-1]
+	if l.Returns >= roomyLimit && l.Keeper != Unknown {
+		return min(pause, roomyPause)
+	}
+	return pause
+}

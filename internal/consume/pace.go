@@ -1,0 +1,73 @@
+package consume
+
+import (
+	"math"
+	"math/bits"
+	"time"
+)
+
+const (
+	// workAhead is how much work waits for each worker.
+	workAhead = 500 * time.Millisecond
+	// longestWait is how long a message may wait for a worker before it goes
+	// back to its queue, where an idle replica can have it.
+	longestWait = 1500 * time.Millisecond
+	// byteBudget is what the payloads in a window should add up to. Past
+	// mostBytes those that wait go back, as when large ones follow small ones.
+	byteBudget, mostBytes = 32 << 20, 48 << 20
+	// defaultCeiling stands in for a prefetch with no limit.
+	defaultCeiling = 1024
+	// samples is how many messages an average looks back on.
+	samples = 32
+)
+
+// pace works out how many messages a subscription should hold: its window.
+type pace struct {
+	concurrency, ceiling int
+
+	handled  int // since the last reset
+	duration time.Duration
+	seen     int // up to samples
+	size     int
+}
+
+func newPace(concurrency, prefetch int) pace {
+	if prefetch == 0 {
+		prefetch = defaultCeiling
+	}
+	return pace{concurrency: concurrency, ceiling: max(prefetch, concurrency)}
+}
+
+// received notes the size of a payload.
+func (p *pace) received(size int) {
+	p.seen = min(p.seen+1, samples)
+	p.size += (size - p.size) / p.seen
+}
+
+// finished notes how long a worker was busy with a message.
+func (p *pace) finished(d time.Duration) {
+	p.handled = min(p.handled+1, math.MaxInt32-1)
+	p.duration += (min(d, 4*workAhead) - p.duration) / time.Duration(min(p.handled, samples))
+}
+
+// reset forgets the averages, which have proved wrong.
+func (p *pace) reset() {
+	p.handled = 0
+	p.seen = 0
+}
+
+// window is never below the concurrency, nor above the ceiling.
+func (p *pace) window() int {
+	rounds := int(min(workAhead/max(p.duration, 1), time.Duration(p.ceiling)))
+	window := min(p.concurrency*(1+rounds), p.concurrency+p.earned(), byteBudget/max(p.size, 1), p.ceiling)
+	return max(window, p.concurrency)
+}
+
+// earned is how many messages may wait: 0, 4, 16, 64 and so on, up to as many
+// as have been handled. So a short life returns few, and the next gets through them.
+func (p *pace) earned() int {
+	if p.handled < 4 {
+		return 0
+	}
+	return 1 << ((bits.Len(uint(p.handled)) - 1) &^ 1)
+}

@@ -1,0 +1,116 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/topology"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// brokerLimit is the returns that RabbitMQ 4 allows where nothing else is said.
+const brokerLimit = 20
+
+// QueueConfig describes a queue on a broker.
+type QueueConfig struct {
+	topology.Queue
+	Declarer topology.Declarer
+	Prefix   plan.Prefix
+	// UnknownLimit says that the broker has a delivery limit or a dead-letter
+	// exchange for it that the Config does not show.
+	UnknownLimit bool
+	// OnRetries is called if the vhost has had retries, which may need looking after.
+	OnRetries func()
+	// OnError is told when something that was deleted cannot be declared again.
+	OnError func(error)
+}
+
+// Queue is the Source on a broker.
+type Queue struct {
+	QueueConfig
+	// tag stays the same, since a quorum queue then counts what an earlier
+	// consumer left unsettled towards the prefetch of the next.
+	tag string
+	// start is where a stream was first asked for, or nil.
+	start wire.Field
+}
+
+// NewQueue returns a source that has not touched the broker yet.
+func NewQueue(config QueueConfig) *Queue {
+	return &Queue{QueueConfig: config, tag: cmp.Or(config.Config.Consume.Consumer, "millpond-"+uuid.NewString())}
+}
+
+// Kind says how freely the queue's consumer may be started again.
+func (q *Queue) Kind() Kind {
+	config := q.Config
+	ttl, hasTTL := wire.Integer(config.Queue.Arguments[plan.ArgMessageTTL])
+	expiry, expires := wire.Integer(config.Queue.Arguments[plan.ArgExpires])
+	switch {
+	case config.Queue.Arguments[plan.ArgQueueType] == "stream", config.Consume.Arguments[streamOffset] != nil:
+		return Stream
+	case config.Queue.AutoDelete:
+		return Fixed
+	case config.Queue.Arguments["x-single-active-consumer"] == true, config.Consume.Exclusive,
+		// These lose messages in a moment with no consumer.
+		hasTTL && wire.Milliseconds(ttl) < longestWait, expires && wire.Milliseconds(expiry) < 3*restoreEvery:
+		return Sticky
+	}
+	return Elastic
+}
+
+// Open implements Source.
+func (q *Queue) Open(ctx context.Context, again bool) (Channel, error) {
+	connect := q.Declarer.Conn.Link
+	if again {
+		connect = q.Declarer.Conn.Await
+	}
+	link, err := connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := q.Declarer.Queue(ctx, link, q.Queue); err != nil {
+		return nil, err
+	}
+	return openChannel(ctx, q, link)
+}
+
+// streamStart is the offset for a consumer that has no better one.
+func (q *Queue) streamStart() wire.Field {
+	start := q.start
+	if start == nil {
+		q.start = resumeAt(q.Config.Consume.Arguments[streamOffset], time.Now())
+	}
+	return start
+}
+
+func (q *Queue) traits(link *transport.Link) Traits {
+	kind := q.Config.Queue.Arguments[plan.ArgQueueType]
+	return Traits{Limit: q.limit(link), Quorum: kind == "quorum", Classic: kind == "classic" || q.Temporary(), Frame: link.Frame()}
+}
+
+func (q *Queue) limit(link *transport.Link) Limit {
+	arguments := q.Config.Queue.Arguments
+	own, set := wire.Integer(arguments[plan.ArgDeliveryLimit])
+	if q.UnknownLimit || plan.IsDead(q.Name) || own < 0 {
+		return Limit{Returns: NoLimit, Keeper: Unknown}
+	}
+	limit := Limit{Returns: brokerLimit, EndlessNacks: !set && !link.AtLeast(4, 0)}
+	switch _, ownExchange := arguments[plan.ArgDeadLetterExchange]; {
+	case ownExchange:
+		limit.Keeper = OwnExchange
+	case q.DeadLetters():
+		limit.Keeper = DeadLetters
+	default:
+		limit.Returns-- // That leaves a delivery to spare for saving the message.
+	}
+	if set {
+		limit.Returns = int(min(own, math.MaxInt32))
+	}
+	return limit
+}

@@ -1,0 +1,279 @@
+package consume
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+const (
+	// A message may come early by clockSkew before we take it that a policy
+	// shortened its route. Up to jitter it simply waits with its worker.
+	clockSkew, jitter = time.Second, 5 * time.Millisecond
+	// mostEarly bounds the messages that wait here for their due time.
+	mostEarly = 256
+	// stickyCaution is for how many messages a sticky consumer keeps a window
+	// of 1 after a suspect. It cannot shrink in time for each.
+	stickyCaution = 1000
+	// patienceInPlace is the count of returns up to which a suspect may share its process.
+	patienceInPlace = 10
+	// nackMemory is how long a nack explains returns that the broker counted.
+	nackMemory = time.Minute
+)
+
+// turn is taken while a suspect is with a handler anywhere in this process. So
+// a message that kills the process is not blamed on the suspects of other queues.
+var turn atomic.Bool
+
+var errEarly = errors.New("a policy shortens the ladder's queues, or clocks differ: run `millpond doctor`")
+
+// hold takes a delivery in.
+func (s *session) hold(d amqp091.Delivery) *job {
+	j := newJob(s, d, time.Now())
+	s.acker.take(j.tag)
+	s.held[j.tag] = j
+	s.flowed = j.arrived
+	s.pace.received(j.size)
+	s.amongReturned = j.cameBack && !s.traits.Classic && (s.traits.Quorum || j.history.counted > 0)
+	if s.config.Kind == Stream {
+		s.position.received(j.offset)
+	}
+	if len(s.held) > s.most && !s.additive && s.config.Kind == Elastic {
+		s.additive = true
+		s.cancel() // The next consumer allows for that.
+	}
+	return j
+}
+
+// admit decides what is first done with a delivery.
+func (s *session) admit(d amqp091.Delivery) {
+	j := s.hold(d)
+	if s.taking.Err() != nil {
+		s.wait(j) // It will only be given back.
+		return
+	}
+	cause, excused := s.takenBack.recall(j)
+	if cause != nil {
+		s.setAside(j, func() fate { return j.carryOut(cause.verdict()) })
+		return
+	}
+	if !j.record.Due.IsZero() && j.record.Due.Sub(j.arrived) > jitter {
+		s.postpone(j)
+		return
+	}
+
+	limit := s.traits.Limit
+	r := limit.onArrival(j.history, circumstances{ordered: s.ordered(), single: s.size == 1, excused: excused})
+	nackedHere := s.nacksInPlace() && j.cameBack && time.Since(s.lastNack) < nackMemory
+	if nackedHere && (limit.Keeper != Nobody || j.history.counted < limit.Returns) {
+		r = ruling{course: proceed}
+	}
+	switch r.course {
+	case proceed:
+		s.caution = max(s.caution-1, 0)
+		s.wait(j)
+	case isolate:
+		s.beginIsolation(j)
+	case move:
+		s.moveSuspect(j, r.next, 0)
+	case convict:
+		reason := fmt.Sprintf("the message came back %d times with no ack; it may be what stops its consumer", j.history.total())
+		s.setAside(j, func() fate { return j.giveUp(reason) })
+	}
+}
+
+// wait puts a new job in line for a worker.
+func (s *session) wait(j *job) {
+	s.enqueue(j)
+	spare := len(s.waiting) - (s.config.Concurrency - s.working)
+	if spare <= 0 && s.taking.Err() == nil && !s.shedding {
+		return
+	}
+	s.watchWaiting()
+	if s.waitingBytes > mostBytes && spare > 0 && s.config.Kind != Fixed && !s.shedding {
+		s.shed()
+		s.pace.received(j.size)
+	}
+	if s.shedding {
+		if _, endangered := s.endangered(j); !endangered {
+			j.delivery.Body = nil // It will only be given back.
+		}
+	}
+}
+
+// postpone deals with a message that is not due yet.
+func (s *session) postpone(j *job) {
+	early := j.record.Due.Sub(j.arrived)
+	if early > clockSkew {
+		s.setAside(j, func() fate {
+			s.config.Logger.Error("A message came early and is scheduled again", errEarly, watermill.LogFields{"early_by": early.String()})
+			return j.replace(j.reschedule)
+		})
+		return
+	}
+	// Where the window cannot make room for it, it waits in the broker.
+	roomy := s.config.Kind == Elastic && s.early < mostEarly && (s.early+1)*j.size <= byteBudget || s.config.Kind == Stream
+	if roomy {
+		j.aside = asideEarly
+		s.early++
+	}
+	s.setAside(j, func() fate {
+		if !roomy && j.reschedule(s.copying) == nil {
+			return acked
+		}
+		s.pause(time.Until(j.record.Due))
+		return queued
+	})
+}
+
+// beginIsolation makes j the suspect, which the session hands out once it holds nothing else.
+func (s *session) beginIsolation(j *job) {
+	s.caution = 1
+	if s.config.Kind != Elastic {
+		s.caution = stickyCaution
+	}
+	if s.suspect != nil || s.config.Kind != Elastic && s.size > 1 {
+		s.moveSuspect(j, j.history.isolated(), 0)
+		return
+	}
+	s.suspect = j
+}
+
+func (s *session) dispatchSuspect() {
+	j := s.suspect
+	if len(s.held) > 1 || !j.started.IsZero() || s.size != 1 || !s.ending.IsZero() {
+		return
+	}
+	s.hasTurn = turn.CompareAndSwap(false, true)
+	// While its count is low, a message is better off in its place than with the turn.
+	if s.hasTurn || j.history.suspicion == wire.Unsuspected && j.history.counted < min(patienceInPlace, s.traits.Limit.Returns-1) {
+		s.start(j)
+		return
+	}
+	s.suspect = nil
+	s.moveSuspect(j, j.history.isolated(), time.Second)
+}
+
+func (s *session) endIsolation() {
+	s.suspect = nil
+	if s.hasTurn {
+		s.hasTurn = false
+		turn.Store(false)
+	}
+}
+
+// moveSuspect hands the message out as any other if it cannot be moved.
+func (s *session) moveSuspect(j *job, next history, wait time.Duration) {
+	j.aside = asideMoving
+	s.moving++
+	if s.config.Kind == Elastic {
+		s.unproven = true
+	} else {
+		s.caution = stickyCaution
+	}
+	s.setAside(j, func() fate { return j.moveOr(queued, next, wait) })
+}
+
+func (j *job) moveOr(otherwise fate, next history, wait time.Duration) fate {
+	if j.move(next, wait) != nil {
+		return otherwise
+	}
+	return acked
+}
+
+// nacksInPlace is true where a nacked message must not be moved: a prefetch of
+// 1 keeps the order through nacks, and an unknown limit needs the broker's count.
+func (s *session) nacksInPlace() bool { return s.pace.ceiling == 1 || s.traits.Limit.Keeper == Unknown }
+
+// onNack brings a message back that no retry policy looks after.
+func (s *session) onNack(j *job) {
+	s.lastNack = time.Now()
+	s.nacksInARow++
+	limit, stream := s.traits.Limit, s.config.Kind == Stream
+	switch {
+	case s.config.NoRequeueOnNack && stream:
+		s.settle(j, acked)
+		return
+	case s.config.NoRequeueOnNack:
+		s.settle(j, discarded)
+		return
+	}
+	r := limit.onNack(j.history, s.nacksInPlace() && !j.bulky)
+	if j.bulky && r.course == proceed && !stream {
+		r = ruling{course: move, next: history{carried: j.history.total() + 1}}
+	}
+	back := rejected
+	if stream {
+		r = ruling{course: proceed}
+		back = queued
+	}
+	if j.history.total() == 0 && r.course == proceed {
+		r.wait = uncountedPause(s.nacksInARow)
+	}
+	switch {
+	case r.course == convict:
+		reason := fmt.Sprintf("the message was nacked, and had come back %d times", j.history.total())
+		s.setAside(j, func() fate { return j.giveUp(reason) })
+	case r.course == proceed && r.wait == 0:
+		s.settle(j, back)
+	default:
+		s.setAside(j, func() fate {
+			if r.course == move && j.move(r.next, r.wait) == nil {
+				return acked
+			}
+			s.pause(r.wait)
+			return back
+		})
+	}
+}
+
+// uncountedPause slows a run of nacks down where the queue counts no returns,
+// and so has no limit to keep away from.
+func uncountedPause(nacksInARow int) time.Duration {
+	const free, each, longest = 3, 200 * time.Microsecond, time.Second
+	return min(time.Duration(max(nacksInARow-free, 0))*each, longest)
+}
+
+// endangered tells whether a return would harm a blameless message, and what
+// history its copy has instead.
+func (s *session) endangered(j *job) (history, bool) {
+	if s.config.Kind == Stream {
+		return history{}, false
+	}
+	r := s.traits.Limit.onRelease(j.history, s.ordered())
+	if r.course != move && j.bulky {
+		return history{carried: j.history.carried}, true
+	}
+	return r.next, r.course == move
+}
+
+func (s *session) anyEndangered() bool {
+	for _, j := range s.held {
+		if _, endangered := s.endangered(j); endangered {
+			return true
+		}
+	}
+	return false
+}
+
+// moveEndangered is for the end of a session. What it cannot move goes back with the rest.
+func (s *session) moveEndangered() {
+	moving := 0
+	for _, j := range s.held {
+		if next, endangered := s.endangered(j); endangered {
+			moving++
+			go func() { s.steps <- j.then(j.moveOr(queued, next, 0)) }()
+		}
+	}
+	for range moving {
+		if done := <-s.steps; done.fate == acked {
+			s.settle(done.job, acked)
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package millpondtest
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// memory is the backend in which a Broker's messages wait. It rounds as the ladder does.
+type memory struct {
+	*Broker
+}
+
+var _ backend.Backend = memory{}
+
+// waiting is a message, or a carrier of keyed messages, until its arrival.
+type waiting struct {
+	arrival time.Time
+	message backend.Message
+	carrier *keyed.Bundle
+}
+
+func (m memory) Limit() time.Duration { return plan.MaxDelay }
+
+func (m memory) Round(wait time.Duration) (time.Duration, error) { return m.planner.Round(wait) }
+
+func (m memory) Send(_ context.Context, batch backend.Batch) error {
+	totals := make([]time.Duration, len(batch.Messages))
+	for i := range batch.Messages {
+		var err error
+		totals[i], err = m.Round(batch.Messages[i].Wait)
+		if err != nil {
+			return err
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i := range batch.Messages {
+		message := batch.Messages[i]
+		message.Body = bytes.Clone(message.Body)
+		if !message.To.IsQueue() {
+			m.topics[message.To.Key] = true
+		}
+		switch {
+		case message.Keyed != nil:
+			m.request(*message.Keyed)
+		case message.Delayed && totals[i] > 0:
+			m.wait(&waiting{arrival: time.Now().Add(totals[i]), message: message})
+		default:
+			m.arrive(message)
+		}
+	}
+	return nil
+}
+
+func (m memory) StoreDeadLetters(_ context.Context, queue plan.Destination, letters ...amqp091.Publishing) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	dead := plan.DeadName(queue.Key)
+	for _, letter := range letters {
+		m.declare(dead).push(wire.Deliver(letter, dead, ""))
+	}
+	return nil
+}
+
+// wait needs b.mu.
+func (b *Broker) wait(w *waiting) {
+	i := sort.Search(len(b.waiting), func(i int) bool { return b.waiting[i].arrival.After(w.arrival) })
+	b.waiting = slices.Insert(b.waiting, i, w)
+	b.timer.Reset(time.Until(b.waiting[0].arrival))
+}
+
+// arrive needs b.mu.
+func (b *Broker) arrive(m backend.Message) {
+	d := wire.Deliver(m.Publishing, "", m.To.Key)
+	switch {
+	case m.To.IsQueue():
+		b.declare(m.To.Key).push(d)
+	case !b.route(d) && m.Delayed:
+		b.held = append(b.held, d)
+	}
+}
+
+// release delivers what is due.
+func (b *Broker) release() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.waiting) > 0 {
+		w := b.waiting[0]
+		if time.Now().Before(w.arrival) {
+			b.timer.Reset(time.Until(w.arrival))
+			return
+		}
+		b.waiting = b.waiting[1:]
+		if w.carrier != nil {
+			b.dispatch(*w.carrier)
+		} else {
+			b.arrive(w.message)
+		}
+	}
+}

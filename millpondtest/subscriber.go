@@ -1,0 +1,100 @@
+package millpondtest
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/consume"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// SubscriberConfig describes a subscriber.
+type SubscriberConfig struct {
+	// Group shares a topic's messages among its subscribers, through the queue
+	// "<topic>_<group>". Default "": the queue is named as the topic.
+	Group string
+	// Concurrency is as millpond.WithConcurrency. Default 1.
+	Concurrency int
+}
+
+// Subscriber is a message.Subscriber and a message.SubscribeInitializer. Its
+// queues are a preset's, with their delivery limit.
+type Subscriber struct {
+	broker        *Broker
+	config        SubscriberConfig
+	subscriptions *consume.Group
+
+	// open ends on Close, which mu orders against Subscribe.
+	open    context.Context
+	close   context.CancelFunc
+	mu      sync.Mutex
+	running sync.WaitGroup
+}
+
+// Subscriber returns a subscriber that works with the retry middleware.
+func (b *Broker) Subscriber(config SubscriberConfig) *Subscriber {
+	config.Concurrency = max(config.Concurrency, 1)
+	open, closing := context.WithCancel(context.Background())
+	s := &Subscriber{broker: b, config: config, subscriptions: consume.NewGroup(open), open: open, close: closing}
+	b.t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func (s *Subscriber) declare(topic string) (*queue, error) {
+	name := topic
+	if s.config.Group != "" && !plan.IsDead(topic) {
+		name += "_" + s.config.Group
+	}
+	if err := wire.CheckName("queue name", name); err != nil {
+		return nil, fmt.Errorf("millpondtest: %w", err)
+	}
+	s.broker.mu.Lock()
+	defer s.broker.mu.Unlock()
+	return s.broker.bind(topic, name), nil
+}
+
+// SubscribeInitialize makes the topic's queue, which keeps messages from now on.
+func (s *Subscriber) SubscribeInitialize(topic string) error {
+	_, err := s.declare(topic)
+	return err
+}
+
+// Subscribe is millpond.Subscriber.Subscribe. The topic may hold the wildcards "*" and "#".
+func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open.Err() != nil {
+		return nil, millpond.ErrClosed
+	}
+	q, err := s.declare(topic)
+	if err != nil {
+		return nil, err
+	}
+	s.running.Add(1)
+	return s.subscriptions.Subscribe(ctx, s.open, consume.Config{
+		Topic: topic, Back: plan.Back(q.name, false), Source: q, Backend: memory{s.broker},
+		Concurrency: s.config.Concurrency, Prefetch: preset.Consume.Qos.PrefetchCount,
+		Unmarshal: millpond.Marshaler{}.Unmarshal, Broker: s.broker.name, Hooks: observe.Join(), Logger: watermill.NopLogger{},
+	}, s.running.Done)
+}
+
+// Drain is millpond.Subscriber.Drain.
+func (s *Subscriber) Drain(ctx context.Context) error { return s.subscriptions.Drain(ctx) }
+
+// Close is millpond.Subscriber.Close.
+func (s *Subscriber) Close() error {
+	s.subscriptions.Close(func() {
+		s.mu.Lock()
+		s.close()
+		s.mu.Unlock()
+		s.running.Wait()
+	})
+	return nil
+}
