@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -12,13 +11,11 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
-	"github.com/millpond-go/millpond/middleware/retry"
 )
 
 // backlog gives each round a queue of its own, filled beforehand.
@@ -162,35 +159,4 @@ func (l *backlog) route(queue string, n, subscriptions int, sub message.Subscrib
 		running.Go(func() { assert.NoError(l, router.Run(context.Background())) })
 		<-done
 	})
-}
-
-// BenchmarkRetry counts healthy messages while every tenth fails once and waits 1 s.
-func BenchmarkRetry(b *testing.B) {
-	for _, p := range payloads {
-		b.Run("healthy_messages/"+p.name, func(b *testing.B) {
-			l := newBacklog(b, p.size)
-			inBroker, err := retry.New(retry.Config{Schedule: []time.Duration{time.Second}})
-			require.NoError(b, err)
-			inProcess := middleware.Retry{MaxRetries: 1, InitialInterval: time.Second, MaxInterval: time.Second, Multiplier: 1}.Middleware
-			failing := func(tens, subscriptions int, open func() message.Subscriber, retries message.HandlerMiddleware) func() float64 {
-				return l.round(10*tens, func(queue string) float64 {
-					var failed sync.Map
-					return l.route(queue, 9*tens, subscriptions, open(), func(msg *message.Message) (bool, error) {
-						if msg.UUID[len(msg.UUID)-1] != '0' {
-							return true, nil
-						}
-						if _, again := failed.LoadOrStore(msg.UUID, true); again {
-							return false, nil
-						}
-						return false, errors.New("boom")
-					}, retries)
-				})
-			}
-			compare(b,
-				peer{name: ours, run: failing(count(3000, p.share), 1, l.millpond(256), inBroker)},
-				peer{"Watermill's Retry", failing(1, 1, l.stock(256), inProcess), 100},
-				peer{name: "the same, 64 subscriptions", run: failing(128, 64, l.stock(1), inProcess)},
-			)
-		})
-	}
 }
