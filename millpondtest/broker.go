@@ -37,12 +37,10 @@ type Broker struct {
 	mu       sync.Mutex
 	queues   map[string]*queue
 	bindings []binding
-	// topics are those that have been published to.
-	topics  map[string]bool
-	held    []amqp091.Delivery
-	waiting []*waiting // by arrival
-	timer   *time.Timer
-	machine *keyed.Machine
+	held     []amqp091.Delivery
+	waiting  []*waiting // by arrival
+	timer    *time.Timer
+	machine  *keyed.Machine
 }
 
 type binding struct {
@@ -55,7 +53,7 @@ type binding struct {
 func NewBroker(t testing.TB) *Broker {
 	b := &Broker{
 		t: t, planner: plan.NewPlanner(plan.DefaultConfig()), name: watermill.NewUUID(),
-		queues: map[string]*queue{}, topics: map[string]bool{},
+		queues: map[string]*queue{},
 	}
 	b.machine = newMachine(memory{b})
 	b.timer = time.AfterFunc(time.Hour, b.release)

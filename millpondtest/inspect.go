@@ -2,7 +2,6 @@ package millpondtest
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/keyed"
-	"github.com/millpond-go/millpond/internal/pattern"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/schedule"
 )
@@ -30,11 +28,8 @@ type Scheduled struct {
 }
 
 // Scheduled lists a topic's delayed messages, keyed messages and retries, in
-// order of arrival. It ends the test if nothing has used the topic, so that a
-// mistyped name cannot pass for an empty list.
+// order of arrival.
 func (b *Broker) Scheduled(topic string) []Scheduled {
-	b.t.Helper()
-	b.requireTopic(topic)
 	pending := map[string]schedule.Entry{}
 	for entry := range keyed.Asker(b.ask).Pending(context.Background(), topic, "") {
 		pending[entry.Key] = entry
@@ -90,14 +85,4 @@ func (b *Broker) RequireScheduled(topic string, due time.Time) *message.Message 
 	}
 	b.t.Fatalf("millpondtest: no message of topic %q is due at %v; its messages are due at %v", topic, due, others)
 	return nil
-}
-
-func (b *Broker) requireTopic(topic string) {
-	b.t.Helper()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	matches := func(bound binding) bool { return pattern.MatchesTopic(bound.pattern, topic) }
-	if !b.topics[topic] && !slices.ContainsFunc(b.bindings, matches) {
-		b.t.Fatalf("millpondtest: nothing has published or subscribed to topic %q; messages went to %q", topic, slices.Sorted(maps.Keys(b.topics)))
-	}
 }

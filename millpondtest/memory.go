@@ -47,9 +47,6 @@ func (m memory) Send(_ context.Context, batch backend.Batch) error {
 	for i := range batch.Messages {
 		message := batch.Messages[i]
 		message.Body = bytes.Clone(message.Body)
-		if !message.To.IsQueue() {
-			m.topics[message.To.Key] = true
-		}
 		switch {
 		case message.Keyed != nil:
 			m.request(*message.Keyed)

@@ -1,6 +1,8 @@
 package tests
 
 import (
+	"context"
+	"iter"
 	"testing"
 	"time"
 
@@ -10,12 +12,21 @@ import (
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/millpondtest"
+	sched "github.com/millpond-go/millpond/schedule"
 )
+
+// keyedPublisher is what millpond's publisher and the test kit's have in common.
+type keyedPublisher interface {
+	message.Publisher
+	Cancel(ctx context.Context, topic, key string) (bool, error)
+	Lookup(ctx context.Context, topic, key string) (sched.Entry, error)
+	Pending(ctx context.Context, topic, keyPrefix string) iter.Seq2[sched.Entry, error]
+}
 
 // backend is one topic on the ladder, the plugin or the test kit.
 type backend struct {
 	topic string
-	pub   message.Publisher
+	pub   keyedPublisher
 	// sub returns a subscriber of a group, whose queue exists already.
 	sub     func(group string, concurrency int) message.Subscriber
 	dead    func(group string, n int) []millpond.DeadLetter

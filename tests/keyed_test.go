@@ -25,21 +25,21 @@ func ruled(uuid string, wait time.Duration, rule sched.Rule) *message.Message {
 	return msg
 }
 
-func cancelKey(t *testing.T, pub *millpond.Publisher, topic, key string) bool {
+func cancelKey(t *testing.T, pub keyedPublisher, topic, key string) bool {
 	t.Helper()
 	cancelled, err := pub.Cancel(t.Context(), topic, key)
 	require.NoError(t, err)
 	return cancelled
 }
 
-func lookUp(t *testing.T, pub *millpond.Publisher, topic, key string) sched.Entry {
+func lookUp(t *testing.T, pub keyedPublisher, topic, key string) sched.Entry {
 	t.Helper()
 	entry, err := pub.Lookup(t.Context(), topic, key)
 	require.NoError(t, err)
 	return entry
 }
 
-func pendingKeys(t *testing.T, pub *millpond.Publisher, topic, prefix string) (keys []string) {
+func pendingKeys(t *testing.T, pub keyedPublisher, topic, prefix string) (keys []string) {
 	t.Helper()
 	for entry, err := range pub.Pending(t.Context(), topic, prefix) {
 		require.NoError(t, err)
@@ -49,7 +49,7 @@ func pendingKeys(t *testing.T, pub *millpond.Publisher, topic, prefix string) (k
 }
 
 // cancelMoveAndFind runs a publisher through every call on keys.
-func cancelMoveAndFind(t *testing.T, pub *millpond.Publisher, topic string, messages <-chan *message.Message) {
+func cancelMoveAndFind(t *testing.T, pub keyedPublisher, topic string, messages <-chan *message.Message) {
 	t.Helper()
 	start := time.Now()
 	require.NoError(t, pub.Publish(topic,

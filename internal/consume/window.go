@@ -57,9 +57,11 @@ func (s *session) wanted() int {
 	}
 	size := s.pace.window()
 	// A quorum queue puts a returned message behind those that it took back
-	// before. So until these are through, nothing may wait here to be given back.
-	// And with a limit of zero, no message survives a return.
-	if s.ordered() && s.amongReturned || s.traits.Limit.Returns == 0 {
+	// before. So until these are through, no more may wait here to be given back.
+	if s.ordered() && s.amongReturned {
+		size = min(size, max(s.size, 1))
+	}
+	if s.traits.Limit.Returns == 0 { // No message would survive a return.
 		size = s.config.Concurrency
 	}
 	if s.config.Kind != Elastic {
