@@ -1,11 +1,10 @@
 // Command ordertimeout cancels an order that is not paid in time, with a
-// deferred CQRS command.
+// deferred CQRS command that a payment withdraws.
 package main
 
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -15,7 +14,7 @@ import (
 	"github.com/millpond-go/millpond/examples/internal/example"
 )
 
-const timeout = 2 * time.Second
+const timeout = 3 * time.Second
 
 func main() { example.Main(run) }
 
@@ -39,18 +38,15 @@ func run(ctx context.Context, url string) error {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	var (
-		began    time.Time
-		timedOut atomic.Int32
-		placed   = make(chan struct{})
+		began  time.Time
+		placed = make(chan struct{})
 	)
 	shop, err := newShop(shopConfig{
 		Router: router, Publisher: pub, Subscriber: sub, Timeout: timeout,
 		OnTimeout: func(id string, s status) {
 			<-placed
 			fmt.Printf("timeout of order %s: %s after %s\n", id, s, example.Since(began))
-			if timedOut.Add(1) == 2 {
-				finish()
-			}
+			finish()
 		},
 	})
 	if err != nil {
@@ -70,9 +66,11 @@ func run(ctx context.Context, url string) error {
 		if err := shop.place(ctx, "A"); err != nil {
 			return err
 		}
-		if shop.pay("A") {
-			fmt.Println("order A is placed and paid")
+		withdrawn, err := shop.pay(ctx, "A")
+		if err != nil {
+			return err
 		}
+		fmt.Println("order A is placed and paid; its timeout is withdrawn:", withdrawn)
 		if err := shop.place(ctx, "B"); err != nil {
 			return err
 		}

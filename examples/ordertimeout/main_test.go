@@ -1,8 +1,6 @@
 package main
 
 import (
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,15 +10,10 @@ import (
 
 func TestMain(m *testing.M) { exampletest.Main(m, main) }
 
-func TestTheProgramCancelsOnlyTheUnpaidOrder(t *testing.T) {
-	// Two timeouts so close together may end in either order.
-	lines := slices.Sorted(strings.Lines(exampletest.Run(t)))
-	times := exampletest.Match(t, strings.Join(lines, ""),
-		"order A is placed and paid",
+func TestTheProgramTimesOutOnlyTheUnpaidOrder(t *testing.T) {
+	after := exampletest.Match(t, exampletest.Run(t),
+		"order A is placed and paid; its timeout is withdrawn: true",
 		"order B is placed",
-		"timeout of order A: paid after {}",
 		"timeout of order B: cancelled after {}")
-	for _, after := range times {
-		assert.GreaterOrEqual(t, after, timeout)
-	}
+	assert.GreaterOrEqual(t, after[0], timeout)
 }

@@ -9,14 +9,15 @@ import (
 	"github.com/ThreeDotsLabs/watermill/components/cqrs"
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/schedule"
 )
 
-// OrderPlaced is an event.
-type OrderPlaced struct{ ID string }
-
-// CancelUnlessPaid is a command. A delayed message cannot be withdrawn, so its
-// handler decides whether it still applies.
+// CancelUnlessPaid is a command. It waits under the order's id, so that a payment can withdraw it.
 type CancelUnlessPaid struct{ ID string }
+
+// timeouts is the topic of that command.
+const timeouts = "examples.CancelUnlessPaid"
 
 type status string
 
@@ -26,10 +27,15 @@ const (
 	cancelled status = "cancelled"
 )
 
+type publisher interface {
+	message.Publisher
+	Cancel(ctx context.Context, topic, key string) (bool, error)
+}
+
 // shopConfig holds nothing of RabbitMQ, so a test can pass millpondtest's Pub/Sub.
 type shopConfig struct {
 	Router     *message.Router
-	Publisher  message.Publisher
+	Publisher  publisher
 	Subscriber message.Subscriber
 	Timeout    time.Duration
 	// OnTimeout is told how an order stands once its time is up.
@@ -38,7 +44,6 @@ type shopConfig struct {
 
 type shop struct {
 	shopConfig
-	events   *cqrs.EventBus
 	commands *cqrs.CommandBus
 	orders   sync.Map // ID to status; a real shop has a database
 }
@@ -47,22 +52,9 @@ func topic(name string) (string, error) { return "examples." + name, nil }
 
 func newShop(config shopConfig) (*shop, error) {
 	marshaler := cqrs.JSONMarshaler{GenerateName: cqrs.StructName}
-	events, eventBusErr := cqrs.NewEventBusWithConfig(config.Publisher, cqrs.EventBusConfig{
-		Marshaler:            marshaler,
-		GeneratePublishTopic: func(p cqrs.GenerateEventPublishTopicParams) (string, error) { return topic(p.EventName) },
-	})
 	commands, commandBusErr := cqrs.NewCommandBusWithConfig(config.Publisher, cqrs.CommandBusConfig{
 		Marshaler:            marshaler,
 		GeneratePublishTopic: func(p cqrs.CommandBusGeneratePublishTopicParams) (string, error) { return topic(p.CommandName) },
-	})
-	onEvents, eventsErr := cqrs.NewEventProcessorWithConfig(config.Router, cqrs.EventProcessorConfig{
-		Marshaler: marshaler,
-		GenerateSubscribeTopic: func(p cqrs.EventProcessorGenerateSubscribeTopicParams) (string, error) {
-			return topic(p.EventName)
-		},
-		SubscriberConstructor: func(cqrs.EventProcessorSubscriberConstructorParams) (message.Subscriber, error) {
-			return config.Subscriber, nil
-		},
 	})
 	onCommands, commandsErr := cqrs.NewCommandProcessorWithConfig(config.Router, cqrs.CommandProcessorConfig{
 		Marshaler: marshaler,
@@ -73,30 +65,28 @@ func newShop(config shopConfig) (*shop, error) {
 			return config.Subscriber, nil
 		},
 	})
-	if err := errors.Join(eventBusErr, commandBusErr, eventsErr, commandsErr); err != nil {
+	if err := errors.Join(commandBusErr, commandsErr); err != nil {
 		return nil, err
 	}
-	s := &shop{shopConfig: config, events: events, commands: commands}
-	return s, errors.Join(
-		onEvents.AddHandlers(cqrs.NewEventHandler("start_timeout", s.startTimeout)),
-		onCommands.AddHandlers(cqrs.NewCommandHandler("cancel_unless_paid", s.cancelUnlessPaid)),
-	)
+	s := &shop{shopConfig: config, commands: commands}
+	return s, onCommands.AddHandlers(cqrs.NewCommandHandler("cancel_unless_paid", s.cancelUnlessPaid))
 }
 
 func (s *shop) place(ctx context.Context, id string) error {
 	s.orders.Store(id, unpaid)
-	return s.events.Publish(ctx, &OrderPlaced{ID: id})
+	ctx = delay.WithContext(ctx, delay.For(s.Timeout))
+	ctx = schedule.WithContext(ctx, schedule.First(id))
+	return s.commands.Send(ctx, &CancelUnlessPaid{ID: id})
 }
 
-// pay tells whether the order was still open.
-func (s *shop) pay(id string) bool { return s.orders.CompareAndSwap(id, unpaid, paid) }
-
-// startTimeout is all that a deferred command takes.
-func (s *shop) startTimeout(ctx context.Context, event *OrderPlaced) error {
-	return s.commands.Send(delay.WithContext(ctx, delay.For(s.Timeout)), &CancelUnlessPaid{ID: event.ID})
+// pay tells whether the order's timeout was still pending.
+func (s *shop) pay(ctx context.Context, id string) (bool, error) {
+	s.orders.CompareAndSwap(id, unpaid, paid)
+	return s.Publisher.Cancel(ctx, timeouts, id)
 }
 
-// cancelUnlessPaid is safe to repeat, as delivery is at least once.
+// cancelUnlessPaid still looks at the order, for a payment made just as its
+// time ran out. It is safe to repeat, as delivery is at least once.
 func (s *shop) cancelUnlessPaid(_ context.Context, command *CancelUnlessPaid) error {
 	s.orders.CompareAndSwap(command.ID, unpaid, cancelled)
 	if now, known := s.orders.Load(command.ID); known {

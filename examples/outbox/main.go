@@ -1,5 +1,5 @@
-// Command outbox sets a delay inside a database transaction. The delay counts
-// from then, however long the message stays in the outbox.
+// Command outbox sets and cancels delays inside database transactions. A delay
+// counts from then, however long the message stays in the outbox.
 package main
 
 import (
@@ -81,6 +81,13 @@ func run(ctx context.Context, url string, db *sql.DB) error {
 		return err
 	}
 	fmt.Println("Bob's trial is rolled back")
+	if err := startTrial(ctx, db, "Eve", trial, (*sql.Tx).Commit); err != nil {
+		return err
+	}
+	if err := subscribe(ctx, db, "Eve"); err != nil {
+		return err
+	}
+	fmt.Println("Eve has subscribed, which cancels the end of her trial")
 	began := time.Now()
 	if err := startTrial(ctx, db, "Ada", trial, (*sql.Tx).Commit); err != nil {
 		return err

@@ -14,6 +14,7 @@ func TestMain(m *testing.M) { exampletest.Main(m, main) }
 func TestTheProgramCountsTheDelayFromInsideTheTransaction(t *testing.T) {
 	times := exampletest.Match(t, exampletest.Run(t),
 		"Bob's trial is rolled back",
+		"Eve has subscribed, which cancels the end of her trial",
 		"Ada's trial of 5s is committed, and the forwarder starts in 3s",
 		"the trial of Ada ended after {}",
 		"the broker's share of the wait was {}")

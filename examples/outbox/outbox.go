@@ -10,6 +10,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/components/forwarder"
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/schedule"
 )
 
 const outboxTopic = "example_outbox"
@@ -21,25 +23,35 @@ func outbox(tx *sql.Tx) (message.Publisher, error) {
 		return nil, err
 	}
 	enveloping := forwarder.NewPublisher(table, forwarder.PublisherConfig{ForwarderTopic: outboxTopic})
-	// A context is not stored, so its delay must become metadata before the envelope is sealed.
-	return delay.NewPublisher(enveloping, delay.PublisherConfig{AllowNoDelay: true})
+	// A context is not stored, so its delay and its rule must become metadata before the envelope is sealed.
+	return delay.NewPublisher(schedule.NewPublisher(enveloping), delay.PublisherConfig{AllowNoDelay: true})
 }
 
 // startTrial writes a row and the message that ends the trial, both or neither.
 func startTrial(ctx context.Context, db *sql.DB, customer string, length time.Duration, end func(*sql.Tx) error) error {
+	later := schedule.WithContext(delay.WithContext(ctx, delay.For(length)), schedule.Latest(customer))
+	msg := message.NewMessageWithContext(later, watermill.NewUUID(), []byte(customer))
+	return transact(ctx, db, `INSERT INTO example_trials (customer) VALUES ($1)`, customer, msg, end)
+}
+
+// subscribe deletes that row and cancels that message, both or neither.
+func subscribe(ctx context.Context, db *sql.DB, customer string) error {
+	return transact(ctx, db, `DELETE FROM example_trials WHERE customer = $1`, customer, schedule.Cancellation(customer), (*sql.Tx).Commit)
+}
+
+func transact(ctx context.Context, db *sql.DB, statement, customer string, msg *message.Message, end func(*sql.Tx) error) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
-	if _, err := tx.ExecContext(ctx, `INSERT INTO example_trials (customer) VALUES ($1)`, customer); err != nil {
+	if _, err := tx.ExecContext(ctx, statement, customer); err != nil {
 		return err
 	}
 	pub, err := outbox(tx)
 	if err != nil {
 		return err
 	}
-	msg := message.NewMessageWithContext(delay.WithContext(ctx, delay.For(length)), watermill.NewUUID(), []byte(customer))
 	if err := pub.Publish(topic, msg); err != nil {
 		return err
 	}

@@ -1,4 +1,5 @@
-// Command reminder delivers a message at a date. The publisher is gone by then.
+// Command reminder sets a reminder for next year, and then moves it to a date.
+// The publisher is gone by then.
 package main
 
 import (
@@ -13,6 +14,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/examples/internal/example"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 const topic = "examples.reminders"
@@ -35,16 +37,19 @@ func run(ctx context.Context, url string, at time.Time) error {
 		return err
 	}
 
-	mine := message.NewMessage(watermill.NewUUID(), []byte("renew the certificate"))
-	delay.Message(mine, delay.Until(at))
-	if err := publish(url, mine); err != nil {
+	if _, err := remind(url, time.Now().AddDate(1, 0, 0)); err != nil {
 		return err
 	}
-	fmt.Println("reminder set for", at.Format(time.RFC3339))
+	fmt.Println("reminder set for next year")
+	uuid, err := remind(url, at)
+	if err != nil {
+		return err
+	}
+	fmt.Println("reminder moved to", at.Format(time.RFC3339))
 
 	for msg := range reminders {
 		msg.Ack()
-		if msg.UUID == mine.UUID { // An interrupted run leaves its reminder behind.
+		if msg.UUID == uuid { // An interrupted run leaves its reminder behind.
 			fmt.Printf("%s past its time: %s\n", example.Since(at), msg.Payload)
 			break
 		}
@@ -52,11 +57,15 @@ func run(ctx context.Context, url string, at time.Time) error {
 	return nil
 }
 
-func publish(url string, msg *message.Message) error {
+// remind replaces whatever reminder is pending for the certificate.
+func remind(url string, at time.Time) (uuid string, err error) {
 	pub, err := millpond.NewPublisher(millpond.NewQueueConfig(url), nil)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer pub.Close()
-	return pub.Publish(topic, msg)
+	msg := message.NewMessage(watermill.NewUUID(), []byte("renew the certificate"))
+	delay.Message(msg, delay.Until(at))
+	schedule.Message(msg, schedule.Latest("certificate"))
+	return msg.UUID, pub.Publish(topic, msg)
 }

@@ -1,4 +1,4 @@
-// Command demo shows delays, retries and dead letters on the broker in MILLPOND_TEST_URL.
+// Command demo shows delays, keys, retries and dead letters on the broker in MILLPOND_TEST_URL.
 package main
 
 import (
@@ -60,6 +60,12 @@ func run() (err error) {
 	defer d.dead.Close()
 
 	if err := d.delays(ctx, d.topic+".delays"); err != nil {
+		return err
+	}
+	if err := d.cancelAndMove(ctx, d.topic+".orders"); err != nil {
+		return err
+	}
+	if err := d.recurring(ctx, d.topic+".reports"); err != nil {
 		return err
 	}
 	return d.retries(ctx, d.topic+".tasks")
