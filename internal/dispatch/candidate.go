@@ -116,7 +116,10 @@ func (c *candidate) campaign(link *transport.Link) error {
 				<-ctx.Done()
 				return context.Cause(ctx)
 			}
-			t := &term{candidate: c, link: link, ctx: ctx, end: end, requests: requests, probes: probes}
+			t := &term{
+				candidate: c, link: link, ctx: ctx, end: end, requests: requests, probes: probes, began: time.Now(),
+				senderIdle: make(chan struct{}, 1), toSend: make(chan batch, 1), toCommit: make(chan batch),
+			}
 			return t.serve(first)
 		}
 	}

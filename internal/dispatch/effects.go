@@ -20,12 +20,23 @@ import (
 // fullInboxWait is how long carriers wait on the ladder if a policy has bounded their inbox.
 const fullInboxWait = time.Second
 
-// commit is a batch whose messages have been sent.
-type commit struct {
-	keyed.Output
-	tags []uint64
-	// done, if not nil, is closed once it is committed.
-	done chan struct{}
+// sendAll returns nil once toSend is closed.
+func (t *term) sendAll() error {
+	for {
+		t.senderIdle <- struct{}{}
+		b, open := <-t.toSend
+		if !open {
+			return nil
+		}
+		if err := t.send(b.flushed, b.Output); err != nil {
+			return err
+		}
+		select {
+		case t.toCommit <- b:
+		case <-t.ctx.Done():
+			return context.Cause(t.ctx)
+		}
+	}
 }
 
 // send returns once the broker has confirmed every carrier, and has taken or
@@ -105,21 +116,20 @@ func (t *term) setAside(raw amqp091.Delivery, reason error) error {
 	return nil
 }
 
-// commitAll returns nil once commits is closed.
+// commitAll returns nil once toCommit is closed.
 func (t *term) commitAll() error {
 	for {
 		select {
-		case c, open := <-t.commits:
+		case b, open := <-t.toCommit:
 			if !open {
 				return nil
 			}
-			if err := t.commit(c); err != nil {
+			if err := t.commit(b); err != nil {
 				return err
 			}
 		case d, open := <-t.index.deliveries:
 			if !open {
-				<-t.ctx.Done()
-				return context.Cause(t.ctx)
+				return t.lost()
 			}
 			if err := t.index.unexpected(d); err != nil {
 				return err
@@ -128,42 +138,43 @@ func (t *term) commitAll() error {
 	}
 }
 
-func (t *term) commit(c commit) error {
-	if c.Chunk != nil {
-		if err := t.index.write(c.Chunk); err != nil {
+func (t *term) commit(b batch) error {
+	if b.Chunk != nil {
+		if err := t.index.write(b.Chunk); err != nil {
 			return err
 		}
 	}
-	if err := t.answer(c.Answers); err != nil {
+	if b.doubt {
+		t.doubts.Add(-1)
+	}
+	if err := t.answer(b.heldAnswers); err != nil {
 		return err
 	}
-	if err := t.requests.ackAll(c.tags); err != nil {
-		return fmt.Errorf("%w: %w", transport.ErrNotConnected, err)
+	if err := t.requests.ackAll(b.tags); err != nil {
+		return t.lost()
 	}
-	for _, fault := range c.Faults {
+	for _, fault := range b.Faults {
 		t.client.report(t.Name(), fault)
 	}
-	for _, event := range c.Events {
+	for _, event := range b.Events {
 		t.client.config.Hooks.Keyed(event)
 	}
-	if c.done != nil {
-		close(c.done)
+	if b.committed != nil {
+		close(b.committed)
 	}
 	return nil
 }
 
+// answer uses the inbox's channel, so an answer is on its way before its request
+// is acked. It waits for no confirm: the caller may have gone.
 func (t *term) answer(answers []keyed.Answer) error {
-	var remote []keyed.Release
 	for _, answer := range answers {
-		if !t.client.answers.deliver(answer) {
-			to := plan.Destination{Mode: plan.Discard, Exchange: t.Prefix.Keyed(), Key: answer.To}
-			remote = append(remote, keyed.Release{Publishing: amqp091.Publishing{Body: answer.Encode()}, To: to})
+		if t.client.answers.deliver(answer) {
+			continue
+		}
+		if err := t.requests.ch.Publish(t.Prefix.Keyed(), answer.To, false, false, amqp091.Publishing{Body: answer.Encode()}); err != nil {
+			return t.lost()
 		}
 	}
-	if len(remote) == 0 {
-		return nil
-	}
-	// A caller that has gone, or whose queue is full, is no reason to stop.
-	_, err := t.client.publish(t.ctx, t.link, remote)
-	return err
+	return nil
 }

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -18,33 +19,33 @@ import (
 )
 
 const (
-	// batchBytes bounds how much of the inbox one step takes.
-	batchBytes = 1 << 20
-	// proofLasts is how long a dispatcher trusts that it is still in office. After
-	// a partition the broker can elect a deposed one again, and tells it nothing.
-	proofLasts = 2 * time.Second
-	// sizeEvery spaces out the reports of how many keys there are.
-	sizeEvery = time.Second
 	// shortestAge bounds how often the index is written again.
 	shortestAge = 250 * time.Millisecond
 )
 
-// term is a candidate's time as dispatcher. It has two goroutines. The first
-// steps the machine and sends what a batch causes, while the second commits
-// the batch before: it writes the chunk, answers and acks.
+// term is a candidate's time as dispatcher. Three goroutines work on a batch
+// each. The first applies the inbox to the machine and answers, the second sends
+// what a batch causes, and the third commits one: it writes the chunk and acks.
+// A batch grows for as long as the second is busy.
 type term struct {
 	*candidate
 	// link carries all of the term's work, so that a deposed dispatcher can do none.
 	link     *transport.Link
 	ctx      context.Context
-	end      context.CancelCauseFunc // ends ctx, and with it both goroutines
+	end      context.CancelCauseFunc // ends ctx, and with it the goroutines
 	requests *source
 	probes   *time.Timer
 
 	began   time.Time
 	index   *index
 	machine *keyed.Machine
-	commits chan commit
+	// gathering is the batch that the first goroutine has.
+	gathering batch
+	// senderIdle has a token while toSend will take a batch at once.
+	senderIdle       chan struct{}
+	toSend, toCommit chan batch
+	// doubts counts the uncommitted batches for which answers must wait.
+	doubts atomic.Int32
 	// rescuer is the listener whose queue takes what a policy pushes out of the inbox.
 	rescuer *listener
 	// changed is set if the keys may have changed since their size was reported.
@@ -54,7 +55,6 @@ type term struct {
 
 // serve returns when the client closes, or with the reason why it cannot go on.
 func (t *term) serve(first amqp091.Delivery) (err error) {
-	t.began = time.Now()
 	t.index, err = t.openIndex()
 	if err != nil {
 		return err
@@ -78,17 +78,19 @@ func (t *term) serve(first amqp091.Delivery) (err error) {
 
 	t.listenForExpired()
 
-	t.commits = make(chan commit)
-	committed := make(chan struct{})
-	go func() {
-		defer close(committed)
-		t.end(t.commitAll())
-	}()
-	if err := t.stepAll(first); err != nil {
+	var stages sync.WaitGroup
+	stages.Go(func() {
+		defer close(t.toCommit)
+		if err := t.sendAll(); err != nil {
+			t.end(err)
+		}
+	})
+	stages.Go(func() { t.end(t.commitAll()) })
+	if err := t.applyAll(first); err != nil {
 		t.end(err)
 	}
-	close(t.commits)
-	<-committed
+	close(t.toSend)
+	stages.Wait()
 	err = context.Cause(t.ctx)
 	t.learnTimeout(err)
 	return err
@@ -115,115 +117,8 @@ func (t *term) reportDuty(duty observe.Duty) {
 	}
 }
 
-func (t *term) stepAll(first amqp091.Delivery) error {
-	compaction := time.NewTimer(0)
-	defer compaction.Stop()
-	var sizeDue <-chan time.Time
-	err := t.step(t.gather(first))
-	for err == nil && t.client.open.Err() == nil {
-		if sizeDue == nil && t.changed {
-			sizeDue = time.After(sizeEvery)
-		}
-		compaction.Reset(time.Until(t.machine.NextStep(time.Now())))
-		select {
-		case <-t.client.open.Done():
-		case <-t.ctx.Done():
-			err = context.Cause(t.ctx)
-		case d, open := <-t.requests.deliveries:
-			if !open {
-				<-t.ctx.Done()
-				return context.Cause(t.ctx)
-			}
-			err = t.step(t.gather(d))
-		case <-compaction.C:
-			err = t.step(nil)
-		case <-t.probes.C:
-			t.listenForExpired()
-			err = t.sendProbe(t.ctx, t.link, t.probes)
-		case <-sizeDue:
-			sizeDue = nil
-			t.changed = false
-			t.reportSize()
-		}
-	}
-	return err
-}
-
-// gather adds to a delivery those that are already waiting.
-func (t *term) gather(first amqp091.Delivery) []amqp091.Delivery {
-	batch := []amqp091.Delivery{first}
-	for size, yielded := len(first.Body), false; size < batchBytes; {
-		select {
-		case d, open := <-t.requests.deliveries:
-			if !open {
-				return batch
-			}
-			batch = append(batch, d)
-			size += len(d.Body)
-			yielded = false
-		default:
-			if yielded {
-				return batch
-			}
-			// amqp091 hands its buffer over from a goroutine, one at a time.
-			runtime.Gosched()
-			yielded = true
-		}
-	}
-	return batch
-}
-
-func (t *term) step(batch []amqp091.Delivery) error {
-	inputs := make([]keyed.Input, 0, len(batch))
-	tags := make([]uint64, len(batch))
-	for i, d := range batch {
-		tags[i] = d.DeliveryTag
-		input, err := keyed.ParseInput(d, t.Inbox, time.Now())
-		if err != nil {
-			if err := t.setAside(d, err); err != nil {
-				return err
-			}
-		} else if len(input.Items) > 0 {
-			inputs = append(inputs, input)
-		}
-	}
-	if len(inputs) > 0 {
-		if err := t.proveOffice(); err != nil {
-			return err
-		}
-	}
-	now := time.Now()
-	out := t.machine.Step(now, inputs)
-	t.changed = t.changed || out.Chunk != nil
-	if err := t.send(now, out); err != nil {
-		return err
-	}
-	return t.hand(commit{Output: out, tags: tags})
-}
-
-// proveOffice keeps a dispatcher from acting on keys that another has changed since.
-func (t *term) proveOffice() error {
-	if time.Since(t.began)-time.Duration(t.index.provenAt.Load()) < proofLasts {
-		return nil
-	}
-	done := make(chan struct{})
-	if err := t.hand(commit{Output: keyed.Output{Chunk: t.machine.Touch(time.Now())}, done: done}); err != nil {
-		return err
-	}
-	select {
-	case <-done:
-		return nil
-	case <-t.ctx.Done():
-		return context.Cause(t.ctx)
-	}
-}
-
-// hand passes a batch to the goroutine that commits.
-func (t *term) hand(c commit) error {
-	select {
-	case t.commits <- c:
-		return nil
-	case <-t.ctx.Done():
-		return context.Cause(t.ctx)
-	}
+// lost returns the reason for a consumer's end, which its source is about to give.
+func (t *term) lost() error {
+	<-t.ctx.Done()
+	return context.Cause(t.ctx)
 }

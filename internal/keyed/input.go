@@ -105,7 +105,10 @@ func parseSingleRequest(d amqp091.Delivery, inbox plan.Inbox, now time.Time) (Bu
 	if err != nil {
 		return Bundle{}, err
 	}
-	if item.Op != Repeat && !record.Due.IsZero() {
+	if item.Op == Latest || item.Op == First {
+		if record.Due.IsZero() {
+			return Bundle{}, fmt.Errorf("%w: it has no header x-millpond-due", ErrUnreadable)
+		}
 		item.Due = record.Due.UnixMilli()
 	}
 	// A redelivery must get the same id. The rest guards against a client that reuses its own.

@@ -23,7 +23,7 @@ type Config struct {
 	Waiter Waiter
 	// Limits defaults to DefaultLimits.
 	Limits Limits
-	// Random yields numbers that no other machine gets.
+	// Random yields numbers that no other machine gets. Release calls it too.
 	Random func() uint64
 	// Name is what Counts calls the dispatcher.
 	Name string
@@ -31,7 +31,8 @@ type Config struct {
 	WithEvents bool
 }
 
-// Machine is the dispatcher of one inbox, less its I/O. It is for one goroutine.
+// Machine is the dispatcher of one inbox, less its I/O. It is for one goroutine,
+// except that another may call Release.
 type Machine struct {
 	config  Config
 	state   *state
@@ -41,15 +42,21 @@ type Machine struct {
 	parsed map[string]rule.Series
 	// lostIndexes are the other identities that have been reported.
 	lostIndexes map[uint64]bool
+
+	// out and waiting gather until the next Flush. waiting is the items that go
+	// round, through the backend and the inbox.
+	out     Output
+	waiting []Item
 }
 
-// Output is what a step asks for. The package's comment gives the order.
+// Output is what a batch asks for. The package's comment gives the order.
 type Output struct {
 	Carriers []Carrier
 	// Releases are for [Machine.Release].
 	Releases []Release
 	// Chunk is nil if nothing has changed.
-	Chunk   *Chunk
+	Chunk *Chunk
+	// Answers is filled in by Step alone.
 	Answers []Answer
 	Events  []observe.Keyed
 	// Faults are for the operator, and stop nothing.
@@ -123,28 +130,50 @@ func (m *Machine) load(chunks []stored, seqs []uint64) error {
 	return nil
 }
 
-// Step applies a batch of the inbox, which may be empty.
-func (m *Machine) Step(now time.Time, inputs []Input) Output {
+// Apply takes messages of the inbox, and returns their answers.
+//
+// The inbox's order is already stored, and a successor would find the same
+// answers in it. So they may be given at once, unless there is doubt. Then these
+// and all later ones must wait until the next Flush is committed.
+func (m *Machine) Apply(now time.Time, inputs []Input) (answers []Answer, doubt bool) {
 	s := step{Machine: m, now: now}
 	for i := range inputs {
 		s.apply(&inputs[i])
 	}
-	s.out.Carriers = m.carriers(now, s.waiting)
-	s.out.Chunk = m.journal.flush(m.state, now, false)
-	return s.out
+	return s.answers, s.doubt
 }
 
-// NextStep is when Step should be called even if the inbox is empty, to compact the index.
-func (m *Machine) NextStep(now time.Time) time.Time {
+// Flush returns what the messages since the last Flush have caused.
+func (m *Machine) Flush(now time.Time) Output { return m.flush(now, false) }
+
+// Touch is a Flush that always has a chunk. A dispatcher that gets that back
+// from the index knows that it is still in office.
+func (m *Machine) Touch(now time.Time) Output { return m.flush(now, true) }
+
+func (m *Machine) flush(now time.Time, force bool) Output {
+	out := m.out
+	out.Carriers = m.carriers(now, m.waiting)
+	out.Chunk = m.journal.flush(m.state, now, force)
+	m.out = Output{}
+	m.waiting = nil
+	return out
+}
+
+// Step is Apply and Flush, for a caller that gives every answer last.
+func (m *Machine) Step(now time.Time, inputs []Input) Output {
+	answers, _ := m.Apply(now, inputs)
+	out := m.Flush(now)
+	out.Answers = answers
+	return out
+}
+
+// NextFlush is when Flush should be called even if the inbox is empty, to compact the index.
+func (m *Machine) NextFlush(now time.Time) time.Time {
 	if m.journal.snapshot != nil || m.journal.snapshotDue(m.state, now) {
 		return now
 	}
 	return m.journal.heldSince.Add(m.config.Limits.MaxAge)
 }
-
-// Touch returns a chunk that changes no key. A dispatcher that gets it back
-// from the index knows that it is still in office.
-func (m *Machine) Touch(now time.Time) *Chunk { return m.journal.flush(m.state, now, true) }
 
 // Size counts the pending keys, and those of them that repeat.
 func (m *Machine) Size() (keys, schedules int) { return m.state.table.keys, m.state.table.schedules }

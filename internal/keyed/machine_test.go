@@ -121,7 +121,7 @@ func TestAnIdleIndexIsWrittenAgainBeforeItIsOld(t *testing.T) {
 	w.post(w.request("k", rule.Latest, "m", time.Minute))
 	w.drain()
 	newest := w.index[len(w.index)-1].seq
-	require.Equal(t, epoch.Add(tiny.MaxAge), w.machine.NextStep(w.now))
+	require.Equal(t, epoch.Add(tiny.MaxAge), w.machine.NextFlush(w.now))
 	w.advance(tiny.MaxAge)
 	w.drain()
 	require.Len(t, w.index, 1)

@@ -8,13 +8,12 @@ import (
 	"github.com/millpond-go/millpond/observe"
 )
 
-// step is one call of Machine.Step.
+// step is one call of Machine.Apply.
 type step struct {
 	*Machine
-	now time.Time
-	out Output
-	// waiting is the items that go round, through the backend and the inbox.
-	waiting []Item
+	now     time.Time
+	answers []Answer
+	doubt   bool
 }
 
 func (s *step) apply(in *Input) {
@@ -25,13 +24,17 @@ func (s *step) apply(in *Input) {
 	// A request that has lost its place could undo a later one, so it is treated
 	// like a message that has lost its index.
 	orphaned := in.Index != s.journal.index
-	if orphaned && !s.admitOrphans(in.Bundle) {
+	if _, applied := s.state.receipts[in.ID]; applied {
 		return
+	}
+	if orphaned {
+		s.noteOrphans(in.Bundle)
 	}
 	arrived := s.now
 	if !in.ArrivedBy.IsZero() && in.ArrivedBy.Before(arrived) {
 		arrived = in.ArrivedBy
 	}
+	early := false
 	for _, item := range in.Items {
 		switch {
 		case !item.Op.carries():
@@ -40,9 +43,15 @@ func (s *step) apply(in *Input) {
 		case item.Due > arrived.UnixMilli():
 			// It came early, so a cancel that was in time may stand behind it.
 			s.waiting = append(s.waiting, item)
+			early = early || item.Op != Pass
 		default:
 			s.fallDue(item)
 		}
+	}
+	if early {
+		// A successor that read it again, later, could take it as due.
+		s.state.addReceipt(in.ID, "")
+		s.doubt = true
 	}
 }
 
@@ -79,7 +88,7 @@ func (s *step) applyRequests(b Bundle) {
 	if b.ReplyTo == "" {
 		newCancels = nil
 	} else {
-		s.out.Answers = append(s.out.Answers, Answer{To: b.ReplyTo, Bundle: b.ID, Results: results})
+		s.answers = append(s.answers, Answer{To: b.ReplyTo, Bundle: b.ID, Results: results})
 	}
 	if touchesKey {
 		s.state.addReceipt(b.ID, string(newCancels))
@@ -91,6 +100,7 @@ func (s *step) cancel(item Item) bool {
 	if found {
 		s.state.remove(item.Topic, item.Key)
 		s.report(item.Topic, old, observe.Cancelled)
+		s.doubt = s.doubt || old.rule != "" // Its last tick must be out before the answer is.
 	}
 	return found
 }
@@ -144,17 +154,13 @@ func (m *Machine) entryOf(item *Item) (e entry, counts bool) {
 	return e, found && (e.current == item.ticket() || e.rule != "" && e.successor == item.ticket())
 }
 
-// admitOrphans reports a carrier of a lost index, and tells whether it is new.
-func (s *step) admitOrphans(b Bundle) bool {
-	if _, applied := s.state.receipts[b.ID]; applied {
-		return false
-	}
+// noteOrphans keeps a bundle from being adopted twice, and reports its kind once.
+func (s *step) noteOrphans(b Bundle) {
 	s.state.addReceipt(b.ID, "")
 	if !s.lostIndexes[b.Index] {
 		s.lostIndexes[b.Index] = true
 		s.fault(orphanFault(b.Index))
 	}
-	return true
 }
 
 func orphanFault(index uint64) error {

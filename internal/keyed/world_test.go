@@ -74,7 +74,8 @@ type indexed struct {
 
 type batch struct {
 	Output
-	size int
+	size  int
+	doubt bool
 }
 
 type released struct {
@@ -179,9 +180,14 @@ func (w *world) work() {
 		inputs = append(inputs, input)
 	}
 	w.taken += size
-	next := &batch{Output: w.machine.Step(w.now, inputs), size: size}
+	answers, doubt := w.machine.Apply(w.now, inputs)
+	next := &batch{Output: w.machine.Flush(w.now), size: size, doubt: doubt}
 	w.faults = append(w.faults, next.Faults...)
-	if !w.send(next) || w.uncommitted != nil && !w.commit(w.uncommitted) {
+	if doubt || w.uncommitted != nil && w.uncommitted.doubt {
+		next.Answers = answers
+		answers = nil
+	}
+	if !w.answer(answers) || !w.send(next) || w.uncommitted != nil && !w.commit(w.uncommitted) {
 		w.crash()
 		return
 	}
@@ -234,17 +240,21 @@ func (w *world) send(b *batch) bool {
 	return true
 }
 
-func (w *world) commit(b *batch) bool {
-	if b.Chunk != nil && !w.write(b.Chunk) {
-		return false
-	}
-	for _, answer := range b.Answers {
+func (w *world) answer(answers []Answer) bool {
+	for _, answer := range answers {
 		if w.crashAt() {
 			return false
 		}
 		decoded, err := ParseAnswer(answer.Encode())
 		require.NoError(w.t, err)
 		w.answers = append(w.answers, decoded)
+	}
+	return true
+}
+
+func (w *world) commit(b *batch) bool {
+	if b.Chunk != nil && !w.write(b.Chunk) || !w.answer(b.Answers) {
+		return false
 	}
 	for range b.size {
 		if w.crashAt() {
