@@ -108,7 +108,7 @@ func TestTheMessagesOfADeletedIndexAreDeliveredAndTheLossIsReported(t *testing.T
 	faults, reporting := dispatchFaults()
 	pub := w.pub(w.queues(), reporting)
 	require.NoError(t, pub.Publish(topic, ruled("tick", 0, sched.Every("k", time.Second))))
-	lookUp(t, pub, topic, "k")
+	next(t, deliveries) // By now the index has it.
 	w.deleteQueue(w.inbox(topic).Index())
 	for fault := ""; !strings.Contains(fault, "the index was lost"); {
 		fault = next(t, faults).Error()
