@@ -14,7 +14,6 @@ import (
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/dispatch"
 	"github.com/millpond-go/millpond/internal/hooks"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -33,8 +32,8 @@ type client struct {
 	main       *transport.Conn // the connection whose state the client reports
 	backend    backend.Backend
 	dispatcher *dispatch.Client // the same backend, for its calls on keys
-	scheduler  *ladder.Ladder
-	release    func() // gives the scheduler back
+	ladder     *ladder.Ladder   // beneath every backend, and shared with the connection's other clients
+	release    func()           // gives the ladder back
 	declarer   topology.Declarer
 
 	open    context.Context // ends when Close begins
@@ -60,28 +59,42 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	c.config = withDefaults(config)
 	c.settings = s
 	c.logger = orSilent(logger)
-	if c.connection = s.connection; c.connection == nil {
-		if c.connection, err = newConnection(config.Connection, c.logger, s); err != nil {
+	c.connection = s.connection
+	if c.connection == nil {
+		c.connection, err = newConnection(config.Connection, c.logger, s)
+		if err != nil {
 			return fmt.Errorf("millpond: %w", err)
 		}
 	}
 	c.open, c.closing = context.WithCancel(c.connection.ctx)
 	c.hooks = hooks.Guard(s.hooks, c.open.Done())
 	c.main = r.main(c.connection.pair)
-	c.declarer = topology.Declarer{Conn: c.main, Logger: c.logger, WithoutDeclare: s.withoutDeclare}
-	c.scheduler, c.release = c.connection.schedulers.Get(ladder.Config{Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger, OnError: c.hooks.Error})
-	c.dispatcher = c.newDispatcher(c.scheduler)
-	c.backend = c.dispatcher
 	c.calls, c.abort = context.WithCancelCause(context.Background())
-
-	_, err = c.main.Link(c.calls)
-	if err == nil && s.plan.Backend == (plan.Plugin{}) {
-		err = c.scheduler.RequirePlugin(c.calls)
+	c.ladder, c.release = c.connection.ladders.Get(ladder.Config{
+		Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger, OnError: c.hooks.Error,
+	})
+	c.declarer = topology.Declarer{
+		Conn: c.main, Logger: c.logger, Prefix: s.plan.Prefix, WithoutDeclare: s.withoutDeclare,
+		KeepDeadLetters: func(queue string) { c.ladder.KeepDeadLetters(c.main, queue) },
 	}
-	if err != nil {
+	if err := c.openBackend(); err != nil {
 		c.close()
 		return fmt.Errorf("millpond: %w", err)
 	}
+	return nil
+}
+
+// openBackend connects, and opens the backend that the options chose.
+func (c *client) openBackend() error {
+	if _, err := c.main.Link(c.calls); err != nil {
+		return err
+	}
+	chosen, err := c.settings.backend.Open(c.calls, c.ladder)
+	if err != nil {
+		return err
+	}
+	c.dispatcher = c.newDispatcher(chosen)
+	c.backend = c.dispatcher
 	return nil
 }
 
@@ -112,7 +125,9 @@ func (c *client) close() {
 		c.busy.Wait()
 		impatience.Stop()
 		c.abort(ErrClosed)
-		c.dispatcher.Close()
+		if c.dispatcher != nil {
+			c.dispatcher.Close()
+		}
 		c.release()
 		if c.settings.connection == nil {
 			_ = c.connection.Close()

@@ -2,6 +2,7 @@ package millpond
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -16,26 +17,32 @@ import (
 // publishers and subscribers share through [WithConnection]. Closing one of
 // those leaves it open.
 type Connection struct {
-	pair       transport.Pair
-	schedulers ladder.Pool
-	ctx        context.Context // ends on Close
-	stop       context.CancelFunc
+	settings settings // which its clients inherit
+	pair     transport.Pair
+	ladders  *ladder.Pool
+	ctx      context.Context // ends on Close, and with it every client
+	stop     context.CancelFunc
 }
 
-// NewConnection connects to the broker. A nil logger is silent.
+// NewConnection connects to the broker. Its clients inherit the options. A nil
+// logger is silent.
 func NewConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter, options ...Option) (*Connection, error) {
 	s, err := newSettings(options)
+	if s.connection != nil {
+		err = errors.New("WithConnection cannot take effect in NewConnection: give it to a publisher or subscriber")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("millpond: %w", err)
 	}
 	c, err := newConnection(config, orSilent(logger), s)
-	if err == nil {
-		if _, err = c.pair.Publish.Link(c.ctx); err == nil {
-			return c, nil
-		}
-		_ = c.Close()
+	if err != nil {
+		return nil, fmt.Errorf("millpond: %w", err)
 	}
-	return nil, fmt.Errorf("millpond: %w", err)
+	if _, err := c.pair.Publish.Link(c.ctx); err != nil {
+		_ = c.Close()
+		return nil, fmt.Errorf("millpond: %w", err)
+	}
+	return c, nil
 }
 
 func newConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter, s settings) (*Connection, error) {
@@ -49,9 +56,8 @@ func newConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter,
 		stop()
 		return nil, err
 	}
-	c := &Connection{pair: transport.NewPair(dial), ctx: ctx, stop: stop}
-	c.schedulers.Conn = c.pair.Publish
-	return c, nil
+	pair := transport.NewPair(dial)
+	return &Connection{settings: s, pair: pair, ladders: ladder.NewPool(pair.Publish), ctx: ctx, stop: stop}, nil
 }
 
 // Close ends both connections and the subscriptions on them. Close publishers

@@ -2,6 +2,7 @@ package millpond
 
 import (
 	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/outbound"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -12,30 +13,50 @@ import (
 // *amqp091.Error with errors.As.
 var (
 	// ErrInvalidDelay is a delay or time to live that does not parse.
-	ErrInvalidDelay = outbound.ErrInvalidDelay
+	ErrInvalidDelay error
 	// ErrDelayTooLong is a delay above the backend's limit.
-	ErrDelayTooLong = plan.ErrDelayTooLong
+	ErrDelayTooLong error
 	// ErrInvalidMessage is a message or name that the broker would refuse.
-	ErrInvalidMessage = wire.ErrInvalid
+	ErrInvalidMessage error
 	// ErrTooManyDestinations is reported by a client that would dispatch for more
 	// exchanges than its connection has channels.
-	ErrTooManyDestinations = plan.ErrTooManyDestinations
+	ErrTooManyDestinations error
 
-	// ErrUnroutable is an undelayed Mandatory message that no queue took.
-	ErrUnroutable = transport.ErrUnroutable
+	// ErrUnroutable is an undelayed message that no queue took. It is Mandatory, or
+	// for a durable queue behind the default exchange that cannot be declared.
+	ErrUnroutable error
 	// ErrRejected is a message that a full or unavailable queue refused.
-	ErrRejected = transport.ErrRejected
+	ErrRejected error
 	// ErrMissing is a queue or exchange that does not exist and may not be declared.
-	ErrMissing = transport.ErrMissing
+	ErrMissing error
 	// ErrNoPlugin is [WithPlugin] on a broker that lacks the plugin.
-	ErrNoPlugin = ladder.ErrNoPlugin
+	ErrNoPlugin error
+	// ErrUnshielded is a new delay on a vhost whose drop-head policy could lose it.
+	ErrUnshielded error
 
 	// ErrNotConnected is a broker that cannot be reached, or a connection lost during the call.
-	ErrNotConnected = transport.ErrNotConnected
+	ErrNotConnected error
 	// ErrTimeout is a broker that made no progress within [WithTimeout].
-	ErrTimeout = transport.ErrTimeout
+	ErrTimeout error
 	// ErrBlocked is what Ready returns during a memory or disk alarm.
-	ErrBlocked = transport.ErrBlocked
+	ErrBlocked error
 	// ErrClosed is a call after Close.
-	ErrClosed = transport.ErrClosed
+	ErrClosed error
 )
+
+// The values are set here, so that the documentation shows no internal names.
+func init() {
+	ErrInvalidDelay = outbound.ErrInvalidDelay
+	ErrDelayTooLong = plan.ErrDelayTooLong
+	ErrInvalidMessage = wire.ErrInvalid
+	ErrTooManyDestinations = plan.ErrTooManyDestinations
+	ErrUnroutable = transport.ErrUnroutable
+	ErrRejected = transport.ErrRejected
+	ErrMissing = transport.ErrMissing
+	ErrNoPlugin = plugin.ErrMissing
+	ErrUnshielded = ladder.ErrUnshielded
+	ErrNotConnected = transport.ErrNotConnected
+	ErrTimeout = transport.ErrTimeout
+	ErrBlocked = transport.ErrBlocked
+	ErrClosed = transport.ErrClosed
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -33,9 +34,9 @@ func describeFormat(t *testing.T) string {
 		text    strings.Builder
 		objects []plan.Object
 	)
-	for _, backend := range []plan.Backend{plan.Ladder{}, plan.Plugin{}} {
+	for _, onPlugin := range []bool{false, true} {
 		config := plan.DefaultConfig()
-		config.Backend, config.FixedDelays = backend, []time.Duration{90 * time.Second}
+		config.FixedDelays = []time.Duration{90 * time.Second}
 		planner := plan.NewPlanner(config)
 		for _, to := range []plan.Destination{
 			{Mode: plan.Hold, Key: "orders"}, {Mode: plan.Discard, Exchange: "events", Key: "a b.é"}, plan.Back("orders", false), plan.Back("tmp", true),
@@ -43,13 +44,16 @@ func describeFormat(t *testing.T) string {
 		} {
 			for _, wait := range []time.Duration{0, 1230 * time.Millisecond, 90 * time.Second, 30 * time.Minute, 9387*time.Hour + 245*time.Second} {
 				for _, urgent := range []bool{false, true} {
-					route, err := planner.Route(wait, to, urgent)
-					if err != nil || urgent && to.Mode != plan.Hold {
+					if onPlugin && wait > plugin.Limit || urgent && to.Mode != plan.Hold {
 						continue
 					}
-					fmt.Fprintf(&text, "route %s to %q: %s %s %d\n", wait, []string{string(to.Mode), to.Exchange, to.Key, to.KeptKey}, route.Exchange, route.Key, route.XDelay)
+					route, xDelay := plannedRoute(t, planner, onPlugin, wait, to, urgent)
+					fmt.Fprintf(&text, "route %s to %q: %s %s %d\n", wait, []string{string(to.Mode), to.Exchange, to.Key, to.KeptKey}, route.Exchange, route.Key, xDelay)
 					for _, hop := range route.Hops() {
 						objects = append(objects, config.Prefix.HopObjects(hop)...)
+					}
+					if xDelay > 0 {
+						objects = append(objects, plugin.ExchangeObjects(config.Prefix)...)
 					}
 				}
 			}
@@ -80,6 +84,17 @@ func describeFormat(t *testing.T) string {
 		Cause: wire.CauseFailed, Reason: "boom", Topic: "t", Handler: "h", Subscriber: "s", Attempts: 3, At: at,
 	}).Headers))
 	return text.String()
+}
+
+func plannedRoute(t *testing.T, planner *plan.Planner, onPlugin bool, wait time.Duration, to plan.Destination, urgent bool) (route plan.Route, xDelay int64) {
+	if onPlugin && plugin.NewLayout(planner).Holds(wait) {
+		route = planner.OneHop(plan.LaneSpec{Destination: to})
+		route.Exchange = plugin.Exchange(planner.Prefix).Name
+		return route, plugin.XDelay(wait)
+	}
+	route, err := planner.Route(wait, to, urgent)
+	require.NoError(t, err)
+	return route, 0
 }
 
 func table(fields amqp091.Table) (text string) {

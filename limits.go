@@ -54,7 +54,8 @@ func (l QueueLimits) Apply(config amqp.Config) (amqp.Config, error) {
 		plan.AtLeastOnce(arguments)
 	}
 	if l.MaxLength > 0 {
-		arguments[plan.ArgMaxLength], arguments[plan.ArgOverflow] = int64(l.MaxLength), "reject-publish"
+		arguments[plan.ArgMaxLength] = int64(l.MaxLength)
+		arguments[plan.ArgOverflow] = "reject-publish"
 		if !l.RejectPublish {
 			arguments[plan.ArgOverflow] = "drop-head"
 			delete(arguments, plan.ArgDeadLetterStrategy)

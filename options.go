@@ -4,21 +4,25 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/backend/kind"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
 )
 
 // Option changes a default. Every constructor takes every option and ignores
-// those that do not concern it, so a program can pass one list to all.
+// those that do not concern it, so a program can pass one list to all. The
+// clients of a [Connection] inherit the options that it was given.
 type Option struct {
 	apply func(*settings)
 }
 
 type settings struct {
 	plan               plan.Config
+	backend            kind.Kind
 	concurrency        int
 	withoutDeclare     bool
 	withoutDispatching bool
@@ -54,7 +58,7 @@ func WithMaxRounding(most time.Duration) Option {
 // 4.2 and older can load. Waiting messages are then not replicated, and wait
 // 49.7 days at most.
 func WithPlugin() Option {
-	return Option{func(s *settings) { s.plan.Backend = plan.Plugin{} }}
+	return Option{func(s *settings) { s.backend = kind.Plugin{} }}
 }
 
 // WithConcurrency sets how many messages a subscription hands out at once, and
@@ -103,24 +107,60 @@ func WithFailover(urls ...string) Option {
 	return Option{func(s *settings) { s.failover = append(s.failover, urls...) }}
 }
 
-// WithHooks reports events to hooks. It may be given more than once.
+// WithHooks reports events to hooks. It may be given more than once. A client
+// that has hooks of its own does not inherit those of its [Connection].
 func WithHooks(hooks observe.Hooks) Option {
 	return Option{func(s *settings) { s.hooks = append(s.hooks, hooks) }}
 }
 
-// WithConnection uses a shared connection instead of Config.Connection. The
-// timeout, failover and connection hook are then those given to [NewConnection].
+// WithConnection uses a shared connection instead of Config.Connection, and
+// inherits the options given to [NewConnection]. The client's own options apply on
+// top, but the timeout, failover and connection hook are the connection's alone.
 func WithConnection(connection *Connection) Option {
 	return Option{func(s *settings) { s.connection = connection }}
 }
 
 func newSettings(options []Option) (settings, error) {
-	s := settings{plan: plan.DefaultConfig(), concurrency: 1, timeout: transport.DefaultTimeout}
+	s := settings{plan: plan.DefaultConfig(), backend: kind.Ladder{}, concurrency: 1, timeout: transport.DefaultTimeout}.with(options)
+	if s.connection == nil {
+		return s, s.validate()
+	}
+	inherited := s.connection.settings
+	own := inherited.with(options)
+	if len(s.hooks) > 0 {
+		// Programs pass the same hooks to both, and must not hear each event twice.
+		own.hooks = s.hooks
+	}
+	return own, errors.Join(own.validate(), own.validateSharing(inherited))
+}
+
+// with returns a copy that has the options applied.
+func (s settings) with(options []Option) settings {
+	s.plan.FixedDelays = slices.Clone(s.plan.FixedDelays)
+	s.failover = slices.Clone(s.failover)
+	s.hooks = slices.Clone(s.hooks)
 	for _, option := range options {
 		if option.apply != nil {
 			option.apply(&s)
 		}
 	}
+	return s
+}
+
+// validateSharing refuses what a client cannot change on a shared connection.
+func (s settings) validateSharing(connection settings) error {
+	var errs []error
+	if s.timeout != connection.timeout {
+		errs = append(errs, fmt.Errorf("WithTimeout(%s) cannot take effect beside WithConnection, whose timeout is %s: give it to NewConnection",
+			s.timeout, connection.timeout))
+	}
+	if slices.ContainsFunc(s.failover, func(url string) bool { return !slices.Contains(connection.failover, url) }) {
+		errs = append(errs, errors.New("WithFailover cannot take effect beside WithConnection: give it to NewConnection"))
+	}
+	return errors.Join(errs...)
+}
+
+func (s settings) validate() error {
 	errs := []error{s.plan.Validate()}
 	if s.concurrency < 1 || s.concurrency > math.MaxUint16 {
 		errs = append(errs, fmt.Errorf("WithConcurrency(%d): use 1 to %d", s.concurrency, math.MaxUint16))
@@ -128,5 +168,5 @@ func newSettings(options []Option) (settings, error) {
 	if s.timeout <= 0 {
 		errs = append(errs, fmt.Errorf("WithTimeout(%s): use a positive duration", s.timeout))
 	}
-	return s, errors.Join(errs...)
+	return errors.Join(errs...)
 }

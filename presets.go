@@ -34,7 +34,8 @@ func NewPubSubConfig(url, group string) amqp.Config {
 // key. A subscription's topic may hold the wildcards "*" and "#". A group's
 // subscribers share the queue "<exchange>_<topic>_<group>".
 func NewTopicConfig(url, exchange, group string) amqp.Config {
-	before, after := exchange+"_", "_"+group
+	before := exchange + "_"
+	after := "_" + group
 	config := amqp.NewDurablePubSubConfig(url, func(topic string) string { return before + topic + after })
 	config.Exchange.Type = "topic"
 	config.Exchange.GenerateName = func(string) string { return exchange }

@@ -16,7 +16,6 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
-	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/observe"
 )
 
@@ -39,9 +38,7 @@ func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ..
 	if err != nil {
 		return nil, err
 	}
-	if !p.settings.withoutDeclare {
-		p.scheduler.Resume()
-	}
+	p.ladder.Resume(p.main)
 	return p, nil
 }
 
@@ -86,13 +83,9 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 	}
 	batch.Transactional = p.config.Publish.Transactional
 	batch.Declare = func(_ context.Context, again bool) error { return p.declare(link, to.Exchange, again) }
-	if p.settings.delaysItself(p.config, to) {
-		for i := range batch.Messages {
-			if m := &batch.Messages[i]; m.Delayed {
-				m.Headers[wire.HeaderDelay] = plan.XDelay(m.Wait)
-				m.Delayed = false
-			}
-		}
+	batch.ExchangeType = p.config.Exchange.Type
+	if topology.IsLastingQueue(p.config, to) {
+		batch.DeclareQueue = func(ctx context.Context) error { return p.declarer.Destination(ctx, link, p.config, topic) }
 	}
 	if err := p.backend.Send(p.calls, batch); err != nil {
 		return err
@@ -146,10 +139,4 @@ func (p *Publisher) Close() error {
 // subscriber that gets it later moves it to the dead letters, unhandled.
 func ExpireAfter(msg *message.Message, ttl time.Duration) {
 	msg.Metadata.Set(outbound.TTLKey, ttl.String())
-}
-
-// delaysItself is true of the user's own x-delayed-message exchange. Without
-// WithPlugin that is an ordinary destination, which is the way off the plugin.
-func (s settings) delaysItself(config amqp.Config, to plan.Destination) bool {
-	return s.plan.Backend == (plan.Plugin{}) && to.Exchange != "" && config.Exchange.Type == plan.PluginType
 }

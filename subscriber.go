@@ -51,6 +51,7 @@ func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options .
 		return nil, err
 	}
 	s.subscriptions = consume.NewGroup(s.open)
+	s.ladder.Resume(s.main)
 	return s, nil
 }
 
@@ -94,7 +95,6 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 	source := consume.NewQueue(consume.QueueConfig{
 		Queue: queue, Declarer: s.declarer, Prefix: s.settings.plan.Prefix, UnknownLimit: s.settings.brokerLimit,
-		OnRetries: s.scheduler.Resume,
 		OnError: func(err error) {
 			s.logger.Error("Cannot declare a subscription's objects again", err, watermill.LogFields{"topic": topic})
 			s.hooks.Error(observe.Error{Operation: observe.Consuming, Topic: topic, Queue: queue.Name, Err: err})

@@ -37,7 +37,7 @@ func describe(config amqp.Config, topics []string, options []Option) (plan.Defin
 	if own := config.Connection.AmqpConfig; own != nil && own.Vhost != "" {
 		uri.Vhost = own.Vhost
 	}
-	objects, err := topology.Describe(withDefaults(config), topics, topology.Description{Plan: s.plan, Discard: s.discard})
+	objects, err := topology.Describe(withDefaults(config), topics, topology.Description{Prefix: s.plan.Prefix, Layout: s.backend.Layout(s.plan), Discard: s.discard})
 	if err != nil {
 		return plan.Definitions{}, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/backend/kind"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 )
@@ -37,10 +38,14 @@ type Program struct {
 func (p Program) plan(prefix plan.Prefix) (plan.Config, error) {
 	config := plan.DefaultConfig()
 	config.Prefix, config.FixedDelays, config.MaxRounding = prefix, p.FixedDelays, cmp.Or(p.MaxRounding, config.MaxRounding)
-	if p.Plugin {
-		config.Backend = plan.Plugin{}
-	}
 	return config, config.Validate()
+}
+
+func (p Program) layout(config plan.Config) plan.Layout {
+	if p.Plugin {
+		return kind.Plugin{}.Layout(config)
+	}
+	return kind.Ladder{}.Layout(config)
 }
 
 func (p Program) objects(prefix plan.Prefix) ([]plan.Object, error) {
@@ -54,7 +59,7 @@ func (p Program) objects(prefix plan.Prefix) ([]plan.Object, error) {
 	if p.Config.TopologyBuilder == nil {
 		p.Config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
 	}
-	return topology.Describe(p.Config, p.Topics, topology.Description{Plan: config, Discard: p.DiscardUnroutable, Urgent: p.HighPriority})
+	return topology.Describe(p.Config, p.Topics, topology.Description{Prefix: prefix, Layout: p.layout(config), Discard: p.DiscardUnroutable, Urgent: p.HighPriority})
 }
 
 // Export returns all that a program can need, and the shield policy, as JSON
@@ -102,20 +107,14 @@ func Explain(config Config, program Program, delay time.Duration) (Explanation, 
 	if err != nil || delay == 0 {
 		return Explanation{Hops: []Hop{}}, err
 	}
-	route, err := plan.NewPlanner(settings).Route(delay, plan.Destination{Mode: plan.Hold}, program.HighPriority)
+	stops, err := program.layout(settings).Stops(delay, program.HighPriority)
 	if err != nil {
 		return Explanation{}, err
 	}
-	explanation := Explanation{Delay: delay, Rounding: route.Total - delay}
-	for _, hop := range route.Hops() {
-		if hop.Plugin {
-			explanation.Hops = append(explanation.Hops, Hop{Kind: "plugin", Name: prefix.Delayed(), Wait: route.Total})
-		}
-		if hop.Lane != nil {
-			explanation.Hops = append(explanation.Hops, Hop{Kind: "lane", Name: prefix.Lanes() + "*", Wait: hop.Lane.Wait})
-		} else {
-			explanation.Hops = append(explanation.Hops, Hop{Kind: "rung", Name: prefix.Rung(hop.Rung), Wait: hop.Rung.Wait()})
-		}
+	explanation := Explanation{Delay: delay, Rounding: -delay}
+	for _, stop := range stops {
+		explanation.Rounding += stop.Wait
+		explanation.Hops = append(explanation.Hops, Hop(stop))
 	}
 	return explanation, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
 	"github.com/millpond-go/millpond/internal/wording"
@@ -73,17 +74,17 @@ func (r *removal) run(ctx context.Context) (err error) {
 	if r.found, err = r.survey(ctx); err != nil {
 		return err
 	}
-	switch _, plugin := r.found.exchanges[r.prefix.Delayed()]; {
+	switch _, onPlugin := r.found.exchanges[plugin.Exchange(r.prefix).Name]; {
 	case r.found.blind != nil && r.Prune:
 		return fmt.Errorf("AMQP cannot list lanes, and %w", r.found.blind)
 	case r.found.blind != nil && !r.Force:
 		return fmt.Errorf("AMQP cannot tell that a queue is empty, and %w", r.found.blind)
-	case plugin && !r.Prune && !r.Force:
-		return fmt.Errorf("%w: messages may wait unseen in the plugin's exchange %s, which only force deletes", ErrNotEmpty, plan.Quote(r.prefix.Delayed()))
+	case onPlugin && !r.Prune && !r.Force:
+		return fmt.Errorf("%w: messages may wait unseen in the plugin's exchange %s, which only force deletes", ErrNotEmpty, plan.Quote(plugin.Exchange(r.prefix).Name))
 	}
 	r.Unseen = r.found.unseen("lanes and the shield policy, which stay")
 
-	queues := r.found.queuesWhere(r.found.owns)
+	queues := r.found.queuesWhere(func(name string) bool { return r.found.owns(name) && !r.prefix.IsUpkeep(name) })
 	if r.Prune {
 		queues = nil
 		for _, l := range r.found.lanes() {
@@ -149,6 +150,9 @@ func (r *removal) deleteQueues(ctx context.Context, queues []*queueInfo) error {
 }
 
 func (r *removal) deleteShared(ctx context.Context) error {
+	if err := r.deleteQueues(ctx, r.found.queuesWhere(r.prefix.IsUpkeep)); err != nil {
+		return err
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.found.exchanges)) {
 		if r.found.owns(name) {
 			if err := r.delete(ctx, r.found.exchanges[name]); err != nil {

@@ -122,7 +122,7 @@ func (r *removal) rebind(ctx context.Context, cut []plan.Object) error {
 		}
 		link, err := r.link(ctx)
 		if err == nil {
-			err = declare.Objects(ctx, link, b)
+			err = declare.Unsaved(ctx, link, b)
 		}
 		if err != nil && transport.Code(err) != amqp091.NotFound {
 			return fmt.Errorf("restore bindings, which `millpond repair` can finish: %w", err)

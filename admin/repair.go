@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
@@ -100,10 +101,10 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 		return nil, applied, err
 	}
 	applied.Unseen = s.unseen("lanes, and which bindings were missing")
-	if slices.ContainsFunc(wanted, func(o plan.Object) bool { return o.Type == plan.PluginType && s.lacks(o) }) {
+	if slices.ContainsFunc(wanted, func(o plan.Object) bool { return o.Type == plugin.ExchangeType && s.lacks(o) }) {
 		scheduler := c.scheduler()
 		defer scheduler.Close()
-		if err := scheduler.RequirePlugin(ctx); err != nil {
+		if err := plugin.Require(ctx, scheduler); err != nil {
 			return s, applied, err
 		}
 	}
@@ -115,7 +116,7 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 		case difference != "":
 			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, difference))
 		case s.lacks(o) || o.Kind == plan.Binding && s.blind != nil:
-			err = declare.Objects(ctx, s.link, o)
+			err = declare.Unsaved(ctx, s.link, o)
 		}
 		if unlessRefused(err) != nil {
 			return s, applied, err
@@ -123,6 +124,9 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 		if first = cmp.Or(first, err); err == nil && s.lacks(o) {
 			applied.Declared = append(applied.Declared, o.String())
 		}
+	}
+	if len(applied.Declared) > 0 {
+		first = cmp.Or(first, declare.Save(ctx, s.link, c.prefix))
 	}
 	return s, applied, first
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
@@ -94,7 +95,7 @@ func (c *Client) Status(ctx context.Context, queues ...string) (Status, error) {
 	for _, q := range s.queuesWhere(plan.IsDead) {
 		status.DeadLetters = append(status.DeadLetters, DeadCount{Queue: strings.TrimSuffix(q.Name, plan.DeadSuffix), Count: q.MessagesReady})
 	}
-	if _, plugin := s.exchanges[c.prefix.Delayed()]; plugin {
+	if _, onPlugin := s.exchanges[plugin.Exchange(c.prefix).Name]; onPlugin {
 		status.Unseen = append(status.Unseen, "messages that wait in the delayed-message plugin: they are in no queue")
 	}
 	return status, nil

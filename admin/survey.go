@@ -12,6 +12,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -109,7 +110,7 @@ func (s *survey) recount(ctx context.Context) error {
 
 // guess asks for each name that a ladder can have. Lanes have no such list.
 func (s *survey) guess(ctx context.Context, more []plan.Object) error {
-	candidates := append(slices.Clone(more), s.prefix.DelayedExchange())
+	candidates := append(slices.Clone(more), plugin.Exchange(s.prefix))
 	for _, temporary := range []bool{false, true} {
 		back, _ := s.prefix.WayBack(plan.Back("", temporary))
 		candidates = append(candidates, back)

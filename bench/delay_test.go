@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
@@ -78,7 +78,7 @@ func (load delayLoad) compare(b *testing.B, env *brokertest.Env, hasPlugin bool,
 	}
 	if hasPlugin && load.fixed {
 		ch := env.Channel()
-		require.NoError(b, ch.ExchangeDeclare("plugin", plan.PluginType, true, false, false, false, amqp091.Table{"x-delayed-type": "direct"}))
+		require.NoError(b, ch.ExchangeDeclare("plugin", plugin.ExchangeType, true, false, false, false, amqp091.Table{"x-delayed-type": "direct"}))
 		require.NoError(b, ch.QueueBind(queue, queue, "plugin", false, nil))
 		peers = append(peers, peer{"plugin", timed(overTransport(b, env, body, wait, func(m *transport.Message, _ time.Duration) {
 			m.Exchange, m.Key, m.Headers["x-delay"] = "plugin", queue, int64(1)

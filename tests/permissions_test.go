@@ -111,5 +111,5 @@ func testImportedTopology(t *testing.T, w *world, secure listener) {
 	defer conn.Close()
 	link, err := conn.Link(t.Context())
 	require.NoError(t, err)
-	assert.NoError(t, link.Renew(t.Context(), []string{w.rung("1s")}))
+	assert.NoError(t, link.Renew(t.Context(), transport.Renewal{Queue: w.rung("1s"), Patience: time.Minute}))
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
-	"github.com/millpond-go/millpond/internal/plan"
 )
 
 func (u user) bindings() (all []string) {
@@ -102,7 +102,7 @@ func TestCtrlCDuringARemovalRestoresTheBindings(t *testing.T) {
 func TestApplyDeclaresNothingForAPluginThatIsAbsent(t *testing.T) {
 	u := online(t)
 	if kinds, err := u.API.Overview(); err == nil && slices.ContainsFunc(kinds.ExchangeTypes, func(k rabbithole.ExchangeType) bool {
-		return k.Name == plan.PluginType
+		return k.Name == plugin.ExchangeType
 	}) {
 		t.Skip("this broker has the plugin")
 	}

@@ -38,6 +38,14 @@ type Batch struct {
 	// Declare provides what is not the backend's, such as the user's exchange.
 	// again is true after the broker said that something is missing. It may be nil.
 	Declare func(ctx context.Context, again bool) error
+	// DeclareQueue is called when no queue takes a message that is not delayed, which is
+	// then sent again or fails the call. If it is nil, such a message is dropped.
+	DeclareQueue func(ctx context.Context) error
+	// ExchangeType is that of the user's exchange, where it is known.
+	ExchangeType string
+	// Refusable says that the caller still has the messages, so that an error is
+	// better than a wait that is not safe.
+	Refusable bool
 }
 
 // Message is a sealed message and its way.
@@ -48,6 +56,9 @@ type Message struct {
 	// To.Mode says. That holds for a Wait of zero too. Others go straight to To.
 	Delayed bool
 	Wait    time.Duration
+	// Overdue marks a message whose delay has run out. It is not Delayed, so it keeps
+	// its place among the others, but if no queue takes it, it is held as if it were.
+	Overdue bool
 	// Mandatory fails the call if no queue takes a message that is not delayed.
 	Mandatory bool
 	// Keyed is set on a message that has a rule. It is then a request to the

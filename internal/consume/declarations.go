@@ -34,8 +34,8 @@ func newDeclarations(q *Queue, link *transport.Link) *declarations {
 // resume looks after retries from before this session, if the vhost has had
 // any. Their queue may have been deleted with its binding, or they may be parked.
 func (d *declarations) resume(ctx context.Context) {
-	if !d.queue.Declarer.WithoutDeclare && declare.Verify(ctx, d.link, d.exchange) == nil && d.ProvideWayBack(ctx) == nil {
-		d.queue.OnRetries()
+	if !d.queue.Declarer.WithoutDeclare && declare.Verify(ctx, d.link, d.exchange) == nil {
+		_ = d.ProvideWayBack(ctx) // The first retry tries again.
 	}
 }
 
@@ -44,7 +44,7 @@ func (d *declarations) ProvideWayBack(ctx context.Context) error {
 	if d.queue.Declarer.WithoutDeclare || d.needsWayBack.Load() {
 		return nil
 	}
-	err := declare.Objects(ctx, d.link, d.exchange, d.binding)
+	err := declare.Unsaved(ctx, d.link, d.exchange, d.binding)
 	if err == nil {
 		d.needsWayBack.Store(true)
 	}
@@ -56,7 +56,7 @@ func (d *declarations) restore(ctx context.Context) {
 	for !d.queue.Declarer.WithoutDeclare && transport.Sleep(ctx, restoreEvery) {
 		err := d.queue.Declarer.Queue(ctx, d.link, d.queue.Queue)
 		if d.needsWayBack.Load() {
-			err = errors.Join(err, declare.Objects(ctx, d.link, d.exchange, d.binding))
+			err = errors.Join(err, declare.Unsaved(ctx, d.link, d.exchange, d.binding))
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, transport.ErrNotConnected) {
 			d.queue.OnError(err)

@@ -25,8 +25,6 @@ type QueueConfig struct {
 	// UnknownLimit says that the broker has a delivery limit or a dead-letter
 	// exchange for it that the Config does not show.
 	UnknownLimit bool
-	// OnRetries is called if the vhost has had retries, which may need looking after.
-	OnRetries func()
 	// OnError is told when something that was deleted cannot be declared again.
 	OnError func(error)
 }

@@ -4,6 +4,8 @@ package declare
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -26,10 +28,26 @@ func On(ch *amqp091.Channel, o plan.Object) (err error) {
 	return err
 }
 
-// Objects declares objects in order.
-func Objects(ctx context.Context, link *transport.Link, objects ...plan.Object) error {
+// Objects declares queues and exchanges in order, saves the quorum queues among
+// them, and only then binds. So no message enters a queue that a kill would lose.
+// Saving takes some milliseconds, so pass all objects in one call.
+func Objects(ctx context.Context, link *transport.Link, prefix plan.Prefix, objects ...plan.Object) error {
+	ends, bindings := plan.SplitBindings(objects)
+	if err := Unsaved(ctx, link, ends...); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(ends, plan.Object.IsQuorumQueue) {
+		if err := Save(ctx, link, prefix); err != nil {
+			return err
+		}
+	}
+	return Unsaved(ctx, link, bindings...)
+}
+
+// Unsaved declares objects in order. If one is a quorum queue, the caller must Save.
+func Unsaved(ctx context.Context, link *transport.Link, objects ...plan.Object) error {
 	for _, o := range objects {
-		err := link.Do(ctx, func(ch *amqp091.Channel) error { return On(ch, o) })
+		err := link.Request(ctx, func(ch *amqp091.Channel) error { return On(ch, o) })
 		if err != nil && (!o.AcceptExisting || transport.Code(err) != amqp091.PreconditionFailed) {
 			return Advise("declare "+o.String(), err)
 		}
@@ -42,17 +60,46 @@ func Verify(ctx context.Context, link *transport.Link, o plan.Object) error {
 	if o.Kind == plan.Binding {
 		return nil
 	}
-	err := link.Do(ctx, func(ch *amqp091.Channel) (err error) {
+	err := link.Request(ctx, func(ch *amqp091.Channel) (err error) {
 		if o.Kind == plan.Exchange {
 			return ch.ExchangeDeclarePassive(o.Name, o.Type, true, false, false, false, nil)
 		}
 		_, err = ch.QueueDeclarePassive(o.Name, true, false, false, false, nil)
 		return err
 	})
-	if transport.Code(err) == amqp091.NotFound {
+	return explainLookUp(o, link.Version(), err)
+}
+
+func explainLookUp(o plan.Object, version string, err error) error {
+	switch code := transport.Code(err); {
+	case err == nil:
+		return nil
+	case code == amqp091.NotFound:
 		return fmt.Errorf("%s is %w: have an operator import the output of `millpond topology export`: %w", o, transport.ErrMissing, err)
+	case code == amqp091.AccessRefused && lookUpNeedsConfigure(version):
+		return fmt.Errorf("look up %s: %w; RabbitMQ %s wants the configure permission even for a look-up: "+
+			"grant it, or upgrade to 4.2.7, 4.3.1 or later", o, err, version)
+	case code == amqp091.AccessRefused:
+		return fmt.Errorf("look up %s: %w; grant the user read or write permission on it", o, err)
 	}
-	return Advise("look up "+o.String(), err)
+	return fmt.Errorf("look up %s: %w", o, err)
+}
+
+func lookUpNeedsConfigure(version string) bool {
+	release, _, _ := strings.Cut(strings.ReplaceAll(version, "+", "-"), "-")
+	return release == "4.2.6" || release == "4.3.0"
+}
+
+// InUse tells whether an exchange exists and has a binding. Unlike a look-up it
+// leaves no line in the broker's log if not, so it may be asked again and again.
+// It deletes an exchange that has no binding, so ask only about one that serves
+// as such a marker, and whose makers declare it again when their binding fails.
+func InUse(ctx context.Context, link *transport.Link, exchange string) (bool, error) {
+	err := link.Request(ctx, func(ch *amqp091.Channel) error { return ch.ExchangeDelete(exchange, true, false) })
+	if transport.Code(err) == amqp091.PreconditionFailed {
+		return true, nil
+	}
+	return false, err
 }
 
 // Advise says what failed and, where the broker's refusal tells, what to do.

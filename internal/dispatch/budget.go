@@ -68,10 +68,14 @@ func (b *budgets) of(link *transport.Link, to plan.Destination) *budget {
 	return b.byOwner[owner(to)]
 }
 
+// needsSlot is false of a destination that is the only one of its queue or exchange.
+func needsSlot(to plan.Destination) bool {
+	return to.Mode == plan.ToQueueWithKey || to.Mode != plan.ToQueue && to.Exchange != "" && to.Key != ""
+}
+
 // hasLane tells whether a destination has a lane, or may be given one.
 func (c *Client) hasLane(ctx context.Context, link *transport.Link, to plan.Destination) (bool, error) {
-	// Each of these is the only destination of its queue or exchange.
-	if to.Mode == plan.ToQueue || to.Mode != plan.ToQueueWithKey && (to.Exchange == "" || to.Key == "") {
+	if !needsSlot(to) {
 		return true, nil
 	}
 	if c.budgets.knowsLane(link, to) {

@@ -28,6 +28,8 @@ type Ladder interface {
 	backend.Backend
 	// SendOn is Send on one connection.
 	SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error
+	// Admit tells beforehand whether a policy would have a batch refused.
+	Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error
 }
 
 // Config is what a Client needs. It owns neither Conn nor Ladder.

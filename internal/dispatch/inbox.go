@@ -90,7 +90,7 @@ func (in *inbox) forget() { in.providedOn.Store(nil) }
 
 func (c *Client) provide(ctx context.Context, link *transport.Link, objects ...plan.Object) error {
 	if !c.config.WithoutDeclare {
-		return declare.Objects(ctx, link, objects...)
+		return declare.Objects(ctx, link, c.config.Prefix, objects...)
 	}
 	for _, o := range objects {
 		if err := declare.Verify(ctx, link, o); err != nil {

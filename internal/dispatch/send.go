@@ -36,11 +36,14 @@ type sorted struct {
 // Send implements backend.Backend. Keyed messages go to their inbox, and so do
 // delayed ones that a lane would serve badly.
 func (c *Client) Send(ctx context.Context, batch backend.Batch) error {
-	if !slices.ContainsFunc(batch.Messages, func(m backend.Message) bool { return m.Delayed || m.Keyed != nil }) {
+	if !slices.ContainsFunc(batch.Messages, func(m backend.Message) bool { return m.Delayed || m.Overdue || m.Keyed != nil }) {
 		return c.config.Ladder.Send(ctx, batch)
 	}
 	link, err := c.config.Conn.Link(ctx)
 	if err != nil {
+		return err
+	}
+	if err := c.config.Ladder.Admit(ctx, link, batch); err != nil {
 		return err
 	}
 	s, err := c.sort(ctx, link, batch)
@@ -65,6 +68,10 @@ func (c *Client) sort(ctx context.Context, link *transport.Link, batch backend.B
 	)
 	for i := range batch.Messages {
 		m := &batch.Messages[i]
+		// The ladder would hold an overdue message in a lane, whatever the budget.
+		if m.Overdue && (c.config.Bounded || needsSlot(m.To) && !c.budgets.knowsLane(link, m.To)) {
+			m.Delayed = true
+		}
 		if m.Delayed && m.To != decided {
 			decided = m.To
 			useInbox, err = c.needsInbox(ctx, link, m.To)

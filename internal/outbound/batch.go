@@ -27,7 +27,7 @@ type Params struct {
 
 // NewBatch marshals, checks and seals the messages of one Publish, in their order.
 func NewBatch(messages []*message.Message, params Params) (backend.Batch, error) {
-	batch := backend.Batch{Messages: make([]backend.Message, len(messages)), Checked: true}
+	batch := backend.Batch{Messages: make([]backend.Message, len(messages)), Checked: true, Refusable: true}
 	now := time.Now()
 	for i, msg := range messages {
 		request, err := prepareKeyed(msg, params, now)
@@ -43,6 +43,7 @@ func NewBatch(messages []*message.Message, params Params) (backend.Batch, error)
 			return backend.Batch{}, err
 		}
 		delayed := out.Wait > 0
+		overdue := out.isHeldThoughOverdue(params.To)
 		total := out.Wait
 		// Only a time to live needs the rounded wait, and only a long one can be refused.
 		if delayed && (out.hasTTL || out.Wait > params.Backend.Limit()) {
@@ -53,7 +54,7 @@ func NewBatch(messages []*message.Message, params Params) (backend.Batch, error)
 		}
 		batch.Messages[i] = backend.Message{
 			Publishing: out.Seal(params.To, total), To: params.To,
-			Delayed: delayed, Wait: out.Wait, Mandatory: params.Mandatory && !delayed,
+			Delayed: delayed, Wait: out.Wait, Overdue: overdue, Mandatory: params.Mandatory && !delayed && !overdue,
 		}
 	}
 	return batch, nil

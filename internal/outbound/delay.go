@@ -54,6 +54,22 @@ func stampedWait(metadata message.Metadata, now time.Time) (time.Duration, error
 	return wait, nil
 }
 
+// hasRunOut is true of a stamp that asks for a delay, once stampedWait has found
+// nothing left of it. A delay of zero asks for none, and a stamp that we wrote was
+// spent on the way here.
+func hasRunOut(metadata message.Metadata) bool {
+	forText := strings.TrimSpace(metadata[delay.DelayedForKey])
+	untilText := strings.TrimSpace(metadata[delay.DelayedUntilKey])
+	if wait, err := time.ParseDuration(forText); err == nil && wait == 0 {
+		return false
+	}
+	until, err := time.Parse(time.RFC3339, untilText)
+	if err != nil {
+		return forText != ""
+	}
+	return until.UTC().Format(untilLayout) != untilText
+}
+
 type nowhere struct{}
 
 func (nowhere) Publish(string, ...*message.Message) error { return nil }

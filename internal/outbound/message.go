@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
@@ -29,6 +30,8 @@ type Message struct {
 	now    time.Time
 	ttl    time.Duration
 	hasTTL bool
+	// overdue is set if the message has a delay that has run out.
+	overdue bool
 }
 
 // Prepare marshals msg, which it leaves as it was, for a connection with this frame size.
@@ -64,13 +67,15 @@ func (m *Message) readMetadata(msg *message.Message) (*message.Message, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.overdue = wait <= 0 && (hasRunOut(msg.Metadata) || hasRunOut(fromContext))
 	if text := msg.Metadata[TTLKey]; text != "" {
-		if m.ttl, err = time.ParseDuration(text); err != nil || m.ttl <= 0 {
+		m.ttl, err = time.ParseDuration(text)
+		if err != nil || m.ttl <= 0 {
 			return nil, invalid(TTLKey, text, "a positive Go duration")
 		}
 		m.hasTTL = true
 	}
-	if wait <= 0 && !m.hasTTL {
+	if wait <= 0 && !m.overdue && !m.hasTTL {
 		return msg, nil
 	}
 	msg = msg.CopyWithContext()
@@ -80,7 +85,20 @@ func (m *Message) readMetadata(msg *message.Message) (*message.Message, error) {
 		maps.Copy(msg.Metadata, fromContext)
 		msg.Metadata[delay.DelayedUntilKey] = wire.CeilMilli(m.now.Add(wait)).UTC().Format(untilLayout)
 	}
+	if m.overdue {
+		maps.Copy(msg.Metadata, fromContext)
+		msg.Metadata[delay.DelayedUntilKey] = spentStamp(msg.Metadata, m.now)
+	}
 	return msg, nil
+}
+
+// spentStamp is the time of an overdue message, written so that a forwarded copy asks for no delay.
+func spentStamp(metadata message.Metadata, now time.Time) string {
+	until, err := time.Parse(time.RFC3339, strings.TrimSpace(metadata[delay.DelayedUntilKey]))
+	if err != nil || until.After(now) {
+		until = now
+	}
+	return until.UTC().Format(untilLayout)
 }
 
 // readProperties finds what a Marshaler may have set.
@@ -90,27 +108,39 @@ func (m *Message) readProperties(msg *message.Message) (err error) {
 		if !set {
 			value = msg.Metadata[wire.HeaderDelay]
 		}
-		if m.Wait, err = millisecondsField(wire.HeaderDelay, value); err != nil {
+		m.Wait, err = millisecondsField(wire.HeaderDelay, value)
+		if err != nil {
 			return err
 		}
+		m.overdue = m.overdue && m.Wait == 0
 	}
 	if m.Expiration != "" {
 		ms, err := strconv.ParseUint(m.Expiration, 10, 63)
 		if err != nil {
 			return invalid("the AMQP expiration", m.Expiration, "a whole number of milliseconds")
 		}
-		if ttl := wire.Milliseconds(int64(ms)); m.Wait > 0 && (!m.hasTTL || ttl < m.ttl) {
-			m.ttl, m.hasTTL = ttl, true
+		ttl := wire.Milliseconds(int64(ms))
+		if (m.Wait > 0 || m.overdue) && (!m.hasTTL || ttl < m.ttl) {
+			m.ttl = ttl
+			m.hasTTL = true
 		}
 	}
-	if m.Wait > 0 {
-		for name := range m.Headers {
-			if wire.IsRouting(name) {
-				return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a delay keeps only one", wire.ErrInvalid, name)
-			}
+	for _, name := range [...]string{"CC", "BCC"} {
+		if _, set := m.Headers[name]; !set {
+			continue
 		}
+		if m.Wait > 0 {
+			return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a delay keeps only one", wire.ErrInvalid, name)
+		}
+		m.overdue = false
 	}
 	return nil
+}
+
+// isHeldThoughOverdue is true if the message's delay has run out, and the
+// destination would have held it otherwise.
+func (m *Message) isHeldThoughOverdue(to plan.Destination) bool {
+	return m.overdue && to.Mode == plan.Hold
 }
 
 // Due is when the message may be delivered.
@@ -120,7 +150,7 @@ func (m *Message) Due() time.Time { return m.now.Add(m.Wait) }
 // time to live counts, so that our own rounding never expires a message.
 func (m *Message) Seal(to plan.Destination, total time.Duration) amqp091.Publishing {
 	var r wire.Record
-	if m.Wait > 0 {
+	if m.Wait > 0 || m.isHeldThoughOverdue(to) {
 		r = wire.Record{Due: m.Due(), Mode: to.Mode, Exchange: to.Exchange, Key: to.Key}
 	}
 	if m.hasTTL {

@@ -30,7 +30,8 @@ func IsDead(queue string) bool { return strings.HasSuffix(queue, DeadSuffix) }
 // exchange spares subscribers write access to the default exchange, which
 // reaches every queue.
 func DeadObjects(queue string, temporary bool) []Object {
-	name, arguments := DeadName(queue), storing()
+	name := DeadName(queue)
+	arguments := storing()
 	if temporary {
 		arguments = amqp091.Table{ArgQueueType: "classic", ArgExpires: temporaryDeadExpiry.Milliseconds()}
 	}

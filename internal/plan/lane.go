@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
@@ -67,13 +68,23 @@ func (p Prefix) WayBack(d Destination) (exchange, binding Object) {
 	return Object{Kind: Exchange, Name: p.Return(), Type: "direct"}, bind(p.Return(), d.Key, d.Key)
 }
 
+// LaneSpec is what tells one lane from another.
+type LaneSpec struct {
+	Destination
+	// Wait is zero, except on the lane of one delay.
+	Wait time.Duration
+	// Urgent is as for a rung, and false on a lane with no Wait.
+	Urgent bool
+	// Shard is below Shards.
+	Shard uint8
+}
+
 // Lane is the last queue of a route. It restores the real routing key, and
 // keeps a destination that is stuck from blocking the shared rungs.
 type Lane struct {
+	LaneSpec
 	// ID is the lane's word in routing keys.
 	ID string
-	// Wait is zero, except on the lane of a fixed delay.
-	Wait time.Duration
 	// Objects is what the lane dead-letters to, if that is ours, then its queue.
 	Objects []Object
 }
@@ -81,51 +92,81 @@ type Lane struct {
 // Name is the name of the lane's queue.
 func (l *Lane) Name() string { return l.Objects[len(l.Objects)-1].Name }
 
-type laneKey struct {
-	Destination
-	wait   time.Duration
-	urgent bool
+// Lane describes a lane. All temporary queues share theirs.
+func (p Prefix) Lane(spec LaneSpec) *Lane {
+	if spec.Mode == ToTemporary {
+		spec.Destination = Destination{Mode: ToTemporary}
+	}
+	exchange, objects := p.behindLane(spec.Destination)
+	arguments := waiting(spec.Wait, exchange)
+	switch spec.Mode {
+	case ToTemporary: // The message keeps its key, whose last word finds the queue.
+	case Discard:
+		arguments[ArgDeadLetterKey] = spec.Key
+	case ToQueueWithKey:
+		AtLeastOnce(arguments)[ArgDeadLetterKey] = spec.KeptKey
+	default:
+		AtLeastOnce(arguments)[ArgDeadLetterKey] = spec.Key
+	}
+	id := spec.id()
+	queue := Object{Kind: Queue, Name: p.Lanes() + spec.readable() + "." + id, Arguments: arguments}
+	return &Lane{LaneSpec: spec, ID: id, Objects: append(objects, queue)}
+}
+
+// behindLane returns the exchange that a lane dead-letters to, and what of ours that needs.
+func (p Prefix) behindLane(to Destination) (exchange string, objects []Object) {
+	switch {
+	case to.IsQueue():
+		back, _ := p.WayBack(to)
+		return back.Name, []Object{back}
+	case to.Mode == Filter:
+		filter := p.Filter(to.Exchange)
+		return filter, []Object{
+			{Kind: Exchange, Name: filter, Type: "fanout"},
+			{Kind: Binding, Source: filter, Name: to.Exchange, ToExchange: true},
+			{Kind: Queue, Name: p.Sink(), Arguments: amqp091.Table{ArgQueueType: "quorum", ArgMessageTTL: int64(0)}},
+			bind(filter, "", p.Sink()),
+		}
+	}
+	return to.Exchange, nil
+}
+
+func (s LaneSpec) id() string {
+	parts := []string{string(s.Mode), s.Exchange + s.KeptKey, s.Key, strconv.FormatInt(s.Wait.Milliseconds(), 10), strconv.FormatBool(s.Urgent)}
+	if s.Shard > 0 {
+		parts = append(parts, strconv.Itoa(int(s.Shard)))
+	}
+	return digest(parts...)
 }
 
 var unreadable = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
 
-func (p Prefix) lane(key laneKey) *Lane {
-	lane := &Lane{Wait: key.wait}
-	exchange, readable := key.Exchange, key.Exchange+"."+key.Key
-	if key.IsQueue() {
-		back, _ := p.WayBack(key.Destination)
-		lane.Objects = append(lane.Objects, back)
-		exchange, readable = back.Name, "retry."+key.Key
+// readable is the part of a lane's name that is for people.
+func (s LaneSpec) readable() string {
+	text := s.Exchange + "." + s.Key
+	if s.IsQueue() {
+		text = "retry." + s.Key
 	}
-	if key.Mode == Filter {
-		exchange = p.Filter(key.Exchange)
-		lane.Objects = append(lane.Objects,
-			Object{Kind: Exchange, Name: exchange, Type: "fanout"},
-			Object{Kind: Binding, Source: exchange, Name: key.Exchange, ToExchange: true},
-			Object{Kind: Queue, Name: p.Sink(), Arguments: amqp091.Table{ArgQueueType: "quorum", ArgMessageTTL: int64(0)}},
-			bind(exchange, "", p.Sink()))
+	text = unreadable.ReplaceAllString(text, "_")
+	text = cmp.Or(strings.Trim(text[:min(len(text), 48)], "."), "_")
+	if s.Wait > 0 {
+		text += "." + s.Wait.String()
 	}
-	arguments := waiting(key.wait, exchange)
-	switch key.Mode {
-	case ToTemporary: // The message keeps its key, whose last word finds the queue.
-	case Discard:
-		arguments[ArgDeadLetterKey] = key.Key
-	case ToQueueWithKey:
-		AtLeastOnce(arguments)[ArgDeadLetterKey] = key.KeptKey
-	default:
-		AtLeastOnce(arguments)[ArgDeadLetterKey] = key.Key
+	if s.Shard > 0 {
+		text += "." + shardMark + strconv.Itoa(int(s.Shard))
 	}
+	return text
+}
 
-	readable = unreadable.ReplaceAllString(readable, "_")
-	readable = strings.Trim(readable[:min(len(readable), 48)], ".")
-	if readable == "" {
-		readable = "_"
+// FindLane returns the lane of this name that leads to a destination after wait, or nil.
+func (p Prefix) FindLane(name string, to Destination, wait time.Duration) *Lane {
+	for shard := range uint8(Shards) {
+		for _, urgent := range []bool{false, true} {
+			lane := p.Lane(LaneSpec{Destination: to, Wait: wait, Urgent: urgent, Shard: shard})
+			if lane.Name() == name {
+				return lane
+			}
+		}
 	}
-	if key.wait > 0 {
-		readable += "." + key.wait.String()
-	}
-	lane.ID = digest(string(key.Mode), key.Exchange+key.KeptKey, key.Key,
-		strconv.FormatInt(key.wait.Milliseconds(), 10), strconv.FormatBool(key.urgent))
-	lane.Objects = append(lane.Objects, Object{Kind: Queue, Name: p.Lanes() + readable + "." + lane.ID, Arguments: arguments})
-	return lane
+	return nil
 }

@@ -69,9 +69,6 @@ func (p Prefix) Filter(exchange string) string { return p.Root() + "filter." + d
 // Sink names the queue that drops whatever it gets.
 func (p Prefix) Sink() string { return p.Root() + "sink" }
 
-// Delayed names the plugin backend's exchange.
-func (p Prefix) Delayed() string { return p.Root() + "delayed" }
-
 // IsHop tells whether a queue is a rung or a lane, under any prefix.
 func IsHop(queue string) bool {
 	return strings.Contains(queue, rungInfix) || strings.Contains(queue, laneInfix)

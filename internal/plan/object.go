@@ -2,6 +2,7 @@ package plan
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -43,6 +44,32 @@ func (o Object) String() string {
 		return "binding " + Quote(o.Source) + " -> " + Quote(o.Name) + " on " + Quote(o.Key)
 	}
 	return string(o.Kind) + " " + Quote(o.Name)
+}
+
+// IsQuorumQueue tells whether the object is a quorum queue.
+func (o Object) IsQuorumQueue() bool { return o.Kind == Queue && IsQuorum(o.Arguments) }
+
+// SplitBindings parts the queues and exchanges from the bindings, and keeps their order.
+func SplitBindings(objects []Object) (ends, bindings []Object) {
+	for _, o := range objects {
+		if o.Kind == Binding {
+			bindings = append(bindings, o)
+		} else {
+			ends = append(ends, o)
+		}
+	}
+	return ends, bindings
+}
+
+// Unique drops every object that stands earlier in the list.
+func Unique(objects []Object) []Object {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(objects, func(o Object) bool {
+		id := o.String()
+		again := seen[id]
+		seen[id] = true
+		return again
+	})
 }
 
 // The queue and exchange arguments that millpond sets or reads.

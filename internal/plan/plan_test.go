@@ -81,8 +81,7 @@ func TestEveryKeyLeadsThroughItsRungsToExactlyOneQueue(t *testing.T) {
 	config.FixedDelays = []time.Duration{90 * time.Second}
 	planner, random := NewPlanner(config), rand.New(rand.NewPCG(2, 2))
 	destinations := []Destination{Back("a", false), Back("b", false), Back("c", true), Back("d", true)}
-	objects, err := planner.Objects(destinations, true)
-	require.NoError(t, err)
+	objects := planner.Objects(destinations, true)
 	bindings, queues := map[string][]Object{}, map[string]Object{}
 	for _, o := range objects {
 		bindings[o.Source] = append(bindings[o.Source], o)
@@ -166,7 +165,7 @@ func TestNamesFitAndDestinationsNeverShareALane(t *testing.T) {
 		{Hold, long, long, ""}, {Hold, long, long + "x", ""}, {Hold, "", "\x1b[2J\n", ""},
 		Back("a", false), {ToQueueWithKey, "", "a", ""}, {ToQueueWithKey, "", "a", "k"},
 	} {
-		name := prefix.lane(laneKey{Destination: to, wait: MaxDelay - time.Millisecond}).Name()
+		name := prefix.Lane(LaneSpec{Destination: to, Wait: MaxDelay - time.Millisecond, Shard: Shards - 1}).Name()
 		assert.Regexp(t, `^[\w.-]{1,255}$`, name)
 		assert.False(t, seen[name], name)
 		seen[name] = true

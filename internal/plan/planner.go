@@ -20,7 +20,6 @@ var (
 // Config is what shapes routes.
 type Config struct {
 	Prefix          Prefix
-	Backend         Backend
 	FixedDelays     []time.Duration
 	MaxRounding     time.Duration
 	MaxDestinations int
@@ -28,7 +27,7 @@ type Config struct {
 
 // DefaultConfig is the ladder with no options.
 func DefaultConfig() Config {
-	return Config{Prefix: DefaultPrefix, Backend: Ladder{}, MaxRounding: DefaultMaxRounding, MaxDestinations: DefaultMaxDestinations}
+	return Config{Prefix: DefaultPrefix, MaxRounding: DefaultMaxRounding, MaxDestinations: DefaultMaxDestinations}
 }
 
 // Validate names each option that is out of range.
@@ -49,21 +48,14 @@ func (c Config) Validate() error {
 	return errors.Join(errs...)
 }
 
-// Planner plans routes. It remembers lanes, and is safe for concurrent use.
+// Planner plans routes. It owns the lanes that it has planned, so that a lane is
+// always the same pointer. It is safe for concurrent use.
 type Planner struct {
 	Config
-	entry, delayed string
+	entry string
 
-	mu      sync.RWMutex
-	targets map[Destination]*target
-	shared  map[laneKey]*Lane
-}
-
-// target is what the planner remembers of a destination.
-type target struct {
-	lane  *Lane
-	fixed [][2]*Lane // by fixed delay, then urgency
-	last  string
+	mu    sync.RWMutex
+	lanes map[LaneSpec]*Lane
 }
 
 // NewPlanner returns a planner for a valid config.
@@ -74,131 +66,109 @@ func NewPlanner(config Config) *Planner {
 	}
 	slices.Sort(config.FixedDelays)
 	config.FixedDelays = slices.Compact(config.FixedDelays)
-	return &Planner{
-		Config: config, entry: config.Prefix.Entry(), delayed: config.Prefix.Delayed(),
-		targets: map[Destination]*target{}, shared: map[laneKey]*Lane{},
+	return &Planner{Config: config, entry: config.Prefix.Entry(), lanes: map[LaneSpec]*Lane{}}
+}
+
+// Check refuses a wait that the ladder cannot hold.
+func (p *Planner) Check(wait time.Duration) error {
+	if wait > MaxDelay {
+		return fmt.Errorf("%w: %s is above the limit of 3650 days (10 years)", ErrDelayTooLong, wait)
 	}
+	return nil
+}
+
+// Fixed returns the fixed delay that wait rounds up to, if there is one.
+func (p *Planner) Fixed(wait time.Duration) (time.Duration, bool) {
+	i, _ := slices.BinarySearch(p.FixedDelays, wait)
+	if wait <= 0 || i == len(p.FixedDelays) || p.FixedDelays[i]-wait > allowance(wait, p.MaxRounding) {
+		return 0, false
+	}
+	return p.FixedDelays[i], true
+}
+
+// Round returns the Total of a route for wait, which is the same for every destination.
+func (p *Planner) Round(wait time.Duration) (time.Duration, error) {
+	if err := p.Check(wait); err != nil || wait <= 0 {
+		return 0, err
+	}
+	if fixed, found := p.Fixed(wait); found {
+		return fixed, nil
+	}
+	return round(wait, allowance(wait, p.MaxRounding)), nil
 }
 
 // Route plans the way to a destination. A wait of zero or less goes straight
 // to the lane.
 func (p *Planner) Route(wait time.Duration, to Destination, urgent bool) (Route, error) {
-	if err := p.Check(wait); err != nil {
-		return Route{}, err
-	}
-	t, err := p.target(to)
+	total, err := p.Round(wait)
 	if err != nil {
 		return Route{}, err
 	}
-	route := Route{Exchange: p.entry}
-	slack := allowance(wait, p.MaxRounding)
-	i, _ := slices.BinarySearch(p.FixedDelays, wait)
-	switch {
-	case wait <= 0:
-		route.add(Hop{Lane: t.lane})
-	case i < len(p.FixedDelays) && p.FixedDelays[i]-wait <= slack:
-		lane := t.fixed[i][0]
-		if urgent {
-			lane = t.fixed[i][1]
-		}
-		route.Total = lane.Wait
-		route.add(Hop{Lane: lane})
-	default:
-		route = p.Backend.route(p, wait, slack, t.lane, urgent)
+	if _, fixed := p.Fixed(wait); fixed {
+		return p.OneHop(LaneSpec{Destination: to, Wait: total, Urgent: urgent}), nil
 	}
-	route.spell(t.last)
+	route := p.newRoute(to, total)
+	// The longest hop comes first, so a bulk import spreads its short hops over
+	// time, and the rung that a message sits in tells roughly how long is left.
+	from := Start
+	rest := total
+	for level := Start + 1; level < levelCount; level++ {
+		unit := levels[level].unit
+		if rest >= unit {
+			route.add(Hop{From: from, Rung: Rung{Level: level, Digit: uint8(rest / unit), Urgent: urgent}})
+			from = level
+			rest %= unit
+		}
+	}
+	route.add(Hop{From: from, Lane: p.Lane(LaneSpec{Destination: to})})
+	route.spell()
 	return route, nil
 }
 
-// Round returns the Total of a route for wait, which is the same for every destination.
-func (p *Planner) Round(wait time.Duration) (time.Duration, error) {
-	route, err := p.Route(wait, Destination{Mode: ToTemporary}, false)
-	return route.Total, err
+// OneHop plans the route that has only this lane.
+func (p *Planner) OneHop(spec LaneSpec) Route {
+	route := p.newRoute(spec.Destination, spec.Wait)
+	route.add(Hop{Lane: p.Lane(spec)})
+	route.spell()
+	return route
 }
 
-// Check refuses a wait that the backend cannot hold.
-func (p *Planner) Check(wait time.Duration) error {
-	if limit, text := p.Backend.Limit(); wait > limit {
-		return fmt.Errorf("%w: %s is above the limit of %s", ErrDelayTooLong, wait, text)
-	}
-	return nil
-}
-
-func (p *Planner) target(to Destination) (*target, error) {
-	p.mu.RLock()
-	t := p.targets[to]
-	p.mu.RUnlock()
-	if t != nil {
-		return t, nil
-	}
+func (p *Planner) newRoute(to Destination, total time.Duration) Route {
+	route := Route{Exchange: p.entry, Total: total}
 	if to.Mode == ToTemporary {
-		// Temporary queues come and go without bound, so only their shared lanes are kept.
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		t = p.newTarget(Destination{Mode: ToTemporary}, func(key laneKey) *Lane {
-			if p.shared[key] == nil {
-				p.shared[key] = p.Prefix.lane(key)
-			}
-			return p.shared[key]
-		})
-		t.last = digest(to.Key)
-		return t, nil
+		route.lastWord = digest(to.Key)
 	}
+	return route
+}
 
+// Lane is Prefix.Lane, remembered.
+func (p *Planner) Lane(spec LaneSpec) *Lane {
+	if spec.Mode == ToTemporary {
+		// Temporary queues come and go without bound, and share their lanes.
+		spec.Destination = Destination{Mode: ToTemporary}
+	}
+	p.mu.RLock()
+	lane := p.lanes[spec]
+	p.mu.RUnlock()
+	if lane != nil {
+		return lane
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if t = p.targets[to]; t != nil {
-		return t, nil
+	if p.lanes[spec] == nil {
+		p.lanes[spec] = p.Prefix.Lane(spec)
 	}
-	t = p.newTarget(to, p.Prefix.lane)
-	p.targets[to] = t
-	return t, nil
+	return p.lanes[spec]
 }
 
-func (p *Planner) newTarget(to Destination, lane func(laneKey) *Lane) *target {
-	t := &target{lane: lane(laneKey{Destination: to})}
-	for _, fixed := range p.FixedDelays {
-		t.fixed = append(t.fixed, [2]*Lane{lane(laneKey{to, fixed, false}), lane(laneKey{to, fixed, true})})
+// Shard returns the same hop into another shard of its queue.
+func (p *Planner) Shard(hop Hop, shard uint8) Hop {
+	if hop.Lane == nil {
+		hop.Rung.Shard = shard
+		return hop
 	}
-	return t
-}
-
-// Objects is everything that any route to these destinations can need. With
-// urgent it includes the rungs and lanes of high-priority messages.
-func (p *Planner) Objects(destinations []Destination, urgent bool) ([]Object, error) {
-	hops := p.Backend.sharedHops(urgent)
-	var ways []Object
-	for _, to := range destinations {
-		t, err := p.target(to)
-		if err != nil {
-			return nil, err
-		}
-		hops = append(hops, p.Backend.laneHops(t.lane)...)
-		for _, fixed := range t.fixed {
-			hops = append(hops, Hop{Lane: fixed[0]})
-			if urgent {
-				hops = append(hops, Hop{Lane: fixed[1]})
-			}
-		}
-		if to.IsQueue() {
-			_, binding := p.Prefix.WayBack(to)
-			ways = append(ways, binding)
-		}
-	}
-	var objects []Object
-	for _, hop := range hops {
-		objects = append(objects, p.Prefix.HopObjects(hop)...)
-	}
-	return Unique(append(objects, ways...)), nil
-}
-
-// Unique drops every object that stands earlier in the list.
-func Unique(objects []Object) []Object {
-	seen := map[string]bool{}
-	return slices.DeleteFunc(objects, func(o Object) bool {
-		id := o.String()
-		again := seen[id]
-		seen[id] = true
-		return again
-	})
+	spec := hop.Lane.LaneSpec
+	spec.Shard = shard
+	hop.Lane = p.Lane(spec)
+	return hop
 }

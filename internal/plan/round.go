@@ -22,7 +22,8 @@ func round(wait, slack time.Duration) time.Duration {
 			break
 		}
 		if n := hops(candidate); n < fewest {
-			best, fewest = candidate, n
+			best = candidate
+			fewest = n
 		}
 	}
 	return best

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -14,8 +13,30 @@ type Hop struct {
 	From Level
 	Rung Rung
 	Lane *Lane
-	// Plugin marks a hop that the plugin's exchange precedes.
-	Plugin bool
+}
+
+// Word is what names the hop's queue in a routing key.
+func (h Hop) Word() string {
+	if h.Lane != nil {
+		return h.Lane.ID
+	}
+	return h.Rung.String()
+}
+
+// Shard is the shard that the hop enters.
+func (h Hop) Shard() uint8 {
+	if h.Lane != nil {
+		return h.Lane.Shard
+	}
+	return h.Rung.Shard
+}
+
+// Queue names the queue that a hop enters.
+func (p Prefix) Queue(hop Hop) string {
+	if hop.Lane != nil {
+		return hop.Lane.Name()
+	}
+	return p.Rung(hop.Rung)
 }
 
 // Route is the way of one message.
@@ -24,15 +45,26 @@ type Route struct {
 	Exchange, Key string
 	// Total is the delay after rounding.
 	Total time.Duration
-	// XDelay is the x-delay header in ms, on a route through the plugin.
-	XDelay int64
 
 	hops  [levelCount]Hop
 	count uint8
+	// lastWord is an extra word of the key, for the exchange behind the lane.
+	lastWord string
 }
 
 // Hops lists the route's hops in order. The last one enters the lane.
 func (r *Route) Hops() []Hop { return r.hops[:r.count] }
+
+// Lane is the route's last queue.
+func (r *Route) Lane() *Lane { return r.hops[r.count-1].Lane }
+
+// Replace changes a hop for one into another shard of the same queue.
+func (r *Route) Replace(i int, hop Hop) {
+	if r.hops[i] != hop {
+		r.hops[i] = hop
+		r.spell()
+	}
+}
 
 func (r *Route) add(hop Hop) {
 	r.hops[r.count] = hop
@@ -40,9 +72,8 @@ func (r *Route) add(hop Hop) {
 }
 
 // spell writes the routing key. Each level reads one word of it, which names
-// the next queue, so a message is routed once per hop. last is an extra word
-// for the exchange behind the lane.
-func (r *Route) spell(last string) {
+// the next queue, so a message is routed once per hop.
+func (r *Route) spell() {
 	var (
 		byWord [levelCount]*Hop
 		words  int
@@ -50,7 +81,8 @@ func (r *Route) spell(last string) {
 	)
 	for i := range r.Hops() {
 		word := levels[r.hops[i].From].word
-		byWord[word], words = &r.hops[i], max(words, word+1)
+		byWord[word] = &r.hops[i]
+		words = max(words, word+1)
 	}
 	key := buffer[:0]
 	for _, hop := range byWord[:words] {
@@ -64,10 +96,10 @@ func (r *Route) spell(last string) {
 		}
 		key = append(key, '.')
 	}
-	if last == "" {
+	if r.lastWord == "" {
 		key = key[:len(key)-1]
 	}
-	r.Key = string(append(key, last...))
+	r.Key = string(append(key, r.lastWord...))
 }
 
 // RungHops reads the hops into rungs back from a routing key.
@@ -75,22 +107,15 @@ func RungHops(key string) []Hop {
 	var hops []Hop
 	words := strings.Split(key, ".")
 	for from := Start; levels[from].word < len(words); {
-		rung, found := rungsByLabel()[words[levels[from].word]]
+		rung, found := ParseRung(words[levels[from].word])
 		if !found || rung.Level <= from {
 			break
 		}
-		hops, from = append(hops, Hop{From: from, Rung: rung}), rung.Level
+		hops = append(hops, Hop{From: from, Rung: rung})
+		from = rung.Level
 	}
 	return hops
 }
-
-var rungsByLabel = sync.OnceValue(func() map[string]Rung {
-	byLabel := map[string]Rung{}
-	for _, rung := range AllRungs() {
-		byLabel[rung.String()] = rung
-	}
-	return byLabel
-})
 
 // ParkedObjects is the parked queue with its exchange.
 func (p Prefix) ParkedObjects() []Object {
@@ -101,41 +126,30 @@ func (p Prefix) ParkedObjects() []Object {
 	}
 }
 
-func (p Prefix) levelExchange(l Level) Object {
+// LevelExchange is a level's exchange.
+func (p Prefix) LevelExchange(l Level) Object {
 	return Object{Kind: Exchange, Name: p.Level(l), Type: "topic", Arguments: amqp091.Table{ArgAlternateExchange: p.Parked()}}
 }
 
-// PluginType is the exchange type of the delayed-message plugin.
-const PluginType = "x-delayed-message"
-
-// DelayedExchange is the plugin backend's exchange. It has no alternate
-// exchange, which would get every message at once.
-func (p Prefix) DelayedExchange() Object {
-	return Object{Kind: Exchange, Name: p.Delayed(), Type: PluginType, Arguments: amqp091.Table{"x-delayed-type": "fanout"}}
+// entryExchange has no bindings, so it passes everything on. Publishing to a
+// topic exchange itself would cost a permission look-up for each new key.
+func (p Prefix) entryExchange() Object {
+	return Object{Kind: Exchange, Name: p.Entry(), Type: "direct", Arguments: amqp091.Table{ArgAlternateExchange: p.Level(Start)}}
 }
 
 // HopObjects is everything that a hop needs, each object after those it leads
 // to, so that no message enters a half-built route.
 func (p Prefix) HopObjects(hop Hop) []Object {
-	objects := append(p.ParkedObjects(), p.levelExchange(hop.From))
-	var word, queue string
+	objects := append(p.ParkedObjects(), p.LevelExchange(hop.From))
 	if hop.Lane != nil {
-		word, queue = hop.Lane.ID, hop.Lane.Name()
 		objects = append(objects, hop.Lane.Objects...)
 	} else {
-		word, queue = hop.Rung.String(), p.Rung(hop.Rung)
-		objects = append(objects, p.levelExchange(hop.Rung.Level),
-			Object{Kind: Queue, Name: queue, Arguments: AtLeastOnce(waiting(hop.Rung.Wait(), p.Level(hop.Rung.Level)))})
+		arguments := AtLeastOnce(waiting(hop.Rung.Wait(), p.Level(hop.Rung.Level)))
+		objects = append(objects, p.LevelExchange(hop.Rung.Level), Object{Kind: Queue, Name: p.Rung(hop.Rung), Arguments: arguments})
 	}
-	objects = append(objects, bind(p.Level(hop.From), strings.Repeat("*.", levels[hop.From].word)+word+".#", queue))
+	objects = append(objects, bind(p.Level(hop.From), strings.Repeat("*.", levels[hop.From].word)+hop.Word()+".#", p.Queue(hop)))
 	if hop.From == Start {
-		// The entry has no bindings, so it passes everything on. Publishing to a
-		// topic exchange itself would cost a permission look-up for each new key.
-		objects = append(objects, Object{Kind: Exchange, Name: p.Entry(), Type: "direct", Arguments: amqp091.Table{ArgAlternateExchange: p.Level(Start)}})
-	}
-	if hop.Plugin {
-		objects = append(objects, p.DelayedExchange(),
-			Object{Kind: Binding, Source: p.Delayed(), Name: p.Level(Start), ToExchange: true})
+		objects = append(objects, p.entryExchange())
 	}
 	return objects
 }

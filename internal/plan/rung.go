@@ -5,6 +5,7 @@ package plan
 
 import (
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -54,7 +55,16 @@ type Rung struct {
 	// puts those at the head of a quorum queue, where they would keep older
 	// messages from expiring.
 	Urgent bool
+	// Shard is below Shards.
+	Shard uint8
 }
+
+// Shards is how many queues can do the work of one rung or lane. Shard 0 is the
+// usual one. The others share its load, or stand in while it has no leader.
+const Shards = 4
+
+// shardMark stands before the number of a shard in its name.
+const shardMark = "shard"
 
 // IsUrgent tells whether a message of this AMQP priority needs urgent rungs.
 func IsUrgent(priority uint8) bool { return priority > 4 }
@@ -71,10 +81,31 @@ func (r Rung) appendLabel(b []byte) []byte {
 	if r.Urgent {
 		b = append(b, "-urgent"...)
 	}
+	if r.Shard > 0 {
+		b = append(b, "-"+shardMark...)
+		b = append(b, '0'+r.Shard)
+	}
 	return b
 }
 
-// AllRungs lists the ordinary rungs, then the urgent ones.
+// ParseRung is the reverse of String.
+func ParseRung(label string) (Rung, bool) {
+	rung, found := rungsByLabel()[label]
+	return rung, found
+}
+
+var rungsByLabel = sync.OnceValue(func() map[string]Rung {
+	byLabel := map[string]Rung{}
+	for _, rung := range AllRungs() {
+		for shard := range uint8(Shards) {
+			rung.Shard = shard
+			byLabel[rung.String()] = rung
+		}
+	}
+	return byLabel
+})
+
+// AllRungs lists the ordinary rungs, then the urgent ones, each as shard 0.
 func AllRungs() []Rung { return append(Rungs(false), Rungs(true)...) }
 
 // Rungs lists every rung of one urgency, shortest first.

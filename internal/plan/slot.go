@@ -12,7 +12,7 @@ import (
 func (p Prefix) Slots() string { return p.Root() + "slot." }
 
 // PlainLane is a destination's lane with no fixed delay.
-func (p Prefix) PlainLane(to Destination) *Lane { return p.lane(laneKey{Destination: to}) }
+func (p Prefix) PlainLane(to Destination) *Lane { return p.Lane(LaneSpec{Destination: to}) }
 
 // Slot is slot n of the destinations that share an inbox, as a lane claims it,
 // and the binding that lets it go when that lane is deleted.

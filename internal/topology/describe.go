@@ -11,7 +11,8 @@ import (
 
 // Description is what shapes a topology besides the Config.
 type Description struct {
-	Plan    plan.Config
+	Prefix plan.Prefix
+	Layout  plan.Layout
 	Discard bool
 	// Urgent includes the rungs and lanes of high-priority messages.
 	Urgent bool
@@ -20,7 +21,8 @@ type Description struct {
 // Describe lists every object that the topics can need. It covers publishing
 // and subscribing, as far as the Config is valid for each.
 func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object, error) {
-	notPublisher, notSubscriber := config.ValidatePublisherWithConnection(), config.ValidateSubscriberWithConnection()
+	notPublisher := config.ValidatePublisherWithConnection()
+	notSubscriber := config.ValidateSubscriberWithConnection()
 	if notPublisher != nil && notSubscriber != nil {
 		return nil, errors.Join(notPublisher, notSubscriber)
 	}
@@ -36,7 +38,7 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 				return nil, err
 			}
 			destinations = append(destinations, to)
-			inboxes = append(inboxes, d.Plan.Prefix.InboxOf(to))
+			inboxes = append(inboxes, d.Prefix.InboxOf(to))
 			if to.Exchange != "" {
 				objects = append(objects, Exchange(config, to.Exchange))
 			}
@@ -55,17 +57,16 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 			}
 			destinations = append(destinations, back)
 			for _, to := range q.Dispatched() {
-				inboxes = append(inboxes, d.Plan.Prefix.InboxOf(to))
+				inboxes = append(inboxes, d.Prefix.InboxOf(to))
 			}
 			objects = append(append(objects, q.Objects()...), plan.DeadObjects(q.Name, q.Temporary())...)
 		}
 	}
-	objects = append(objects, d.Plan.Prefix.AnswerObjects()...)
-	objects = append(objects, plan.DeadObjects(d.Plan.Prefix.Inboxes(), false)...)
+	objects = append(objects, d.Prefix.AnswerObjects()...)
+	objects = append(objects, plan.DeadObjects(d.Prefix.Inboxes(), false)...)
 	for _, inbox := range inboxes {
 		objects = append(objects, inbox.Objects()...)
 		destinations = append(destinations, inbox.Destination())
 	}
-	ours, err := plan.NewPlanner(d.Plan).Objects(destinations, d.Urgent)
-	return plan.Unique(append(objects, ours...)), err
+	return plan.Unique(append(objects, d.Layout.Objects(destinations, d.Urgent)...)), nil
 }

@@ -5,6 +5,7 @@ package topology
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
@@ -57,9 +58,19 @@ func temporary(queue amqp.QueueConfig) bool {
 	return !queue.Durable || queue.AutoDelete || queue.Exclusive
 }
 
+// mayBeQuorum counts a queue of no stated type too, since a vhost can have a default.
+func (q Queue) mayBeQuorum() bool {
+	_, typed := q.Config.Queue.Arguments[plan.ArgQueueType]
+	_, withDeadLetters := q.Config.TopologyBuilder.(DeadLetterBuilder)
+	return !typed || withDeadLetters || plan.IsQuorum(q.Config.Queue.Arguments)
+}
+
+func (q Queue) object() plan.Object { return plan.Object{Kind: plan.Queue, Name: q.Name} }
+
 // Back is the destination of the queue's retries, short of their routing key.
 func (q Queue) Back() plan.Destination {
-	back, arguments := plan.Back(q.Name, q.Temporary()), q.Config.Queue.Arguments
+	back := plan.Back(q.Name, q.Temporary())
+	arguments := q.Config.Queue.Arguments
 	if !q.Temporary() && arguments[plan.ArgDeadLetterExchange] != nil && arguments[plan.ArgDeadLetterKey] == nil {
 		back.Mode = plan.ToQueueWithKey
 	}
@@ -78,7 +89,8 @@ func (q Queue) Objects() []plan.Object {
 	config := q.Config
 	var objects []plan.Object
 	if _, ours := config.TopologyBuilder.(DeadLetterBuilder); ours {
-		if objects, config = withDeadLetters(q.Name, config); plan.IsDead(q.Name) {
+		objects, config = withDeadLetters(q.Name, config)
+		if plan.IsDead(q.Name) {
 			return objects
 		}
 	}
@@ -118,4 +130,10 @@ func DestinationOf(config amqp.Config, topic string, discard bool) (plan.Destina
 		return to, err
 	}
 	return to, wire.CheckName("routing key", to.Key)
+}
+
+// IsLastingQueue is true of a queue behind the default exchange that the Config
+// makes durable. A name that starts with "amq." is some client's own reply queue.
+func IsLastingQueue(config amqp.Config, to plan.Destination) bool {
+	return to.Mode == plan.Hold && to.Exchange == "" && config.Queue.GenerateName != nil && !strings.HasPrefix(to.Key, "amq.")
 }

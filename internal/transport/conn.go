@@ -5,16 +5,9 @@ package transport
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"time"
-
-	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
-	"github.com/cenkalti/backoff/v5"
-	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/observe"
 )
@@ -28,11 +21,12 @@ const (
 )
 
 // Conn is a connection that is made on first use and then kept up. One
-// goroutine, started then and ended by Close, does all the dialling.
+// goroutine, started then and ended by Close, does all the dialling. It owns the
+// current Link.
 type Conn struct {
 	config Config
 	role   string
-	ctx    context.Context
+	ctx    context.Context // ends on Close, and stops the runner
 	stop   context.CancelFunc
 	wanted chan struct{} // cuts the pause before the next dial short
 	runner sync.WaitGroup
@@ -55,12 +49,11 @@ type attempt struct {
 
 // NewConn returns a connection that has not dialled yet.
 func NewConn(config Config, role string) *Conn {
-	c := &Conn{
-		config: config, role: role, wanted: make(chan struct{}, 1),
+	ctx, stop := context.WithCancel(context.Background())
+	return &Conn{
+		config: config, role: role, ctx: ctx, stop: stop, wanted: make(chan struct{}, 1),
 		connected: make(chan struct{}), attempt: &attempt{done: make(chan struct{})},
 	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	return c
 }
 
 // Timeout is the bound on each wait for the broker.
@@ -70,7 +63,8 @@ func (c *Conn) Timeout() time.Duration { return c.config.Timeout }
 // so a caller neither sits out a long backoff nor waits for a broker that is gone.
 func (c *Conn) Link(ctx context.Context) (*Link, error) {
 	c.mu.Lock()
-	link, next := c.link, c.attempt
+	link := c.link
+	next := c.attempt
 	if !c.started && c.ctx.Err() == nil {
 		c.started = true
 		c.runner.Go(c.run)
@@ -99,7 +93,8 @@ func (c *Conn) Link(ctx context.Context) (*Link, error) {
 func (c *Conn) Await(ctx context.Context) (*Link, error) {
 	for ctx.Err() == nil {
 		c.mu.Lock()
-		link, next := c.link, c.attempt
+		link := c.link
+		next := c.attempt
 		c.mu.Unlock()
 		if link != nil && !link.amqp.IsClosed() {
 			return link, nil
@@ -162,124 +157,4 @@ func (c *Conn) Close() {
 	c.stop()
 	c.mu.Unlock()
 	c.runner.Wait()
-}
-
-func (c *Conn) run() {
-	defer c.report(observe.Closed, nil)
-	pauses, address := c.backoff(), 0
-	for {
-		link, index, err := c.config.dial(c.ctx, c.role, address)
-		c.settle(link, err)
-		if err == nil {
-			c.serve(link)
-			pauses.Reset()
-			address = index + 1
-		} else if c.state != "" && c.ctx.Err() == nil {
-			c.config.Logger.Error("Cannot reconnect to RabbitMQ", err, watermill.LogFields{"role": c.role})
-			c.reportError(err)
-		}
-
-		pause := redialPause + rand.N(redialPause)
-		if err != nil {
-			pause = pauses.NextBackOff()
-		}
-		later := time.After(pause)
-		if !Sleep(c.ctx, min(pause, redialPause)) {
-			return
-		}
-		select {
-		case <-later:
-		case <-c.wanted:
-		case <-c.ctx.Done():
-			return
-		}
-	}
-}
-
-func (c *Conn) backoff() *backoff.ExponentialBackOff {
-	defaults := amqp.DefaultReconnectConfig()
-	defaults.BackoffMaxInterval = longestPause
-	config := cmp.Or(c.config.Reconnect, defaults)
-	return &backoff.ExponentialBackOff{
-		InitialInterval:     cmp.Or(config.BackoffInitialInterval, defaults.BackoffInitialInterval),
-		RandomizationFactor: config.BackoffRandomizationFactor,
-		Multiplier:          cmp.Or(config.BackoffMultiplier, defaults.BackoffMultiplier),
-		MaxInterval:         cmp.Or(config.BackoffMaxInterval, max(config.BackoffInitialInterval, longestPause)),
-	}
-}
-
-func (c *Conn) settle(link *Link, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.link = link; link != nil {
-		close(c.connected)
-	}
-	c.failure = err
-	c.attempt.link = link
-	c.attempt.err = err
-	close(c.attempt.done)
-	c.attempt = &attempt{done: make(chan struct{})}
-}
-
-// serve returns when the link is lost or the connection closed.
-func (c *Conn) serve(link *Link) {
-	defer func() {
-		c.mu.Lock()
-		c.link, c.connected = nil, make(chan struct{})
-		c.mu.Unlock()
-		link.close()
-	}()
-	lost := link.amqp.NotifyClose(make(chan *amqp091.Error, 1))
-	blockings := link.amqp.NotifyBlocked(make(chan amqp091.Blocking, 4))
-	c.report(observe.Connected, nil)
-	for {
-		select {
-		case blocking, open := <-blockings:
-			if !open {
-				blockings = nil
-			} else if link.block(blocking); blocking.Active {
-				c.report(observe.Blocked, errors.New(blocking.Reason))
-			} else {
-				c.report(observe.Connected, nil)
-			}
-		case reason := <-lost:
-			c.report(observe.Disconnected, cmp.Or(reason, amqp091.ErrClosed))
-			return
-		case <-c.ctx.Done():
-			return
-		}
-	}
-}
-
-func (c *Conn) report(state observe.State, err error) {
-	if state == observe.Closed && c.state == "" {
-		return
-	}
-	text, fields := "RabbitMQ connection is "+string(state), watermill.LogFields{"role": c.role}
-	if err != nil {
-		c.config.Logger.Error(text, err, fields)
-		c.reportError(fmt.Errorf("the %s connection is %s: %w", c.role, state, err))
-	} else {
-		c.config.Logger.Info(text, fields)
-	}
-	if c.config.OnState != nil {
-		c.config.OnState(observe.Connection{Role: c.role, Previous: c.state, State: state, Err: err})
-	}
-	c.state = state
-}
-
-func (c *Conn) reportError(err error) {
-	if c.config.OnError != nil {
-		c.config.OnError(observe.Error{Operation: observe.Connecting, Err: err})
-	}
-}
-
-// Sleep waits for d, and returns false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -73,7 +73,8 @@ func (c Config) dial(ctx context.Context, role string, first int) (link *Link, i
 	var errs []error
 	for i := range urls {
 		index = (first + i) % len(urls)
-		if link, err = c.dialOne(ctx, role, strings.TrimSpace(urls[index])); err == nil {
+		link, err = c.dialOne(ctx, role, strings.TrimSpace(urls[index]))
+		if err == nil {
 			return link, index, nil
 		}
 		errs = append(errs, err)
@@ -109,7 +110,7 @@ func (c Config) dialOne(ctx context.Context, role, address string) (*Link, error
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	link := newLink(c, uri, config.SASL)
+	link := newLink(c, address, uri, config.SASL)
 	abandon := func() bool { return false }
 	config.Dial = func(string, string) (net.Conn, error) {
 		conn, err := link.dialTCP(ctx)
@@ -121,7 +122,8 @@ func (c Config) dialOne(ctx context.Context, role, address string) (*Link, error
 		return link.socket, nil
 	}
 	link.amqp, err = amqp091.DialConfig(address, config)
-	if inTime := abandon(); link.socket != nil && !inTime {
+	inTime := abandon()
+	if link.socket != nil && !inTime {
 		err = ErrTimeout
 	}
 	if err != nil {

@@ -15,6 +15,8 @@ var (
 	ErrRejected     = errors.New("RabbitMQ rejected the message: a queue is full or unavailable")
 	ErrMissing      = errors.New("missing on the broker")
 	ErrUnroutable   = errors.New("no queue took the message")
+	// ErrNoLeader is a quorum queue that exists and does not answer.
+	ErrNoLeader = errors.New("it has no leader")
 )
 
 // Code is the AMQP reply code with which the broker refused something, or 0.

@@ -2,17 +2,12 @@ package transport
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
-
-	"github.com/millpond-go/millpond/internal/wire"
 )
 
 const (
@@ -21,19 +16,28 @@ const (
 	maxCalls = 64
 	// closeGrace is how long the broker gets to agree to a close.
 	closeGrace = 2 * time.Second
+	// idleChannels is how many channels stay open between requests.
+	idleChannels = 4
+	// largestFrame stands in where the broker sets no limit. It is RabbitMQ's default.
+	largestFrame = 128 << 10
 )
 
 // Link is one live AMQP connection. It is never reused once lost, so what is
 // known about a link, such as what was declared on it, can be keyed by it.
+// It owns its socket, its channels and the side connection of Renew.
 type Link struct {
-	config Config
-	uri    amqp091.URI
-	sasl   []amqp091.Authentication
-	amqp   *amqp091.Connection
-	socket *socket
-	alarm  atomic.Pointer[alarm]
-	calls  chan struct{}
-	pipes  pipes
+	config     Config
+	address    string
+	uri        amqp091.URI
+	sasl       []amqp091.Authentication
+	amqp       *amqp091.Connection
+	socket     *socket
+	alarm      atomic.Pointer[alarm]
+	calls      chan struct{}       // a place for each request under way
+	idle       chan requestChannel // channels that await the next Request
+	publishing *publishChannels
+	renewer    *renewer
+	values     sync.Map // by *PerLink
 
 	mu      sync.Mutex
 	closed  bool
@@ -45,14 +49,33 @@ type alarm struct {
 	lifted chan struct{}
 }
 
-func newLink(config Config, uri amqp091.URI, sasl []amqp091.Authentication) *Link {
-	l := &Link{config: config, uri: uri, sasl: sasl, calls: make(chan struct{}, maxCalls)}
-	l.pipes.init()
-	return l
+func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Authentication) *Link {
+	return &Link{
+		config: config, address: address, uri: uri, sasl: sasl,
+		calls: make(chan struct{}, maxCalls), idle: make(chan requestChannel, idleChannels),
+		publishing: newPublishChannels(), renewer: newRenewer(),
+	}
 }
 
+// PerLink holds one value for each link, which goes when the link does.
+type PerLink[T any] struct {
+	New func() *T
+}
+
+// Of returns the link's value.
+func (p *PerLink[T]) Of(link *Link) *T {
+	value, found := link.values.Load(p)
+	if !found {
+		value, _ = link.values.LoadOrStore(p, p.New())
+	}
+	return value.(*T)
+}
+
+// Timeout is the bound on each wait for the broker.
+func (l *Link) Timeout() time.Duration { return l.config.Timeout }
+
 // Frame is how many bytes a message's headers and properties may take.
-func (l *Link) Frame() int { return cmp.Or(max(l.amqp.Config.FrameSize, 0), wire.DefaultFrame) }
+func (l *Link) Frame() int { return cmp.Or(max(l.amqp.Config.FrameSize, 0), largestFrame) }
 
 // Version is the broker's version, or "" if it does not say.
 func (l *Link) Version() string {
@@ -65,109 +88,6 @@ func (l *Link) AtLeast(major, minor int) bool {
 	var hasMajor, hasMinor int
 	_, _ = fmt.Sscanf(l.Version(), "%d.%d", &hasMajor, &hasMinor) // What cannot be read counts as 0.
 	return hasMajor > major || hasMajor == major && hasMinor >= minor
-}
-
-// Major is the first number of the broker's version.
-func (l *Link) Major() int {
-	first, _, _ := strings.Cut(l.Version(), ".")
-	major, _ := strconv.Atoi(first)
-	return major
-}
-
-// Depth is how many messages a queue has for its consumers.
-func (l *Link) Depth(ctx context.Context, queue string) (int, error) {
-	var found amqp091.Queue
-	err := l.Do(ctx, func(ch *amqp091.Channel) (err error) {
-		found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-		return err
-	})
-	switch {
-	case Code(err) == amqp091.NotFound:
-		return 0, fmt.Errorf("queue %q is %w: %w", queue, ErrMissing, err)
-	case err != nil:
-		return 0, err
-	}
-	return found.Messages, nil
-}
-
-// Do runs use on a channel of its own, which a refusal cannot take from
-// anyone else. If Do fails, use may still be running.
-func (l *Link) Do(ctx context.Context, use func(*amqp091.Channel) error) error {
-	return l.Call(ctx, func() error {
-		ch, err := l.amqp.Channel()
-		if err != nil {
-			return err
-		}
-		closed := ch.NotifyClose(make(chan *amqp091.Error, 1))
-		err = use(ch)
-		_ = ch.Close()
-		if reason := <-closed; reason != nil && Code(err) == 0 {
-			return reason // The answer to a no-wait request.
-		}
-		return err
-	})
-}
-
-// Open returns a channel that setup has prepared. The caller ends it with Finish.
-func (l *Link) Open(ctx context.Context, setup func(*amqp091.Channel) error) (*amqp091.Channel, error) {
-	var (
-		ch      *amqp091.Channel
-		decided atomic.Bool // by whichever comes first: the channel, or the caller giving up
-	)
-	err := l.Call(ctx, func() (err error) {
-		if ch, err = l.amqp.Channel(); err != nil {
-			return err
-		}
-		if err = setup(ch); err != nil || decided.Swap(true) {
-			_ = ch.Close()
-		}
-		return err
-	})
-	if err != nil && !decided.Swap(true) {
-		return nil, err
-	}
-	return ch, nil
-}
-
-// Finish runs last and closes the channel, waiting a short while at most.
-func (l *Link) Finish(ch *amqp091.Channel, last func()) {
-	done := make(chan struct{})
-	if l.spawn(func() {
-		defer close(done)
-		last()
-		_ = ch.Close()
-	}) {
-		select {
-		case <-done:
-		case <-time.After(closeGrace):
-		}
-	}
-}
-
-// Call bounds a request to the broker, which amqp091 would await for ever.
-// If Call fails, request may still be running.
-func (l *Link) Call(ctx context.Context, request func() error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	w := l.newWaiter(ctx)
-	defer w.stop()
-	if err := w.acquire(l.calls); err != nil {
-		return err
-	}
-	var result error
-	done := make(chan struct{})
-	if !l.spawn(func() {
-		defer close(done)
-		result = request()
-		<-l.calls
-	}) {
-		return ErrNotConnected
-	}
-	if err := w.wait(done); err != nil {
-		return err
-	}
-	return l.explain(result)
 }
 
 // explain marks an error that comes of a lost connection.
@@ -192,7 +112,8 @@ func (l *Link) block(blocking amqp091.Blocking) {
 	if blocking.Active {
 		next = &alarm{reason: blocking.Reason, lifted: make(chan struct{})}
 	}
-	if last := l.alarm.Swap(next); last != nil {
+	last := l.alarm.Swap(next)
+	if last != nil {
 		close(last.lifted)
 	}
 }
@@ -201,6 +122,7 @@ func (l *Link) close() {
 	l.mu.Lock()
 	l.closed = true
 	l.mu.Unlock()
+	l.renewer.stop()
 	if l.alarm.Load() == nil { // A blocked connection would not read the request.
 		impatience := time.AfterFunc(closeGrace, func() { _ = l.socket.Close() })
 		_ = l.amqp.Close()

@@ -2,90 +2,153 @@ package transport
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"net/url"
-
-	amqp10 "github.com/Azure/go-amqp"
-	"github.com/rabbitmq/amqp091-go"
+	"fmt"
+	"time"
 )
 
-// Renew counts as a use of these quorum queues, so that an `expires` policy
-// leaves them alone. Declaring one again does not, and basic.get would take a
-// message out of its order. A consumer with no credit does, and gets nothing.
-// RabbitMQ 3 offers one through x-credit, and RabbitMQ 4 only in AMQP 1.0.
-func (l *Link) Renew(ctx context.Context, queues []string) error {
-	if l.Major() >= 4 {
-		return l.renewByLink(ctx, queues)
-	}
-	noCredit := amqp091.Table{"x-credit": amqp091.Table{"credit": int64(0), "drain": false}}
-	var errs []error
-	for _, queue := range queues {
-		errs = append(errs, l.Do(ctx, func(ch *amqp091.Channel) error {
-			const tag = "millpond-renew"
-			if _, err := ch.Consume(queue, tag, false, false, false, false, noCredit); err != nil {
-				return err
-			}
-			return ch.Cancel(tag, false)
-		}))
-	}
-	return errors.Join(errs...)
+const (
+	// sideIdle is how long the side connection outlasts a renewal, for those that follow closely.
+	sideIdle = 2 * time.Second
+	// sideRetry is how long a failure to make the side connection is remembered.
+	sideRetry = 10 * time.Second
+)
+
+// Renewal is one request of Renew.
+type Renewal struct {
+	Queue string
+	// Patience is how long the queue may be silent.
+	Patience time.Duration
+	// Linger keeps the side connection open this long, for a caller that will be back.
+	Linger time.Duration
 }
 
-func (l *Link) renewByLink(ctx context.Context, queues []string) error {
-	ctx, cancel := context.WithTimeout(ctx, 4*l.config.Timeout)
+// Renew counts as a use of a queue, so that an `expires` policy leaves it alone.
+// Declaring a quorum queue again does not, and basic.get would take a message out
+// of its order. A consumer with no credit does, and gets nothing.
+//
+// Only a leader can accept a consumer, so a queue that is silent fails
+// with ErrNoLeader. The broker may answer such a request much later by closing the
+// connection, which is why it goes over a side connection.
+func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
+	r := l.renewer
+	if err := l.Acquire(ctx, r.turn); err != nil {
+		return err
+	}
+	defer func() { <-r.turn }()
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	raw, err := l.dialTCP(ctx)
-	if err != nil {
-		return err
-	}
-	defer raw.Close()
-	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
-	stream := raw
-	if l.uri.Scheme == "amqps" {
-		stream = tls.Client(raw, l.amqp.Config.TLSClientConfig)
-	}
-	conn, err := amqp10.NewConn(ctx, stream, &amqp10.ConnOptions{
-		ContainerID: "millpond renew", HostName: "vhost:" + l.amqp.Config.Vhost, SASLType: l.saslType(),
-	})
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
+	defer context.AfterFunc(r.open, cancel)()
 
-	var errs []error
-	for _, queue := range queues {
-		errs = append(errs, attachBriefly(ctx, conn, queue))
+	reused := r.side != nil
+	err := r.renew(ctx, l, renewal)
+	if reused && err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoLeader) && !errors.Is(err, ErrMissing) {
+		err = r.renew(ctx, l, renewal) // The connection may have died while idle.
 	}
-	return errors.Join(errs...)
+	if err != nil {
+		return fmt.Errorf("renew queue %q: %w", renewal.Queue, err)
+	}
+	return nil
 }
 
-// attachBriefly uses a session of its own, which a refusal ends.
-func attachBriefly(ctx context.Context, conn *amqp10.Conn, queue string) error {
-	session, err := conn.NewSession(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer session.Close(ctx)
-	receiver, err := session.NewReceiver(ctx, "/queues/"+url.PathEscape(queue), &amqp10.ReceiverOptions{Credit: -1})
-	if err != nil {
-		return err
-	}
-	return receiver.Close(ctx)
+// side is a second connection to a link's node.
+type side interface {
+	// consumeNothing attaches a consumer that has no credit, and detaches it.
+	consumeNothing(ctx context.Context, queue string) error
+	close()
 }
 
-// saslType logs in as the link did.
-func (l *Link) saslType() amqp10.SASLType {
-	if l.amqp.Config.SASL[0].Mechanism() == "EXTERNAL" {
-		return amqp10.SASLTypeExternal("")
-	}
-	for _, auth := range l.sasl {
-		switch auth := auth.(type) {
-		case *amqp091.PlainAuth:
-			return amqp10.SASLTypePlain(auth.Username, auth.Password)
-		case *amqp091.AMQPlainAuth:
-			return amqp10.SASLTypePlain(auth.Username, auth.Password)
+// renewer owns a link's side connection, which it makes on first use.
+type renewer struct {
+	open   context.Context // ends with the link, and stops a renewal under way
+	cancel context.CancelFunc
+	turn   chan struct{} // its one place guards the fields below
+
+	side     side
+	idle     *time.Timer // closes side
+	idleAt   time.Time
+	failure  error // of the last dial
+	failedAt time.Time
+	answered map[string]bool // the queues whose last renewal succeeded
+}
+
+func newRenewer() *renewer {
+	open, cancel := context.WithCancel(context.Background())
+	return &renewer{open: open, cancel: cancel, turn: make(chan struct{}, 1), answered: map[string]bool{}}
+}
+
+func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error {
+	// On RabbitMQ 3 the link itself will do for a queue that has been seen to answer.
+	var on side = side091{link}
+	if link.AtLeast(4, 0) || !r.answered[renewal.Queue] || link.alarm.Load() != nil {
+		if err := r.connect(ctx, link); err != nil {
+			return err
 		}
+		on = r.side
+		defer r.linger(renewal.Linger)
 	}
-	return amqp10.SASLTypePlain(l.uri.Username, l.uri.Password)
+	attempt, cancel := context.WithTimeout(ctx, renewal.Patience)
+	defer cancel()
+	err := on.consumeNothing(attempt, renewal.Queue)
+	if err == nil {
+		r.answered[renewal.Queue] = true
+		return nil
+	}
+	delete(r.answered, renewal.Queue)
+	silent := attempt.Err() != nil || errors.Is(err, ErrTimeout)
+	r.disconnect()
+	if silent && ctx.Err() == nil {
+		return fmt.Errorf("%w (%s): %w", ErrTimeout, renewal.Patience, ErrNoLeader)
+	}
+	return err
+}
+
+func (r *renewer) linger(wanted time.Duration) {
+	if r.side != nil {
+		wait := max(wanted, sideIdle, time.Until(r.idleAt))
+		r.idleAt = time.Now().Add(wait)
+		r.idle.Reset(wait)
+	}
+}
+
+func (r *renewer) connect(ctx context.Context, link *Link) error {
+	switch {
+	case r.open.Err() != nil:
+		return ErrNotConnected
+	case r.side != nil:
+		return nil
+	case time.Since(r.failedAt) < sideRetry:
+		return r.failure
+	}
+	connection, err := link.dialSide(ctx)
+	if err != nil {
+		if ctx.Err() == nil {
+			r.failure = fmt.Errorf("open a second connection: %w", err)
+			r.failedAt = time.Now()
+			return r.failure
+		}
+		return err
+	}
+	r.side = connection
+	r.idle = time.AfterFunc(sideIdle, r.disconnectInTurn)
+	return nil
+}
+
+func (r *renewer) disconnect() {
+	if r.side != nil {
+		r.idle.Stop()
+		r.side.close()
+		r.side = nil
+	}
+}
+
+func (r *renewer) disconnectInTurn() {
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
+	r.disconnect()
+}
+
+func (r *renewer) stop() {
+	r.cancel()
+	r.disconnectInTurn()
 }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ const (
 	Drop IfUnroutable = iota
 	// Fail fails the call.
 	Fail
-	// Redeclare takes it as a sign that something was deleted.
+	// Redeclare takes it as a sign that something is missing.
 	Redeclare
 )
 
@@ -34,6 +35,8 @@ type Message struct {
 	amqp091.Publishing
 	Exchange, Key string
 	IfUnroutable  IfUnroutable
+	// Index is the caller's own, by which it knows the message again in Reroute and Stored.
+	Index int
 }
 
 // Batch is the messages of one call.
@@ -41,139 +44,171 @@ type Batch struct {
 	Messages      []Message
 	Transactional bool
 	// Redeclare restores what the messages need, after the broker said that
-	// something is missing.
+	// something is missing. It is called once at most, and may be nil.
 	Redeclare func() error
+	// Reroute is called after Redeclare with the messages that are about to be
+	// sent again, and may change their addresses. It may be nil.
+	Reroute func(again []Message) error
+	// Stored is told the Index of each message that is known to be safe, also
+	// when the call fails. It may be nil.
+	Stored func(index int)
 }
+
+// errReturned is a message that no queue took, and that Redeclare may help.
+var errReturned = fmt.Errorf("%w: a queue or binding is missing", ErrUnroutable)
 
 // Send returns nil once the broker has confirmed every message. After any
 // other result, each message may or may not have been taken.
 //
 // Calls share channels, so that their confirms are batched. When the broker
-// closes a shared channel or returns a message on it, no caller knows whose
-// fault that was, so each sends its doubtful messages again on a channel of its own.
+// closes a shared channel no caller knows whose fault that was, so each sends
+// its doubtful messages again on a channel of its own.
 func (l *Link) Send(ctx context.Context, batch Batch) (err error) {
 	w := l.newWaiter(ctx)
 	defer w.stop()
-	pending, redeclared := batch.Messages, false
+	pending := batch.Messages
 	private := batch.Transactional || slices.ContainsFunc(pending, needsPrivate)
-	for ; ; private = true {
+	redeclared := false
+	for {
 		if private {
-			pending, err = l.sendPrivate(w, pending, batch.Transactional)
+			pending, err = l.sendPrivate(w, pending, &batch)
 		} else {
-			pending, err = l.sendOn(w, pending, nil)
+			pending, err = l.sendOn(w, pending, nil, batch.Stored)
 		}
-		missing := Code(err) == amqp091.NotFound || errors.Is(err, errMissing)
+		missing := Code(err) == amqp091.NotFound || errors.Is(err, errReturned)
 		switch {
 		case missing && !redeclared:
-			if err := batch.Redeclare(); err != nil {
+			if err := batch.restore(pending); err != nil {
 				return err
 			}
 			redeclared = true
 		case private || !isChannelError(err):
 			return l.explain(err)
 		}
+		private = true
 	}
 }
 
-var errMissing = fmt.Errorf("%w: a queue or binding of millpond's is missing", ErrUnroutable)
+func (b *Batch) restore(again []Message) error {
+	if b.Redeclare != nil {
+		if err := b.Redeclare(); err != nil {
+			return err
+		}
+	}
+	if b.Reroute != nil {
+		return b.Reroute(again)
+	}
+	return nil
+}
 
 // needsPrivate is true of messages whose refusal or return is to be expected.
 func needsPrivate(m Message) bool {
 	return m.IfUnroutable == Fail || len(m.Body) >= largeBody || m.UserId != ""
 }
 
-func (l *Link) sendPrivate(w *waiter, messages []Message, tx bool) ([]Message, error) {
+func (l *Link) sendPrivate(w *waiter, messages []Message, batch *Batch) ([]Message, error) {
 	if err := w.writable(); err != nil {
 		return messages, err
 	}
-	p, err := l.borrow(w, tx)
+	c, err := l.borrow(w, batch.Transactional)
 	if err != nil {
 		return messages, err
 	}
-	doubtful, err := l.sendOn(w, messages, p)
-	l.giveBack(p, err == nil)
+	doubtful, err := l.sendOn(w, messages, c, batch.Stored)
+	l.giveBack(c, err == nil)
 	return doubtful, err
 }
 
-// flight is a message that awaits its confirm.
-type flight struct {
-	pipe    *pipe
+// sent is a message that awaits its confirm.
+type sent struct {
+	channel *channel
 	confirm *amqp091.DeferredConfirmation // nil in a transaction, and if sending failed
-	before  *address                      // the pipe's last return before sending
+	before  *returned                     // the channel's last return before sending
 }
 
-// sendOn sends on own, or on the shared pipes if that is nil. With an error it
+// sendOn sends on own, or on the shared channels if that is nil. With an error it
 // returns the messages that are not known to be safe.
-func (l *Link) sendOn(w *waiter, messages []Message, own *pipe) ([]Message, error) {
-	flights, p := make([]flight, len(messages)), own
+func (l *Link) sendOn(w *waiter, messages []Message, own *channel, stored func(int)) ([]Message, error) {
+	all := make([]sent, len(messages))
+	c := own
 	for i := range messages {
 		m := &messages[i]
 		err := w.writable()
-		if err == nil && i >= window && flights[i-window].confirm != nil {
-			err = w.wait(flights[i-window].confirm.Done())
+		if err == nil && i >= window && all[i-window].confirm != nil {
+			err = w.wait(all[i-window].confirm.Done())
 		}
 		if err == nil && own == nil && (i == 0 || m.Exchange != messages[i-1].Exchange) {
-			p, err = l.sharedPipe(w, m.Exchange)
+			c, err = l.sharedChannel(w, m.Exchange)
 		}
 		if err != nil {
 			return messages, err
 		}
-		flights[i] = flight{pipe: p, before: p.last.Load()}
-		flights[i].confirm, err = p.ch.PublishWithDeferredConfirm(m.Exchange, m.Key, m.IfUnroutable != Drop, false, m.Publishing)
-		if err != nil && !p.ch.IsClosed() {
+		all[i] = sent{channel: c, before: c.lastReturn.Load()}
+		all[i].confirm, err = c.amqp.PublishWithDeferredConfirm(m.Exchange, m.Key, m.IfUnroutable != Drop, false, m.Publishing)
+		if err != nil && !c.amqp.IsClosed() {
 			return messages, err
 		}
 	}
 	if own != nil && own.tx {
-		if err := l.Call(w.ctx, own.ch.TxCommit); err != nil {
-			if errors.Is(err, amqp091.ErrClosed) && w.wait(own.done) == nil {
-				err = own.reason
-			}
+		if err := l.commit(w, own); err != nil {
 			return messages, err
 		}
 	}
-	return land(w, messages, flights)
-}
-
-// land awaits the confirms, then looks for returns.
-func land(w *waiter, messages []Message, flights []flight) (doubtful []Message, failure error) {
-	for _, f := range flights {
-		if f.confirm != nil {
-			if err := w.wait(f.confirm.Done()); err != nil {
-				return messages, err
-			}
+	for _, s := range all {
+		if s.confirm == nil {
+			continue
+		}
+		if err := w.wait(s.confirm.Done()); err != nil {
+			return messages, err
 		}
 	}
+	return findDoubtful(w, messages, all, stored)
+}
+
+func (l *Link) commit(w *waiter, c *channel) error {
+	err := l.Call(w.ctx, c.amqp.TxCommit)
+	if errors.Is(err, amqp091.ErrClosed) && w.wait(c.done) == nil {
+		return c.reason
+	}
+	return err
+}
+
+// findDoubtful reads the broker's answers to messages that have all had one.
+func findDoubtful(w *waiter, messages []Message, all []sent, stored func(int)) ([]Message, error) {
 	var (
-		asked *pipe
-		last  *address
+		doubtful []Message
+		failure  error // which sending again may cure
+		refusal  error // which it cannot
+		returns  returnsReader
 	)
-	for i, f := range flights {
+	for i, s := range all {
 		m := &messages[i]
-		if !f.pipe.tx && (f.confirm == nil || !f.confirm.Acked()) {
-			if !f.pipe.ch.IsClosed() {
-				f.pipe.rejected.Store(true)
-				return messages, ErrRejected
-			}
-			if err := w.wait(f.pipe.done); err != nil {
+		confirmed := s.channel.tx || s.confirm != nil && s.confirm.Acked()
+		switch {
+		case !confirmed && !s.channel.amqp.IsClosed():
+			s.channel.rejected.Store(true)
+			refusal = cmp.Or(refusal, ErrRejected)
+		case !confirmed:
+			if err := w.wait(s.channel.done); err != nil {
 				return messages, err
 			}
-			doubtful, failure = append(doubtful, *m), f.pipe.reason
-			continue
-		}
-		if m.IfUnroutable == Drop {
-			continue
-		}
-		if asked != f.pipe {
-			asked, last = f.pipe, f.pipe.lastReturn()
-		}
-		switch {
-		case last == f.before:
+			doubtful = append(doubtful, *m)
+			failure = s.channel.reason
+		case m.IfUnroutable == Drop || !returns.has(s, m):
+			if stored != nil {
+				stored(m.Index)
+			}
 		case m.IfUnroutable == Fail:
-			return messages, fmt.Errorf("%w: Mandatory is set, and exchange %q has no route for key %q", ErrUnroutable, last.exchange, last.key)
+			if refusal == nil {
+				refusal = fmt.Errorf("%w: Mandatory is set, and exchange %q has no route for key %q", ErrUnroutable, m.Exchange, m.Key)
+			}
 		default:
-			doubtful, failure = append(doubtful, *m), errMissing
+			doubtful = append(doubtful, *m)
+			failure = cmp.Or(failure, errReturned)
 		}
+	}
+	if refusal != nil {
+		return messages, refusal
 	}
 	return doubtful, failure
 }

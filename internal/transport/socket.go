@@ -55,25 +55,30 @@ func (s *socket) full() <-chan struct{} {
 func (s *socket) drain() {
 	defer close(s.done)
 	var batch []byte
-	for open := true; open; {
+	for {
 		if cap(batch) > 4*highWater {
 			batch = nil
 		}
-		if batch, open = s.take(batch[:0]); open {
-			if _, err := s.Conn.Write(batch); err != nil {
-				_ = s.Close() // The reader fails next, and amqp091 shuts down.
-			}
+		var open bool
+		batch, open = s.take(batch[:0])
+		if !open {
+			return
+		}
+		if _, err := s.Conn.Write(batch); err != nil {
+			_ = s.Close() // The reader fails next, and amqp091 shuts down.
 		}
 	}
 }
 
+// take waits for unsent bytes, and leaves spare in their place.
 func (s *socket) take(spare []byte) (batch []byte, open bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.pending) == 0 && !s.closed {
 		s.wake.Wait()
 	}
-	batch, s.pending = s.pending, spare
+	batch = s.pending
+	s.pending = spare
 	if s.room != nil {
 		close(s.room)
 		s.room = nil

@@ -2,11 +2,15 @@ package ladder
 
 import (
 	"context"
+	"errors"
+	"sync"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 func deadLetter(queue string, letter amqp091.Publishing) transport.Message {
@@ -14,30 +18,132 @@ func deadLetter(queue string, letter amqp091.Publishing) transport.Message {
 }
 
 // StoreDeadLetters implements backend.Backend.
-func (s *Ladder) StoreDeadLetters(ctx context.Context, queue plan.Destination, letters ...amqp091.Publishing) error {
-	link, err := s.conn.Link(ctx)
+func (l *Ladder) StoreDeadLetters(ctx context.Context, queue plan.Destination, letters ...amqp091.Publishing) error {
+	link, err := l.conn.Link(ctx)
 	if err != nil {
 		return err
 	}
-	b := &routed{}
-	for _, letter := range letters {
-		b.add(deadLetter(queue.Key, letter))
+	messages := make([]transport.Message, len(letters))
+	for i, letter := range letters {
+		if err := wire.Check(letter, link.Frame()); err != nil {
+			return err
+		}
+		messages[i] = deadLetter(queue.Key, letter)
 	}
-	temporary := queue.Mode == plan.ToTemporary
-	objects := plan.DeadObjects(queue.Key, temporary)
-	if !temporary {
-		b.objects = objects
-		return s.send(ctx, link, b)
+	if err := l.provideDeadLetters(ctx, link, queue); err != nil {
+		return err
 	}
-	// Declaring each time renews the queue's lease, and remembers nothing
-	// of queues that come and go.
-	b.declare = func(ctx context.Context, _ bool) error {
-		for _, o := range objects {
-			if err := s.objects.provide(ctx, link, o); err != nil {
-				return err
+	return link.Send(ctx, transport.Batch{Messages: messages, Redeclare: func() error {
+		l.objects.forget(plan.DeadObjects(queue.Key, false))
+		return l.provideDeadLetters(ctx, link, queue)
+	}})
+}
+
+func (l *Ladder) provideDeadLetters(ctx context.Context, link *transport.Link, queue plan.Destination) error {
+	if queue.Mode != plan.ToTemporary {
+		l.keepDeadLetters(l.conn, queue.Key, time.Now().Add(shortestSweep)) // Its first use renews it.
+		return l.objects.ensure(ctx, link, nil, plan.DeadObjects(queue.Key, false))
+	}
+	// Declaring each time renews the lease of this classic queue, and remembers
+	// nothing of queues that come and go.
+	for _, o := range plan.DeadObjects(queue.Key, true) {
+		if err := l.config.declareOrVerify(ctx, link, o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deadLetterQueues are those that this program keeps from expiring. They are not in
+// the registry: a vhost with no delays has none, and other users may not read them.
+type deadLetterQueues struct {
+	started sync.Once
+
+	mu  sync.Mutex
+	due map[string]time.Time // when each is next renewed
+}
+
+func newDeadLetterQueues() *deadLetterQueues { return &deadLetterQueues{due: map[string]time.Time{}} }
+
+// KeepDeadLetters keeps an `expires` policy from deleting the dead letters of a
+// durable queue, for as long as they exist and this user may read them.
+func (l *Ladder) KeepDeadLetters(conn *transport.Conn, queue string) {
+	l.keepDeadLetters(conn, queue, time.Now())
+}
+
+func (l *Ladder) keepDeadLetters(conn *transport.Conn, queue string, from time.Time) {
+	l.dead.mu.Lock()
+	name := plan.DeadName(queue)
+	if _, kept := l.dead.due[name]; !kept {
+		l.dead.due[name] = from
+	}
+	l.dead.mu.Unlock()
+	l.dead.started.Do(func() { l.spawn(func() { l.renewDeadLetters(conn) }) })
+}
+
+func (l *Ladder) renewDeadLetters(conn *transport.Conn) {
+	for transport.Sleep(l.open, time.Second) {
+		link, err := conn.Await(l.open)
+		if err != nil {
+			return
+		}
+		for _, name := range l.dead.takeDue() {
+			err := renewDeadLetterQueue(l.open, link, name)
+			if isRefusal(err) || errors.Is(err, transport.ErrMissing) {
+				l.dead.drop(name)
+			} else {
+				l.config.report(l.open, "keep dead letters from expiring", name, err)
 			}
 		}
-		return nil
 	}
-	return s.send(ctx, link, b)
+}
+
+func (d *deadLetterQueues) takeDue() (names []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	for name, due := range d.due {
+		if !due.After(now) {
+			names = append(names, name)
+			d.due[name] = now.Add(sweepPause(len(d.due)))
+		}
+	}
+	return names
+}
+
+func (d *deadLetterQueues) drop(name string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.due, name)
+}
+
+// renewDeadLetterQueue leaves a queue to whoever is reading it. It spares the side
+// connection while the queue is empty: a basic.get then counts as a use, and takes nothing.
+func renewDeadLetterQueue(ctx context.Context, link *transport.Link, name string) error {
+	var state amqp091.Queue
+	err := link.Request(ctx, func(ch *amqp091.Channel) (err error) {
+		state, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		if err != nil || state.Messages+state.Consumers > 0 {
+			return err
+		}
+		d, found, err := ch.Get(name, false)
+		if err != nil || !found {
+			return err
+		}
+		if err := d.Nack(false, true); err != nil {
+			return err
+		}
+		_, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		return err
+	})
+	if err != nil || state.Messages == 0 || state.Consumers > 0 {
+		return err
+	}
+	// Every subscriber does this, also where nothing is delayed, and each new
+	// connection is a line in the broker's log. RabbitMQ 3 needs none after the first.
+	renewal := transport.Renewal{Queue: name, Patience: link.Timeout()}
+	if link.AtLeast(4, 0) {
+		renewal.Linger = 2 * longestSweep
+	}
+	return link.Renew(ctx, renewal)
 }

@@ -2,7 +2,10 @@ package ladder
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -15,28 +18,87 @@ import (
 
 // declarations remembers what exists, so that a route in use costs no request.
 type declarations struct {
-	config  Config
-	flights singleflight.Group
+	config Config
+	// register is told of each rung and lane before a message enters it. It may be nil.
+	register func(ctx context.Context, link *transport.Link, queues []string)
+	requests singleflight.Group
 
-	mu sync.RWMutex
-	// link, hops and present are what is known to exist now.
-	link    *transport.Link
-	hops    map[plan.Hop]bool
-	present map[string]bool
+	mu    sync.RWMutex
+	known *known
 	// used is every object that has been needed, each after those it leads to.
 	used     []plan.Object
 	usedOnce map[string]bool
 }
 
-func newDeclarations(config Config) *declarations {
-	return &declarations{config: config, usedOnce: map[string]bool{}}
+// known is what holds on one link. The mutex of its declarations guards it.
+type known struct {
+	link       *transport.Link
+	hops       map[plan.Hop]bool
+	objects    map[string]progress
+	leaderless map[string]bool // by the queue's name
 }
 
-// forget makes every object be declared again on its next use.
-func (d *declarations) forget() {
+// progress is how far an object has come.
+type progress uint8
+
+const (
+	unknown progress = iota
+	// declared objects exist, but a kill of the broker might lose a queue among them.
+	declared
+	ready
+)
+
+func newKnown(link *transport.Link) *known {
+	return &known{link: link, hops: map[plan.Hop]bool{}, objects: map[string]progress{}, leaderless: map[string]bool{}}
+}
+
+func newDeclarations(config Config, register func(context.Context, *transport.Link, []string)) *declarations {
+	return &declarations{
+		config: config, register: register, known: newKnown(nil),
+		usedOnce: map[string]bool{},
+	}
+}
+
+// on returns what is known of a link. A new connection may have reached a new broker.
+func (d *declarations) on(link *transport.Link) *known {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.link = nil
+	if d.known.link != link {
+		d.known = newKnown(link)
+	}
+	return d.known
+}
+
+// forgetAll makes every object be declared again on its next use.
+func (d *declarations) forgetAll() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.known = newKnown(nil)
+}
+
+// forget does the same for some objects.
+func (d *declarations) forget(objects []plan.Object) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, o := range objects {
+		delete(d.known.objects, o.String())
+	}
+}
+
+// forgetRoute does the same for the hops that a routing key names.
+func (d *declarations) forgetRoute(key string) {
+	words := strings.Split(key, ".")
+	var objects []plan.Object
+	d.mu.Lock()
+	maps.DeleteFunc(d.known.hops, func(hop plan.Hop, _ bool) bool {
+		named := slices.Contains(words, hop.Word())
+		if named {
+			objects = append(objects, d.config.Prefix.HopObjects(hop)...)
+		}
+		return named
+	})
+	d.mu.Unlock()
+	d.forget(objects)
 }
 
 func (d *declarations) inUse() []plan.Object {
@@ -45,85 +107,138 @@ func (d *declarations) inUse() []plan.Object {
 	return slices.Clone(d.used)
 }
 
-// ensure provides the objects of hops, and others.
+// ensure provides the objects of hops, and others. If a queue has no leader it
+// fails with transport.ErrNoLeader.
 func (d *declarations) ensure(ctx context.Context, link *transport.Link, hops []plan.Hop, others []plan.Object) error {
 	err := d.ensureOnce(ctx, link, hops, others)
 	if transport.Code(err) == amqp091.NotFound && !d.config.WithoutDeclare {
 		// One end of a binding was deleted after we had declared it.
-		d.forget()
+		d.forgetAll()
 		err = d.ensureOnce(ctx, link, hops, others)
 	}
 	return err
 }
 
 func (d *declarations) ensureOnce(ctx context.Context, link *transport.Link, hops []plan.Hop, others []plan.Object) error {
-	if len(others) == 0 && d.knows(link, hops) {
+	newHops, objects := d.missing(link, hops, others)
+	if len(newHops)+len(objects) == 0 {
 		return nil
 	}
-	d.mu.Lock()
-	if d.link != link { // A new connection may have reached a new broker.
-		d.link, d.hops, d.present = link, map[plan.Hop]bool{}, map[string]bool{}
+	// What is learnt goes into k, which a forgetAll in between retires.
+	k := d.on(link)
+	ends, bindings := plan.SplitBindings(objects)
+	if err := d.provide(ctx, k, ends); err != nil {
+		return err
 	}
-	// What is learnt goes into these maps, which a forget in between retires.
-	knownHops, present := d.hops, d.present
-	d.mu.Unlock()
-
-	for i, hop := range hops {
-		if d.knows(link, hops[i:i+1]) {
-			continue
-		}
-		if err := d.ensureObjects(ctx, link, present, d.config.Prefix.HopObjects(hop)); err != nil {
+	if !d.config.WithoutDeclare && slices.ContainsFunc(ends, plan.Object.IsQuorumQueue) {
+		if err := declare.Save(ctx, link, d.config.Prefix); err != nil {
 			return err
 		}
-		d.mu.Lock()
-		knownHops[hop] = true
-		d.mu.Unlock()
 	}
-	return d.ensureObjects(ctx, link, present, others)
-}
-
-func (d *declarations) knows(link *transport.Link, hops []plan.Hop) bool {
-	if len(hops) == 0 {
-		return true
+	if queues := d.waitingQueues(ends); len(queues) > 0 && d.register != nil {
+		d.register(ctx, link, queues)
 	}
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.link == link && !slices.ContainsFunc(hops, func(hop plan.Hop) bool { return !d.hops[hop] })
-}
+	if err := d.provide(ctx, k, bindings); err != nil {
+		return err
+	}
 
-func (d *declarations) ensureObjects(ctx context.Context, link *transport.Link, present map[string]bool, objects []plan.Object) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, hop := range newHops {
+		k.hops[hop] = true
+	}
 	for _, o := range objects {
 		id := o.String()
-		d.mu.RLock()
-		known := present[id]
-		d.mu.RUnlock()
-		if known {
+		k.objects[id] = ready
+		if !d.usedOnce[id] {
+			d.usedOnce[id] = true
+			d.used = append(d.used, o)
+		}
+	}
+	return nil
+}
+
+// missing returns the hops and objects that are not known to be ready.
+func (d *declarations) missing(link *transport.Link, hops []plan.Hop, others []plan.Object) (newHops []plan.Hop, objects []plan.Object) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	k := d.known
+	if k.link != link {
+		k = newKnown(link)
+	}
+	var listed map[plan.Hop]bool
+	for _, hop := range hops {
+		if k.hops[hop] || listed[hop] {
 			continue
 		}
+		if listed == nil {
+			listed = map[plan.Hop]bool{}
+		}
+		listed[hop] = true
+		newHops = append(newHops, hop)
+		objects = append(objects, d.config.Prefix.HopObjects(hop)...)
+	}
+	objects = append(objects, others...)
+	objects = slices.DeleteFunc(objects, func(o plan.Object) bool { return k.objects[o.String()] == ready })
+	if len(objects) == 0 {
+		return newHops, nil
+	}
+	return newHops, plan.Unique(objects)
+}
+
+// waitingQueues names the queues that no one consumes, which an `expires` policy would delete.
+func (d *declarations) waitingQueues(objects []plan.Object) (queues []string) {
+	for _, o := range objects {
+		if o.Kind == plan.Queue && !plan.IsDead(o.Name) && o.Name != d.config.Prefix.Parked() {
+			queues = append(queues, o.Name)
+		}
+	}
+	return queues
+}
+
+// provide brings objects as far as declared.
+func (d *declarations) provide(ctx context.Context, k *known, objects []plan.Object) error {
+	for _, o := range objects {
 		// Callers that need the same object share one request, which none of them can cancel.
-		flight := d.flights.DoChan(id, func() (any, error) { return nil, d.provide(context.WithoutCancel(ctx), link, o) })
+		request := d.requests.DoChan(fmt.Sprintf("%p %s", k, o), func() (any, error) {
+			return nil, d.provideOne(context.WithoutCancel(ctx), k, o)
+		})
 		select {
-		case result := <-flight:
+		case result := <-request:
 			if result.Err != nil {
 				return result.Err
 			}
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		d.mu.Lock()
-		present[id] = true
-		if !d.usedOnce[id] {
-			d.usedOnce[id], d.used = true, append(d.used, o)
-		}
-		d.mu.Unlock()
 	}
 	return nil
 }
 
-// provide declares an object, or looks it up where declaring is not allowed.
-func (d *declarations) provide(ctx context.Context, link *transport.Link, o plan.Object) error {
-	if d.config.WithoutDeclare {
+func (d *declarations) provideOne(ctx context.Context, k *known, o plan.Object) error {
+	d.mu.RLock()
+	state := k.objects[o.String()]
+	d.mu.RUnlock()
+	if state != unknown {
+		return nil
+	}
+	if err := d.config.declareOrVerify(ctx, k.link, o); err != nil {
+		return err
+	}
+	if o.IsQuorumQueue() {
+		if err := d.checkLeader(ctx, k, o.Name); err != nil {
+			return err
+		}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	k.objects[o.String()] = max(k.objects[o.String()], declared)
+	return nil
+}
+
+func (c Config) declareOrVerify(ctx context.Context, link *transport.Link, o plan.Object) error {
+	if c.WithoutDeclare {
 		return declare.Verify(ctx, link, o)
 	}
-	return declare.Objects(ctx, link, o)
+	return declare.Unsaved(ctx, link, o)
 }

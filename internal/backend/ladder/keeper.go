@@ -1,7 +1,9 @@
 package ladder
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/declare"
@@ -10,94 +12,107 @@ import (
 )
 
 const (
-	// glanceEvery spaces out the checks of the levels that follow a publish.
-	glanceEvery = 250 * time.Millisecond
+	// levelCheckEvery spaces out the checks of the levels that follow a publish.
+	levelCheckEvery = 250 * time.Millisecond
 	// Sweeps come between these two intervals, further apart with more objects.
-	shortestSweep, longestSweep = 15 * time.Second, time.Minute
-	sweepPerObject              = 100 * time.Millisecond
+	shortestSweep  = 15 * time.Second
+	longestSweep   = time.Minute
+	sweepPerObject = 100 * time.Millisecond
 )
 
-// keep restores what parking cannot reveal. A rung whose level is gone parks
-// nothing: it holds its messages. And an `expires` policy deletes a queue that
-// has had no consumer, with its messages.
-func (s *Ladder) keep() {
-	sweep := time.NewTimer(shortestSweep)
-	defer sweep.Stop()
-	for {
-		var err error
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-s.used:
-			err = s.glance()
-			transport.Sleep(s.ctx, glanceEvery)
-		case <-sweep.C:
-			objects := s.objects.inUse()
-			sweep.Reset(min(max(time.Duration(len(objects))*sweepPerObject, shortestSweep), longestSweep))
-			err = s.sweep(objects)
+func sweepPause(objects int) time.Duration {
+	return min(max(time.Duration(objects)*sweepPerObject, shortestSweep), longestSweep)
+}
+
+// noteUse has the keeper check the levels of routes that messages have just taken.
+func (l *Ladder) noteUse(routes []plan.Route) {
+	var levels uint32
+	for i := range routes {
+		for _, hop := range routes[i].Hops() {
+			levels |= 1 << hop.From
 		}
-		if errors.Is(err, transport.ErrClosed) {
-			return
-		}
-		if err != nil && s.ctx.Err() == nil && !errors.Is(err, transport.ErrNotConnected) {
-			s.config.Logger.Error("Cannot keep the ladder's queues and exchanges up", err, nil)
-		}
+	}
+	l.usedLevels.Or(levels)
+	l.startUpkeep()
+	select {
+	case l.used <- struct{}{}:
+	default:
 	}
 }
 
-// glance looks the exchanges up, and declares everything again if one is gone.
-func (s *Ladder) glance() error {
-	link, err := s.conn.Await(s.ctx)
-	if err != nil {
-		return err
+// keep restores what parking cannot reveal. A rung whose level is gone parks
+// nothing: it holds its messages.
+func (l *Ladder) keep() {
+	sweep := time.NewTimer(shortestSweep)
+	defer sweep.Stop()
+	for {
+		var work func(*transport.Link) error
+		select {
+		case <-l.open.Done():
+			return
+		case <-l.used:
+			work = l.checkLevels
+		case <-sweep.C:
+			sweep.Reset(sweepPause(len(l.objects.inUse())))
+			work = l.sweep
+		}
+		link, err := l.conn.Await(l.open)
+		if err != nil {
+			return
+		}
+		l.config.report(l.open, "keep the ladder's queues and exchanges up", "", work(link))
+		transport.Sleep(l.open, levelCheckEvery)
 	}
-	objects := s.objects.inUse()
-	for _, o := range objects {
-		if o.Kind != plan.Exchange || o.AcceptExisting {
+}
+
+func (l *Ladder) checkLevels(link *transport.Link) error {
+	levels := l.usedLevels.Swap(0)
+	for level := plan.Start; levels>>level != 0; level++ {
+		if levels>>level&1 == 0 {
 			continue
 		}
-		if err := declare.Verify(s.ctx, link, o); errors.Is(err, transport.ErrMissing) {
-			s.objects.forget()
-			return s.restore(link, objects)
-		} else if err != nil {
+		err := declare.Verify(l.open, link, l.Prefix.LevelExchange(level))
+		if errors.Is(err, transport.ErrMissing) && l.MayDeclare() {
+			return l.restore(link)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Ladder) sweep(objects []plan.Object) error {
-	link, err := s.conn.Await(s.ctx)
-	if err != nil {
-		return err
-	}
-	var queues []string
-	for _, o := range objects {
-		if o.Kind == plan.Queue && plan.IsQuorum(o.Arguments) && o.Name != s.Prefix.Parked() && !o.AcceptExisting {
-			queues = append(queues, o.Name)
-		}
-	}
-	if err := s.restore(link, objects); err != nil || len(queues) == 0 {
-		return err
-	}
-	return link.Renew(s.ctx, queues)
+// sweep renews first, which needs no more than the side connection during an alarm.
+func (l *Ladder) sweep(link *transport.Link) error {
+	l.registry.renewUnlisted(l.open, link)
+	l.objects.recheckLeaders(l.open, link)
+	return l.restore(link)
 }
 
-// restore declares objects again. It leaves dead-letter queues deleted until
-// they are next needed.
-func (s *Ladder) restore(link *transport.Link, objects []plan.Object) error {
-	var first error
-	for _, o := range objects {
-		if plan.IsDead(o.Name) {
-			continue
-		}
-		err := s.objects.provide(s.ctx, link, o)
-		if err != nil && transport.Code(err) == 0 {
+// restore declares what is missing of the objects in use, and goes on past a
+// refusal. It leaves dead-letter queues deleted until they are next needed.
+func (l *Ladder) restore(link *transport.Link) error {
+	inUse := slices.DeleteFunc(l.objects.inUse(), func(o plan.Object) bool { return plan.IsDead(o.Name) })
+	ends, bindings := plan.SplitBindings(inUse)
+	var refusal error
+	for _, o := range append(ends, bindings...) {
+		err := l.restoreOne(link, o)
+		if err != nil && !isRefusal(err) {
 			return err
 		}
-		if first == nil {
-			first = err
-		}
+		refusal = cmp.Or(refusal, err)
 	}
-	return first
+	return refusal
+}
+
+func (l *Ladder) restoreOne(link *transport.Link, o plan.Object) error {
+	if o.Kind == plan.Binding {
+		return l.config.declareOrVerify(l.open, link, o)
+	}
+	err := declare.Verify(l.open, link, o)
+	if !errors.Is(err, transport.ErrMissing) || !l.MayDeclare() {
+		return err
+	}
+	l.objects.forget([]plan.Object{o})
+	return l.objects.ensure(l.open, link, nil, []plan.Object{o})
 }

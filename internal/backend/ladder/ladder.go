@@ -1,5 +1,5 @@
 // Package ladder is the backend on a stock RabbitMQ: it declares what a route
-// needs, sends messages along it, and mends the ladder while a program runs.
+// needs, sends messages along it, and keeps the ladder up while a program runs.
 package ladder
 
 import (
@@ -7,13 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
+)
+
+// Background work that fails is tried again after pauses within these bounds.
+const (
+	firstPause = 50 * time.Millisecond
+	lastPause  = 5 * time.Second
 )
 
 // Config is what a Ladder needs besides its connection.
@@ -26,84 +34,107 @@ type Config struct {
 	OnError func(observe.Error)
 }
 
-// Ladder sends messages that wait. It is safe for concurrent use.
+// Ladder sends messages that wait. It owns the goroutines of upkeep, and is safe
+// for concurrent use.
 type Ladder struct {
 	*plan.Planner
-	config  Config
-	conn    *transport.Conn
-	objects *declarations
+	*router
+	config   Config
+	conn     *transport.Conn
+	registry *registry
+	policy   *policyCheck
+	dead     *deadLetterQueues
 
-	ctx        context.Context
+	usedLevels atomic.Uint32 // a bit for each level that was used since the keeper looked
+	used       chan struct{} // tells the keeper to look
+
+	open       context.Context // ends on Close, and stops all background work
 	stop       context.CancelFunc
-	used       chan struct{} // tells the keeper that a route was taken
-	startMu    sync.Mutex
-	start      sync.Once
+	spawnMu    sync.Mutex // keeps Close from overtaking a spawn
 	background sync.WaitGroup
+	resumed    sync.Once
+	upkeep     sync.Once
+	keptUp     atomic.Bool // set once upkeep runs
 }
 
 // New returns a ladder on a publishing connection, which it does not own.
 func New(conn *transport.Conn, config Config) *Ladder {
-	s := &Ladder{
-		Planner: plan.NewPlanner(config.Config), config: config, conn: conn,
-		objects: newDeclarations(config), used: make(chan struct{}, 1),
+	planner := plan.NewPlanner(config.Config)
+	registry := newRegistry(config)
+	objects := newDeclarations(config, registry.add)
+	open, stop := context.WithCancel(context.Background())
+	return &Ladder{
+		Planner: planner, router: &router{planner: planner, objects: objects},
+		config: config, conn: conn, registry: registry, policy: newPolicyCheck(config, objects), dead: newDeadLetterQueues(),
+		used: make(chan struct{}, 1), open: open, stop: stop,
 	}
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	return s
 }
+
+// Conn is the connection that the ladder publishes on.
+func (l *Ladder) Conn() *transport.Conn { return l.conn }
 
 // MayDeclare is false under WithoutDeclare.
-func (s *Ladder) MayDeclare() bool { return !s.config.WithoutDeclare }
+func (l *Ladder) MayDeclare() bool { return !l.config.WithoutDeclare }
 
 // Close stops the background work and waits for it.
-func (s *Ladder) Close() {
-	s.startMu.Lock()
-	s.stop()
-	s.startMu.Unlock()
-	s.background.Wait()
+func (l *Ladder) Close() {
+	l.spawnMu.Lock()
+	l.stop()
+	l.spawnMu.Unlock()
+	l.background.Wait()
 }
 
-func (s *Ladder) spawn(work func()) {
-	s.startMu.Lock()
-	defer s.startMu.Unlock()
-	if s.ctx.Err() == nil {
-		s.background.Go(work)
+func (l *Ladder) spawn(work func()) {
+	l.spawnMu.Lock()
+	defer l.spawnMu.Unlock()
+	if l.open.Err() == nil {
+		l.background.Go(work)
 	}
 }
 
-// startUpkeep starts mending, unless it runs already or may not declare.
-func (s *Ladder) startUpkeep() {
-	s.start.Do(func() {
-		s.spawn(s.keep)
-		if !s.config.WithoutDeclare {
-			s.spawn(s.mend)
+func (l *Ladder) startUpkeep() {
+	l.upkeep.Do(func() {
+		l.keptUp.Store(true)
+		l.spawn(l.keep)
+		if l.MayDeclare() {
+			l.spawn(func() { l.persist("mend parked messages", l.Prefix.Parked(), l.consumeParked) })
+			l.spawn(func() { l.persist("read the registry", l.Prefix.Registry(), l.registry.serve) })
 		}
 	})
 }
 
-// Resume starts mending if the vhost has a ladder already. So messages parked
-// while a program was down need not wait for its next delay.
-func (s *Ladder) Resume() {
-	s.spawn(func() {
-		if link, err := s.conn.Link(s.ctx); err == nil {
-			if _, err := link.Depth(s.ctx, s.Prefix.Parked()); err == nil {
-				s.startUpkeep()
-			}
+// persist runs work on one connection after another, until the ladder closes.
+func (l *Ladder) persist(action, queue string, work func(context.Context, *transport.Link) error) {
+	pauses := newPauses()
+	for {
+		link, err := l.conn.Await(l.open)
+		if err != nil {
+			return
 		}
-	})
+		began := time.Now()
+		l.config.report(l.open, action, queue, work(l.open, link))
+		if time.Since(began) > lastPause {
+			pauses.Reset()
+		}
+		transport.Sleep(l.open, pauses.NextBackOff())
+	}
 }
 
-// RequirePlugin fails on a broker without the delayed-message plugin.
-func (s *Ladder) RequirePlugin(ctx context.Context) error {
-	// An unknown exchange type can close the whole connection.
-	return s.conn.Spare(ctx, func(link *transport.Link) error {
-		err := s.objects.provide(ctx, link, s.Prefix.DelayedExchange())
-		if code := transport.Code(err); code == amqp091.CommandInvalid || code == amqp091.PreconditionFailed {
-			return fmt.Errorf("%w: drop WithPlugin, or run `rabbitmq-plugins enable rabbitmq_delayed_message_exchange` (RabbitMQ 4.2 and older): %w",
-				ErrNoPlugin, errors.Unwrap(err))
-		}
-		return err
-	})
+func newPauses() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: firstPause, Multiplier: 2, MaxInterval: lastPause}
 }
 
-// ErrNoPlugin marks a broker without the delayed-message plugin.
-var ErrNoPlugin = errors.New("the broker lacks the delayed-message plugin")
+// report tells of failed upkeep, unless it was cut short or the connection reports it itself.
+func (c Config) report(ctx context.Context, action, queue string, err error) {
+	if err == nil || ctx.Err() != nil || errors.Is(err, transport.ErrNotConnected) || errors.Is(err, transport.ErrClosed) {
+		return
+	}
+	fields := watermill.LogFields{}
+	if queue != "" {
+		fields["queue"] = queue
+	}
+	c.Logger.Error("Cannot "+action, err, fields)
+	if c.OnError != nil {
+		c.OnError(observe.Error{Operation: observe.Upkeep, Queue: queue, Err: fmt.Errorf("%s: %w", action, err)})
+	}
+}

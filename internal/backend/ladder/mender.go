@@ -4,107 +4,59 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-const (
-	mendBatch = 256
-	// A message that is parked again waits twice as long each time, within these bounds.
-	firstMendPause, lastMendPause = 50 * time.Millisecond, 5 * time.Second
-)
-
-// mend consumes the parked queue until the ladder closes.
-func (s *Ladder) mend() {
-	for pause := firstMendPause; ; pause = min(2*pause, lastMendPause) {
-		link, err := s.conn.Await(s.ctx)
-		if err != nil {
-			return
-		}
-		began := time.Now()
-		err = s.consumeParked(link)
-		if err != nil && s.ctx.Err() == nil && !errors.Is(err, transport.ErrNotConnected) {
-			s.config.Logger.Error("Cannot mend parked messages", err, watermill.LogFields{"queue": s.Prefix.Parked()})
-		}
-		if time.Since(began) > lastMendPause {
-			pause = firstMendPause
-		}
-		transport.Sleep(s.ctx, pause)
-	}
-}
-
-func (s *Ladder) consumeParked(link *transport.Link) error {
-	if err := declare.Objects(s.ctx, link, s.Prefix.ParkedObjects()...); err != nil {
+// consumeParked mends until the consumer or ctx ends.
+func (l *Ladder) consumeParked(ctx context.Context, link *transport.Link) error {
+	if err := l.objects.ensure(ctx, link, nil, l.Prefix.ParkedObjects()); err != nil {
 		return err
 	}
-	var deliveries <-chan amqp091.Delivery
-	ch, err := link.Open(s.ctx, func(ch *amqp091.Channel) (err error) {
-		if err = ch.Qos(mendBatch, 0, false); err == nil {
-			deliveries, err = ch.Consume(s.Prefix.Parked(), "", false, false, false, false, nil)
-		}
-		return err
-	})
+	if l.objects.leaderless(link)[l.Prefix.Parked()] {
+		return nil // Each sweep reports it.
+	}
+	// The queue's deletion is one of the things that end a consumer.
+	defer l.objects.forget(l.Prefix.ParkedObjects())
+	feed, err := consume(ctx, link, l.Prefix.Parked())
 	if err != nil {
 		return err
 	}
-	defer link.Finish(ch, func() {})
+	defer feed.close()
 
+	pauses := newPauses()
 	for {
-		batch := s.gather(deliveries)
-		if len(batch) == 0 {
+		batch, open := feed.gather(ctx, nil)
+		if !open {
 			return nil
 		}
-		parked := 0
-		for _, d := range batch {
-			parked = max(parked, wire.Read(d.Headers).Parked)
+		if slices.ContainsFunc(batch, wasParkedBefore) {
+			transport.Sleep(ctx, pauses.NextBackOff())
+		} else {
+			pauses.Reset()
 		}
-		if parked > 0 {
-			transport.Sleep(s.ctx, min(firstMendPause<<min(parked-1, 10), lastMendPause))
-		}
-		outcome, err := s.Mend(s.ctx, link, batch)
+		outcome, err := l.Mend(ctx, link, batch)
 		if err != nil {
 			return err
 		}
-		s.config.Logger.Info("Mended parked messages", watermill.LogFields{
+		l.config.Logger.Info("Mended parked messages", watermill.LogFields{
 			"scheduled": outcome.Scheduled, "still_parked": outcome.StillParked, "unaddressed": outcome.Unaddressed,
 		})
-		if outcome.Refusal != nil {
-			s.config.Logger.Error("Cannot declare the route of a parked message", outcome.Refusal, nil)
-		}
+		l.config.report(ctx, "declare the route of a parked message", l.Prefix.Parked(), outcome.Refusal)
 		if err := batch[len(batch)-1].Ack(true); err != nil {
 			return err
 		}
 	}
 }
 
-// gather waits for one delivery, and adds those that follow closely.
-func (s *Ladder) gather(deliveries <-chan amqp091.Delivery) (batch []amqp091.Delivery) {
-	var enough <-chan time.Time
-	for len(batch) < mendBatch {
-		select {
-		case d, open := <-deliveries:
-			if !open {
-				return nil
-			}
-			if batch = append(batch, d); enough == nil {
-				enough = time.After(20 * time.Millisecond)
-			}
-		case <-enough:
-			return batch
-		case <-s.ctx.Done():
-			return nil
-		}
-	}
-	return batch
-}
+func wasParkedBefore(d amqp091.Delivery) bool { return wire.Read(d.Headers).Parked > 0 }
 
 // Mended is what became of some parked messages.
 type Mended struct {
@@ -120,48 +72,98 @@ type Mended struct {
 
 // Mend schedules parked messages for their original due time. Once it returns
 // nil each has a confirmed copy, and the caller acks them.
-func (s *Ladder) Mend(ctx context.Context, link *transport.Link, parked []amqp091.Delivery) (Mended, error) {
-	// Other programs' messages need not fit our backend, our fixed delays or
-	// our limit, and their lanes are not ours to keep up.
-	config := s.config
-	config.Config = plan.Config{Prefix: s.Prefix, Backend: plan.Ladder{}, MaxRounding: min(s.MaxRounding, plan.DefaultMaxRounding), MaxDestinations: math.MaxInt}
-	guest := New(s.conn, config)
-	defer guest.Close()
-	s.objects.forget()
-
-	var outcome Mended
-	batch := &routed{}
-	for _, raw := range parked {
-		r := wire.Read(raw.Headers)
-		d, _ := wire.Open(raw, s.Prefix.Parked())
-		if r.Mode == "" || r.Due.IsZero() {
-			outcome.Unaddressed++
-			letter := wire.SealDeadLetter(d, wire.Death{
-				Cause: wire.CauseUndecodable, At: time.Now(),
-				Reason: "the message names no due time or no destination in its headers",
-			})
-			batch.add(deadLetter(s.Prefix.Parked(), letter), plan.DeadObjects(s.Prefix.Parked(), false)...)
+func (l *Ladder) Mend(ctx context.Context, link *transport.Link, parked []amqp091.Delivery) (Mended, error) {
+	m := l.newMending(link)
+	failedRoutes := map[string]bool{}
+	for _, d := range parked {
+		if !failedRoutes[d.RoutingKey] {
+			failedRoutes[d.RoutingKey] = true
+			l.objects.forgetRoute(d.RoutingKey)
+		}
+		if d.RoutingKey == plan.ProbeKey && len(d.Body) == 0 {
+			l.objects.forget(l.Prefix.ProbeObjects())
 			continue
 		}
-		r.Parked++
-		route, err := guest.Route(min(time.Until(r.Due), plan.MaxDelay), r.Destination(), plan.IsUrgent(d.Priority))
-		if err == nil {
-			// The route that failed is restored too, for the messages behind this one.
-			err = guest.objects.ensure(ctx, link, append(plan.RungHops(raw.RoutingKey), route.Hops()...), nil)
-		}
-		switch {
-		case err == nil:
-			outcome.Scheduled++
-			batch.addRoute(wire.Copy(d, r), &route)
-		case transport.Code(err) != 0 && !errors.Is(err, transport.ErrNotConnected):
-			outcome.StillParked, outcome.Refusal = outcome.StillParked+1, err
-			batch.add(transport.Message{Publishing: wire.Copy(d, r), Exchange: s.Prefix.Parked(), IfUnroutable: transport.Fail})
-		default:
+		if err := m.add(ctx, d); err != nil {
 			return Mended{}, err
 		}
 	}
-	if err := guest.send(ctx, link, batch); err != nil {
+	if err := link.Send(ctx, transport.Batch{Messages: m.copies}); err != nil {
 		return Mended{}, fmt.Errorf("schedule parked messages: %w", err)
 	}
-	return outcome, nil
+	return m.outcome, nil
+}
+
+// mending is one batch of parked messages. It trusts nothing that was declared before it.
+type mending struct {
+	*router
+	link    *transport.Link
+	refused map[plan.Destination]bool
+	copies  []transport.Message
+	outcome Mended
+}
+
+func (l *Ladder) newMending(link *transport.Link) *mending {
+	// Other programs' messages need not fit our fixed delays.
+	planner := plan.NewPlanner(plan.Config{Prefix: l.Prefix, MaxRounding: min(l.MaxRounding, plan.DefaultMaxRounding)})
+	return &mending{
+		router: &router{planner: planner, objects: newDeclarations(l.config, l.registry.add)},
+		link:   link, refused: map[plan.Destination]bool{},
+	}
+}
+
+func (m *mending) add(ctx context.Context, raw amqp091.Delivery) error {
+	parkedQueue := m.planner.Prefix.Parked()
+	record := wire.Read(raw.Headers)
+	d, _ := wire.Open(raw, parkedQueue)
+	if record.Mode == "" || record.Due.IsZero() {
+		m.outcome.Unaddressed++
+		m.copies = append(m.copies, deadLetter(parkedQueue, wire.SealDeadLetter(d, wire.Death{
+			Cause: wire.CauseUndecodable, At: time.Now(),
+			Reason: "the message names no due time or no destination in its headers",
+		})))
+		return m.objects.ensure(ctx, m.link, nil, plan.DeadObjects(parkedQueue, false))
+	}
+
+	record.Parked++
+	out := transport.Message{Publishing: wire.Copy(d, record), Exchange: parkedQueue, IfUnroutable: transport.Fail}
+	route, err := m.route(ctx, raw, record)
+	switch {
+	case err == nil:
+		m.outcome.Scheduled++
+		out.Exchange = route.Exchange
+		out.Key = route.Key
+	case isRefusal(err):
+		m.outcome.StillParked++
+		m.outcome.Refusal = err
+	default:
+		return err
+	}
+	m.copies = append(m.copies, out)
+	return nil
+}
+
+func (m *mending) route(ctx context.Context, raw amqp091.Delivery, record wire.Record) (plan.Route, error) {
+	to := record.Destination()
+	if m.refused[to] {
+		return plan.Route{}, m.outcome.Refusal
+	}
+	// The rungs that failed are restored too, for the messages behind this one.
+	err := m.objects.ensure(ctx, m.link, plan.RungHops(raw.RoutingKey), nil)
+	if err != nil && !errors.Is(err, transport.ErrNoLeader) {
+		return plan.Route{}, err
+	}
+	route, err := m.planner.Route(min(time.Until(record.Due), plan.MaxDelay), to, plan.IsUrgent(raw.Priority))
+	if err != nil {
+		return plan.Route{}, err
+	}
+	routes := []plan.Route{route}
+	err = m.provide(ctx, m.link, routes, nil)
+	m.refused[to] = isRefusal(err)
+	return routes[0], err
+}
+
+// isRefusal is true of an answer from a broker that is still connected.
+func isRefusal(err error) bool {
+	return transport.Code(err) != 0 && !errors.Is(err, transport.ErrNotConnected)
 }

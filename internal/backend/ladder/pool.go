@@ -2,49 +2,67 @@ package ladder
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/observe"
 )
 
 // Pool shares ladders among the clients of one connection, so that sixty
-// subscribers declare, mend and renew the ladder once.
+// subscribers declare, mend and renew the ladder once. It owns the ladders.
 type Pool struct {
-	Conn *transport.Conn
+	conn *transport.Conn
 
 	mu     sync.Mutex
-	shared map[string]*lease
+	shared map[string]*shared // by what shapes a ladder
 }
 
-type lease struct {
+type shared struct {
 	ladder  *Ladder
-	holders int
+	holders map[*Config]bool
 }
 
-// Get returns the ladder for config, which logs to its first holder's
-// logger. The last release closes it.
-func (p *Pool) Get(config Config) (s *Ladder, release func()) {
+// NewPool returns a pool on a publishing connection, which it does not own.
+func NewPool(conn *transport.Conn) *Pool { return &Pool{conn: conn, shared: map[string]*shared{}} }
+
+// Get returns the ladder for config. It logs to its first holder's logger, and
+// reports errors to every holder. The last release closes it.
+func (p *Pool) Get(config Config) (l *Ladder, release func()) {
 	key := fmt.Sprintf("%#v %t", config.Config, config.WithoutDeclare)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.shared == nil {
-		p.shared = map[string]*lease{}
+	s := p.shared[key]
+	if s == nil {
+		holders := map[*Config]bool{}
+		common := config
+		common.OnError = func(event observe.Error) { p.tell(holders, event) }
+		s = &shared{ladder: New(p.conn, common), holders: holders}
+		p.shared[key] = s
 	}
-	if p.shared[key] == nil {
-		p.shared[key] = &lease{ladder: New(p.Conn, config)}
-	}
-	l := p.shared[key]
-	l.holders++
-	return l.ladder, func() {
+	s.holders[&config] = true
+	return s.ladder, func() {
 		p.mu.Lock()
-		l.holders--
-		last := l.holders == 0
+		delete(s.holders, &config)
+		last := len(s.holders) == 0
 		if last {
 			delete(p.shared, key)
 		}
 		p.mu.Unlock()
 		if last {
-			l.ladder.Close()
+			s.ladder.Close()
+		}
+	}
+}
+
+func (p *Pool) tell(holders map[*Config]bool, event observe.Error) {
+	p.mu.Lock()
+	listeners := slices.Collect(maps.Keys(holders))
+	p.mu.Unlock()
+	for _, holder := range listeners {
+		if holder.OnError != nil {
+			holder.OnError(event)
 		}
 	}
 }

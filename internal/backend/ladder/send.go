@@ -2,9 +2,10 @@ package ladder
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
-
-	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -15,117 +16,216 @@ import (
 var _ backend.Backend = (*Ladder)(nil)
 
 // Limit implements backend.Backend.
-func (s *Ladder) Limit() time.Duration {
-	limit, _ := s.Backend.Limit()
-	return limit
+func (l *Ladder) Limit() time.Duration { return plan.MaxDelay }
+
+// Detour is another backend's exchange, which holds messages back and then passes
+// them to the start of their route. It takes the place of the rungs.
+type Detour struct {
+	Exchange string
+	Objects  []plan.Object
+	// Holds tells whether a wait is spent there.
+	Holds func(wait time.Duration) bool
 }
 
 // Send implements backend.Backend.
-func (s *Ladder) Send(ctx context.Context, batch backend.Batch) error {
-	link, err := s.conn.Link(ctx)
+func (l *Ladder) Send(ctx context.Context, batch backend.Batch) error {
+	link, err := l.conn.Link(ctx)
 	if err != nil {
 		return err
 	}
-	return s.SendOn(ctx, link, batch)
+	return l.SendOn(ctx, link, batch)
 }
 
 // SendOn is Send on one connection, for a caller that must fail with it.
-func (s *Ladder) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
-	b := &routed{transactional: batch.Transactional, checked: batch.Checked, declare: batch.Declare}
-	b.messages = make([]transport.Message, 0, len(batch.Messages))
-	for i := range batch.Messages {
-		m := &batch.Messages[i]
-		if !m.Delayed {
-			b.add(s.direct(m))
-			continue
-		}
-		route, err := s.Route(m.Wait, m.To, plan.IsUrgent(m.Priority))
-		if err != nil {
-			return err
-		}
-		m.Hops = len(route.Hops())
-		b.addRoute(m.Publishing, &route)
-	}
-	if err := s.send(ctx, link, b); err != nil {
-		return err
-	}
-	if len(b.hops) > 0 {
-		s.startUpkeep()
-		select {
-		case s.used <- struct{}{}:
-		default:
-		}
-	}
-	return nil
+func (l *Ladder) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
+	return l.SendVia(ctx, link, batch, Detour{})
 }
 
-// direct addresses a message that does not wait.
-func (s *Ladder) direct(m *backend.Message) transport.Message {
-	out := transport.Message{Publishing: m.Publishing, Exchange: m.To.Exchange, Key: m.To.Key}
+// SendVia is SendOn for a backend that leans on the lanes.
+func (l *Ladder) SendVia(ctx context.Context, link *transport.Link, batch backend.Batch, detour Detour) error {
+	return (&call{Ladder: l, link: link, batch: batch, detour: detour}).send(ctx)
+}
+
+// Admit fails with ErrUnshielded if a batch may be refused, and has messages that the
+// broker would not keep safe while they wait. Sending checks that too.
+func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error {
+	waits := func(m backend.Message) bool { return m.Delayed || m.Keyed != nil && m.Wait > 0 }
+	if !slices.ContainsFunc(batch.Messages, waits) {
+		return nil
+	}
+	// A failure here is met again at the next step, or is the registry's alone.
+	_ = l.registry.listOlderRungs(ctx, link)
+	atLeastOnce := slices.ContainsFunc(batch.Messages, func(m backend.Message) bool {
+		return m.To.Mode != plan.Discard && m.To.Mode != plan.ToTemporary
+	})
+	if !atLeastOnce {
+		return nil
+	}
+	err := l.policy.check(ctx, link)
+	if errors.Is(err, ErrUnshielded) && !batch.Refusable {
+		return nil
+	}
+	return err
+}
+
+// call is one batch on its way to the broker.
+type call struct {
+	*Ladder
+	link   *transport.Link
+	batch  backend.Batch
+	detour Detour
+	// routes are those that have been taken, and others is what they need besides their hops.
+	routes []plan.Route
+	others []plan.Object
+}
+
+func (c *call) send(ctx context.Context) error {
+	messages := make([]transport.Message, len(c.batch.Messages))
+	var delayed []*transport.Message
+	for i := range c.batch.Messages {
+		m := &c.batch.Messages[i]
+		if !c.batch.Checked {
+			if err := wire.Check(m.Publishing, c.link.Frame()); err != nil {
+				return err
+			}
+		}
+		messages[i] = transport.Message{Publishing: m.Publishing, Index: i}
+		if m.Delayed {
+			delayed = append(delayed, &messages[i])
+		} else {
+			c.addressDirectly(&messages[i], m)
+		}
+	}
+	if err := c.declareUsers(ctx, false); err != nil {
+		return err
+	}
+	if err := c.addressByRoute(ctx, delayed); err != nil {
+		return err
+	}
+	var stored []func()
+	err := c.link.Send(ctx, transport.Batch{
+		Messages: messages, Transactional: c.batch.Transactional,
+		Redeclare: func() error { return c.declareUsers(ctx, true) },
+		Reroute:   func(again []transport.Message) error { return c.reroute(ctx, again) },
+		Stored: func(i int) {
+			if onStored := c.batch.Messages[i].OnStored; onStored != nil {
+				stored = append(stored, onStored)
+			}
+		},
+	})
+	if errors.Is(err, transport.ErrRejected) {
+		for _, onStored := range stored {
+			onStored()
+		}
+	}
+	if err == nil && len(c.routes) > 0 {
+		c.noteUse(c.routes)
+	}
+	return err
+}
+
+func (c *call) declareUsers(ctx context.Context, again bool) error {
+	if c.batch.Declare == nil {
+		return nil
+	}
+	return c.batch.Declare(ctx, again)
+}
+
+// addressDirectly addresses a message that does not wait.
+func (c *call) addressDirectly(out *transport.Message, m *backend.Message) {
+	out.Exchange = m.To.Exchange
+	out.Key = m.To.Key
 	if m.To.IsQueue() {
-		exchange, _ := s.Prefix.WayBack(m.To)
+		exchange, _ := c.Prefix.WayBack(m.To)
 		out.Exchange = exchange.Name
 	}
 	if m.To.Mode == plan.ToQueueWithKey {
 		out.Key = m.To.KeptKey
 	}
-	if m.Mandatory {
+	switch {
+	case m.Mandatory:
 		out.IfUnroutable = transport.Fail
+	case m.Overdue, c.batch.DeclareQueue != nil:
+		out.IfUnroutable = transport.Redeclare
 	}
-	return out
 }
 
-// routed is the messages of one call with their addresses, and what they need on the broker.
-type routed struct {
-	transactional, checked bool
-	declare                func(ctx context.Context, again bool) error
-
-	messages []transport.Message
-	hops     []plan.Hop
-	objects  []plan.Object
-}
-
-// add adds a message that does not wait, and the objects of ours that it needs.
-func (b *routed) add(m transport.Message, needs ...plan.Object) {
-	b.messages = append(b.messages, m)
-	b.objects = append(b.objects, needs...)
-}
-
-// addRoute adds a sealed message that takes a route.
-func (b *routed) addRoute(p amqp091.Publishing, route *plan.Route) {
-	m := transport.Message{Publishing: p, Exchange: route.Exchange, Key: route.Key, IfUnroutable: transport.Redeclare}
-	if route.XDelay > 0 {
-		m.Headers[wire.HeaderDelay] = route.XDelay
-		m.IfUnroutable = transport.Drop // The plugin returns every mandatory message that it delays.
+// addressByRoute plans a route for each message, and provides it.
+func (c *call) addressByRoute(ctx context.Context, messages []*transport.Message) error {
+	if len(messages) == 0 {
+		return nil
 	}
-	if n := len(b.messages); n == 0 || b.messages[n-1].Key != m.Key || b.messages[n-1].Exchange != m.Exchange {
-		b.hops = append(b.hops, route.Hops()...)
-	}
-	b.messages = append(b.messages, m)
-}
-
-func (s *Ladder) send(ctx context.Context, link *transport.Link, b *routed) error {
-	prepare := func(again bool) error {
-		if b.declare != nil {
-			if err := b.declare(ctx, again); err != nil {
-				return err
-			}
-		}
-		if again && len(b.hops)+len(b.objects) > 0 {
-			s.objects.forget()
-		}
-		return s.objects.ensure(ctx, link, b.hops, b.objects)
-	}
-	for i := 0; i < len(b.messages) && !b.checked; i++ {
-		if err := wire.Check(b.messages[i].Publishing, link.Frame()); err != nil {
-			return err
-		}
-	}
-	if err := prepare(false); err != nil {
+	routes, err := c.planRoutes(messages)
+	if err != nil {
 		return err
 	}
-	return link.Send(ctx, transport.Batch{
-		Messages: b.messages, Transactional: b.transactional,
-		Redeclare: func() error { return prepare(true) },
-	})
+	if err := c.Admit(ctx, c.link, c.batch); err != nil {
+		return err
+	}
+	if err := c.provide(ctx, c.link, routes, c.others); err != nil {
+		return err
+	}
+	for i, out := range messages {
+		m := &c.batch.Messages[out.Index]
+		m.Hops = len(routes[i].Hops())
+		out.Exchange = routes[i].Exchange
+		out.Key = routes[i].Key
+		out.IfUnroutable = transport.Redeclare
+		if c.takesDetour(m) {
+			out.Exchange = c.detour.Exchange
+			out.IfUnroutable = transport.Drop // No queue takes it until later.
+		}
+	}
+	c.routes = append(c.routes, routes...)
+	return nil
+}
+
+func (c *call) takesDetour(m *backend.Message) bool {
+	return c.detour.Holds != nil && c.detour.Holds(m.Wait)
+}
+
+func (c *call) planRoutes(messages []*transport.Message) ([]plan.Route, error) {
+	routes := make([]plan.Route, 0, len(messages))
+	for _, out := range messages {
+		m := &c.batch.Messages[out.Index]
+		wait := m.Wait
+		if c.takesDetour(m) {
+			wait = 0
+			c.others = c.detour.Objects
+		}
+		route, err := c.Route(wait, m.To, plan.IsUrgent(m.Priority))
+		if err != nil {
+			return nil, err
+		}
+		routes = append(routes, route)
+	}
+	return routes, nil
+}
+
+// reroute provides for messages that the broker could not place, before they are sent again.
+func (c *call) reroute(ctx context.Context, again []transport.Message) error {
+	var (
+		byRoute        []*transport.Message
+		plain, overdue bool
+	)
+	for i := range again {
+		m := &c.batch.Messages[again[i].Index]
+		if m.Delayed {
+			c.objects.forgetAll()
+		}
+		overdue = overdue || m.Overdue
+		m.Delayed = m.Delayed || m.Overdue
+		if m.Delayed {
+			byRoute = append(byRoute, &again[i])
+		} else {
+			plain = true
+		}
+	}
+	if c.batch.DeclareQueue != nil && (plain || overdue) {
+		// An overdue message can do without the queue, since its lane holds it.
+		if err := c.batch.DeclareQueue(ctx); err != nil && plain {
+			return fmt.Errorf("%w: %w", transport.ErrUnroutable, err)
+		}
+	}
+	return c.addressByRoute(ctx, byRoute)
 }

@@ -119,6 +119,11 @@ func (r *reader) available() (int, error) {
 func (r *reader) checkAlone(ours int) (int, error) {
 	state, err := r.inspect()
 	if err == nil && state.Consumers > ours {
+		// A program that renews the queue attaches a consumer for a moment, which takes nothing.
+		transport.Sleep(r.alive, lull)
+		state, err = r.inspect()
+	}
+	if err == nil && state.Consumers > ours {
 		return 0, errOtherConsumer(r.queue)
 	}
 	return state.Messages, err

@@ -197,7 +197,7 @@ func (s Store) WayBack(ctx context.Context, queue string) (plan.Destination, err
 		return back, nil
 	}
 	exchange, binding := s.Prefix.WayBack(back)
-	return back, declare.Objects(ctx, link, exchange, binding)
+	return back, declare.Unsaved(ctx, link, exchange, binding)
 }
 
 func isExclusive(err error) bool { return transport.Code(err) == amqp091.ResourceLocked }

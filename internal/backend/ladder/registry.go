@@ -1,0 +1,146 @@
+package ladder
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+// registry keeps an `expires` policy from deleting rungs and lanes, which have no
+// consumer. Each program lists the queues that it uses in the registry queue, and
+// that queue's one active consumer renews them all, also once their users are gone.
+type registry struct {
+	config  Config
+	objects *declarations // of the registry itself
+
+	mu sync.Mutex
+	// own is the queues that this program uses, and whether each is listed. It
+	// renews the others itself.
+	own map[string]bool
+	// looked is set once the vhost has been searched for rungs from before the registry.
+	looked bool
+}
+
+func newRegistry(config Config) *registry {
+	return &registry{config: config, objects: newDeclarations(config, nil), own: map[string]bool{}}
+}
+
+// add lists queues. If that fails their messages still go, and the next sweep tries again.
+func (r *registry) add(ctx context.Context, link *transport.Link, queues []string) {
+	listed := false
+	if !r.config.WithoutDeclare {
+		err := r.write(ctx, link, queues)
+		r.config.report(ctx, "list queues in the registry", r.config.Prefix.Registry(), err)
+		listed = err == nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, queue := range queues {
+		r.own[queue] = listed
+	}
+}
+
+// renewUnlisted looks after the queues of this program that no one else knows of.
+func (r *registry) renewUnlisted(ctx context.Context, link *transport.Link) {
+	r.mu.Lock()
+	unlisted := maps.Clone(r.own)
+	r.mu.Unlock()
+	maps.DeleteFunc(unlisted, func(_ string, listed bool) bool { return listed })
+	if len(unlisted) == 0 {
+		return
+	}
+	queues := slices.Sorted(maps.Keys(unlisted))
+	for _, gone := range r.renew(ctx, link, queues) {
+		queues = slices.DeleteFunc(queues, func(queue string) bool { return queue == gone })
+		r.mu.Lock()
+		delete(r.own, gone)
+		r.mu.Unlock()
+	}
+	r.objects.recheckLeaders(ctx, link)
+	r.add(ctx, link, queues)
+}
+
+// renew returns the queues that are gone.
+func (r *registry) renew(ctx context.Context, link *transport.Link, queues []string) (gone []string) {
+	var first error
+	for _, queue := range queues {
+		err := link.Renew(ctx, transport.Renewal{Queue: queue, Patience: min(link.Timeout(), leaderPatience)})
+		switch {
+		case errors.Is(err, transport.ErrMissing):
+			gone = append(gone, queue)
+		case first == nil:
+			first = err
+		}
+	}
+	r.config.report(ctx, "keep queues from expiring", "", first)
+	return gone
+}
+
+// provide declares the registry.
+func (r *registry) provide(ctx context.Context, link *transport.Link) error {
+	if err := r.objects.ensure(ctx, link, nil, r.config.Prefix.RegistryObjects()); err != nil {
+		return err
+	}
+	if r.objects.leaderless(link)[r.config.Prefix.Registry()] {
+		return transport.ErrNoLeader
+	}
+	return nil
+}
+
+// write adds one message to the registry, with a queue's name on each line.
+func (r *registry) write(ctx context.Context, link *transport.Link, queues []string) error {
+	if err := r.provide(ctx, link); err != nil {
+		return err
+	}
+	list := amqp091.Publishing{ContentType: "text/plain", Body: []byte(strings.Join(queues, "\n"))}
+	return link.Send(ctx, transport.Batch{
+		Messages: []transport.Message{{Publishing: list, Exchange: r.config.Prefix.Registry(), IfUnroutable: transport.Redeclare}},
+		Redeclare: func() error {
+			r.objects.forgetAll()
+			return r.provide(ctx, link)
+		},
+	})
+}
+
+// listOlderRungs lists the rungs of a ladder that has no registry yet, as after an
+// upgrade. It must come before this program declares anything.
+func (r *registry) listOlderRungs(ctx context.Context, link *transport.Link) error {
+	r.mu.Lock()
+	looked := r.looked
+	r.mu.Unlock()
+	if looked || r.config.WithoutDeclare {
+		return nil
+	}
+	prefix := r.config.Prefix
+	exists := func(o plan.Object) bool { return declare.Verify(ctx, link, o) == nil }
+	var rungs []string
+	if exists(prefix.LevelExchange(plan.Start)) && !exists(plan.Object{Kind: plan.Exchange, Name: prefix.Registry()}) {
+		inUse := map[plan.Level]bool{}
+		for _, rung := range plan.AllRungs() {
+			if _, asked := inUse[rung.Level]; !asked {
+				inUse[rung.Level] = exists(prefix.LevelExchange(rung.Level))
+			}
+			if inUse[rung.Level] {
+				rungs = append(rungs, prefix.Rung(rung))
+			}
+		}
+	}
+	// From here on a ladder with no registry is not this program's own.
+	err := r.provide(ctx, link)
+	if err == nil && len(rungs) > 0 {
+		err = r.write(ctx, link, rungs)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.looked = err == nil || isRefusal(err) || errors.Is(err, transport.ErrNoLeader)
+	return err
+}

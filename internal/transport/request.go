@@ -1,0 +1,168 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+// Depth is how many messages a queue has for its consumers.
+func (l *Link) Depth(ctx context.Context, queue string) (int, error) {
+	var found amqp091.Queue
+	err := l.Request(ctx, func(ch *amqp091.Channel) (err error) {
+		found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		return err
+	})
+	switch {
+	case Code(err) == amqp091.NotFound:
+		return 0, fmt.Errorf("queue %q is %w: %w", queue, ErrMissing, err)
+	case err != nil:
+		return 0, err
+	}
+	return found.Messages, nil
+}
+
+// Request runs use on a channel that no one else has meanwhile, and that later
+// requests use again. So use must await an answer last, and leave no consumer or
+// unacked message behind. If Request fails, use may still be running.
+func (l *Link) Request(ctx context.Context, use func(*amqp091.Channel) error) error {
+	return l.Call(ctx, func() error {
+		ch, err := l.idleChannel()
+		if err != nil {
+			return err
+		}
+		if err := use(ch.Channel); err != nil {
+			return ch.close(err)
+		}
+		select {
+		case l.idle <- ch:
+		default:
+			_ = ch.Close()
+		}
+		return nil
+	})
+}
+
+// requestChannel is a channel with the reason for which the broker closed it.
+type requestChannel struct {
+	*amqp091.Channel
+	closed <-chan *amqp091.Error
+}
+
+func (l *Link) newRequestChannel() (requestChannel, error) {
+	ch, err := l.amqp.Channel()
+	if err != nil {
+		return requestChannel{}, err
+	}
+	return requestChannel{Channel: ch, closed: ch.NotifyClose(make(chan *amqp091.Error, 1))}, nil
+}
+
+func (l *Link) idleChannel() (requestChannel, error) {
+	for {
+		select {
+		case ch := <-l.idle:
+			if !ch.IsClosed() {
+				return ch, nil
+			}
+		default:
+			return l.newRequestChannel()
+		}
+	}
+}
+
+// close returns err, or the broker's answer to a no-wait request.
+func (ch requestChannel) close(err error) error {
+	_ = ch.Close()
+	if reason := <-ch.closed; reason != nil && Code(err) == 0 {
+		return reason
+	}
+	return err
+}
+
+// Acquire takes a place in a semaphore, and waits no longer than for the broker.
+func (l *Link) Acquire(ctx context.Context, places chan<- struct{}) error {
+	w := l.newWaiter(ctx)
+	defer w.stop()
+	return w.acquire(places)
+}
+
+// Do runs use on a new channel, which a refusal cannot take from
+// anyone else. If Do fails, use may still be running.
+func (l *Link) Do(ctx context.Context, use func(*amqp091.Channel) error) error {
+	return l.Call(ctx, func() error {
+		ch, err := l.newRequestChannel()
+		if err != nil {
+			return err
+		}
+		return ch.close(use(ch.Channel))
+	})
+}
+
+// Open returns a channel that setup has prepared. The caller ends it with Finish.
+func (l *Link) Open(ctx context.Context, setup func(*amqp091.Channel) error) (*amqp091.Channel, error) {
+	var (
+		ch      *amqp091.Channel
+		decided atomic.Bool // by whichever comes first: the channel, or the caller giving up
+	)
+	err := l.Call(ctx, func() (err error) {
+		ch, err = l.amqp.Channel()
+		if err != nil {
+			return err
+		}
+		err = setup(ch)
+		if err != nil || decided.Swap(true) {
+			_ = ch.Close()
+		}
+		return err
+	})
+	if err != nil && !decided.Swap(true) {
+		return nil, err
+	}
+	return ch, nil
+}
+
+// Finish runs last and closes the channel, waiting a short while at most.
+func (l *Link) Finish(ch *amqp091.Channel, last func()) {
+	done := make(chan struct{})
+	started := l.spawn(func() {
+		defer close(done)
+		last()
+		_ = ch.Close()
+	})
+	if started {
+		select {
+		case <-done:
+		case <-time.After(closeGrace):
+		}
+	}
+}
+
+// Call bounds a request to the broker, which amqp091 would await for ever.
+// If Call fails, request may still be running.
+func (l *Link) Call(ctx context.Context, request func() error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	w := l.newWaiter(ctx)
+	defer w.stop()
+	if err := w.acquire(l.calls); err != nil {
+		return err
+	}
+	var result error
+	done := make(chan struct{})
+	started := l.spawn(func() {
+		defer close(done)
+		result = request()
+		<-l.calls
+	})
+	if !started {
+		return ErrNotConnected
+	}
+	if err := w.wait(done); err != nil {
+		return err
+	}
+	return l.explain(result)
+}
