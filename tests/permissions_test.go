@@ -23,7 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/dev/broker"
+	"github.com/millpond-go/millpond/internal/dev/host"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
@@ -46,7 +46,7 @@ func newTLS(t *testing.T) listener {
 	path := filepath.Join(t.TempDir(), "server.pem")
 	require.NoError(t, os.WriteFile(path, both, 0o600))
 
-	l := listener{address: fmt.Sprintf("127.0.0.1:%d", broker.FreePort()), client: &tls.Config{RootCAs: x509.NewCertPool()}}
+	l := listener{address: fmt.Sprintf("127.0.0.1:%d", host.FreePort()), client: &tls.Config{RootCAs: x509.NewCertPool()}}
 	l.client.RootCAs.AppendCertsFromPEM(both)
 	l.config = []string{"listeners.ssl.default = " + l.address, "ssl_options.certfile = " + path, "ssl_options.keyfile = " + path}
 	return l

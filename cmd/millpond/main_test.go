@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/dev/broker"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	"github.com/millpond-go/millpond/internal/dev/host"
 )
 
 var binary string
@@ -52,7 +52,7 @@ type user struct {
 }
 
 func closedPort(scheme string) string {
-	return fmt.Sprintf("%s://ops:s3cret@127.0.0.1:%d/", scheme, broker.FreePort())
+	return fmt.Sprintf("%s://ops:s3cret@127.0.0.1:%d/", scheme, host.FreePort())
 }
 
 // offline has no broker.

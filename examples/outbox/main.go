@@ -16,7 +16,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/examples/internal/example"
-	"github.com/millpond-go/millpond/examples/internal/postgres"
+	"github.com/millpond-go/millpond/internal/dev/postgres"
 	"github.com/millpond-go/millpond/observe"
 )
 

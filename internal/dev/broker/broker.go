@@ -5,13 +5,11 @@ package broker
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
+
+	"github.com/millpond-go/millpond/internal/dev/host"
 )
 
 // The environment variables that steer the demo, the tests and the benchmarks.
@@ -53,7 +51,7 @@ type Broker struct {
 	options  Options
 	install  install
 	dir      string
-	epmd     *process
+	epmd     *host.Process
 	env      []string
 	epmdPort int
 }
@@ -111,7 +109,7 @@ func (b *Broker) boot(ctx context.Context) error {
 // startPortMapper runs an epmd of our own. Erlang would otherwise start one
 // that listens on every interface and outlives us.
 func (b *Broker) startPortMapper() (err error) {
-	b.epmdPort = FreePort()
+	b.epmdPort = host.FreePort()
 	port := strconv.Itoa(b.epmdPort)
 	const loopback = "-kernel inet_dist_use_interface {127,0,0,1}"
 	b.env = append(b.install.environ(),
@@ -123,7 +121,7 @@ func (b *Broker) startPortMapper() (err error) {
 		"RABBITMQ_CONF_ENV_FILE="+filepath.Join(b.dir, "none"),
 		"ELIXIR_ERL_OPTIONS=+fnu",
 	)
-	b.epmd, err = startProcess(b.env, filepath.Join(b.dir, "epmd.log"), "epmd", "-port", port)
+	b.epmd, err = host.Start(b.env, filepath.Join(b.dir, "epmd.log"), "epmd", "-port", port)
 	return err
 }
 
@@ -140,23 +138,6 @@ func (b *Broker) Stop() {
 	for _, node := range b.Nodes {
 		node.remove()
 	}
-	b.epmd.kill()
+	b.epmd.Kill()
 	_ = os.RemoveAll(b.dir)
-}
-
-var handedOut sync.Map
-
-// FreePort returns an unused loopback port. It lies below the range of
-// outgoing connections, so none of them takes it while a node restarts.
-func FreePort() int {
-	for {
-		port := 15000 + rand.IntN(17000)
-		if _, taken := handedOut.LoadOrStore(port, true); taken {
-			continue
-		}
-		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
-			_ = listener.Close()
-			return port
-		}
-	}
 }

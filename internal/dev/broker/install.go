@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
+
+	"github.com/millpond-go/millpond/internal/dev/host"
 )
 
 const defaultVersion = "4.2.5"
@@ -69,34 +70,26 @@ func fromPath(_ context.Context, version string) (install, error) {
 
 func fromConda(ctx context.Context, version string) (install, error) {
 	version = cmp.Or(version, defaultVersion)
-	dir, err := cached("rabbitmq-"+version, func(dir string) error {
-		for _, tool := range []string{"micromamba", "mamba", "conda"} {
-			if _, err := exec.LookPath(tool); err == nil {
-				fmt.Fprintf(os.Stderr, "Installing RabbitMQ %s into %s\n", version, dir)
-				_, err := run(ctx, "", tool, "create", "--yes", "--quiet", "--prefix", dir,
-					"--override-channels", "--channel", "conda-forge", "rabbitmq-server="+version)
-				return err
-			}
-		}
-		return errors.New("no micromamba, mamba or conda on PATH")
+	dir, err := host.Cached("rabbitmq-"+version, func(dir string) error {
+		return host.InstallFromConda(ctx, dir, "rabbitmq-server="+version)
 	})
 	return install{sbin: filepath.Join(dir, "lib/rabbitmq/sbin"), bin: filepath.Join(dir, "bin")}, err
 }
 
 func fromDocker(ctx context.Context, version string) (install, error) {
 	image := "rabbitmq:" + cmp.Or(version, defaultVersion) + "-management"
-	if _, err := run(ctx, "", "docker", "image", "inspect", image); err == nil {
+	if _, err := host.Run(ctx, "", "docker", "image", "inspect", image); err == nil {
 		return install{image: image}, nil
 	}
-	_, err := run(ctx, "", "docker", "pull", "--quiet", image)
+	_, err := host.Run(ctx, "", "docker", "pull", "--quiet", image)
 	return install{image: image}, err
 }
 
 // fromApt unpacks the packages instead of installing them, which would need
 // root and start a service that listens on every interface.
 func fromApt(ctx context.Context, version string) (install, error) {
-	dir, err := cached("rabbitmq-apt", func(dir string) error {
-		simulated, err := run(ctx, "", "apt-get", "install", "--simulate", "--no-install-recommends", "rabbitmq-server")
+	dir, err := host.Cached("rabbitmq-apt", func(dir string) error {
+		simulated, err := host.Run(ctx, "", "apt-get", "install", "--simulate", "--no-install-recommends", "rabbitmq-server")
 		if err != nil {
 			return err
 		}
@@ -109,11 +102,11 @@ func fromApt(ctx context.Context, version string) (install, error) {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
-		if _, err := run(ctx, dir, download...); err != nil {
+		if _, err := host.Run(ctx, dir, download...); err != nil {
 			return err
 		}
 		// Debian's erl script has its installed place written into it.
-		_, err = run(ctx, dir, "sh", "-ec", `for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done
+		_, err = host.Run(ctx, dir, "sh", "-ec", `for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done
 			erl=usr/lib/erlang/bin/erl; [ ! -f $erl ] || sed -i 's|ROOTDIR=/usr/lib/erlang|ROOTDIR="$ERL_ROOTDIR"|' $erl`)
 		return err
 	})
@@ -130,46 +123,4 @@ func fromApt(ctx context.Context, version string) (install, error) {
 		found.env = []string{"ERL_ROOTDIR=" + erlang}
 	}
 	return found, nil
-}
-
-// cached returns a folder in the user's cache, which fill has completed once.
-// Test binaries run side by side, hence the lock.
-func cached(name string, fill func(dir string) error) (string, error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	dir := filepath.Join(cache, "millpond", name)
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return "", err
-	}
-	lock, err := os.Create(dir + ".lock")
-	if err != nil {
-		return "", err
-	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return "", err
-	}
-	complete := filepath.Join(dir, ".complete")
-	if _, err := os.Stat(complete); err == nil {
-		return dir, nil
-	}
-	if err := os.RemoveAll(dir); err != nil {
-		return "", err
-	}
-	if err := fill(dir); err != nil {
-		return "", err
-	}
-	return dir, os.WriteFile(complete, nil, 0o644)
-}
-
-func run(ctx context.Context, dir string, command ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w %s", command[0], err, strings.TrimSpace(string(out)))
-	}
-	return string(out), nil
 }

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/dev/host"
 )
 
 const bootTimeout = 3 * time.Minute
@@ -27,7 +29,7 @@ type Node struct {
 
 	broker                     *Broker
 	port, managementPort, dist int
-	process                    *process
+	process                    *host.Process
 	detours                    *detours // nil without Options.Detour
 }
 
@@ -35,7 +37,7 @@ func newNode(b *Broker, index int) *Node {
 	name := fmt.Sprintf("node%d", index+1)
 	return &Node{
 		Name: name + "@localhost", Dir: filepath.Join(b.dir, name), broker: b,
-		port: FreePort(), managementPort: FreePort(), dist: FreePort(),
+		port: host.FreePort(), managementPort: host.FreePort(), dist: host.FreePort(),
 	}
 }
 
@@ -120,7 +122,7 @@ func (n *Node) Start(ctx context.Context) (err error) {
 		command = n.dockerStart()
 	}
 	logPath := filepath.Join(n.Dir, "log")
-	n.process, err = startProcess(env, logPath, command...)
+	n.process, err = host.Start(env, logPath, command...)
 	if err != nil {
 		return err
 	}
@@ -130,7 +132,7 @@ func (n *Node) Start(ctx context.Context) (err error) {
 		select {
 		case <-time.After(100 * time.Millisecond):
 			continue
-		case <-n.process.done:
+		case <-n.process.Done():
 			err = errors.New("it exited")
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -165,7 +167,7 @@ func (n *Node) Kill() {
 	if n.inDocker() {
 		_ = exec.Command("docker", "kill", n.container()).Run()
 	}
-	n.process.kill()
+	n.process.Kill()
 }
 
 // Shutdown stops the node in good order.

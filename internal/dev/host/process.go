@@ -1,4 +1,4 @@
-package broker
+package host
 
 import (
 	"io"
@@ -8,16 +8,18 @@ import (
 )
 
 // watchdog runs its arguments, and kills its own process group when they end
-// or standard input closes. So a node never outlives its owner, even one that
+// or standard input closes. So a server never outlives its owner, even one that
 // was killed.
 const watchdog = `("$@"; kill -9 0) </dev/null & read -r _; kill -9 0`
 
-type process struct {
+// Process is a server, which ends with this program at the latest.
+type Process struct {
 	leash io.Closer
 	done  chan struct{}
 }
 
-func startProcess(env []string, logPath string, command ...string) (*process, error) {
+// Start runs a command, and appends its output to a file.
+func Start(env []string, logPath string, command ...string) (*Process, error) {
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
@@ -35,7 +37,7 @@ func startProcess(env []string, logPath string, command ...string) (*process, er
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	p := &process{leash: leash, done: make(chan struct{})}
+	p := &Process{leash: leash, done: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait()
 		close(p.done)
@@ -43,7 +45,11 @@ func startProcess(env []string, logPath string, command ...string) (*process, er
 	return p, nil
 }
 
-func (p *process) kill() {
+// Done is closed once the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Kill ends the process, which may be nil, and waits for that.
+func (p *Process) Kill() {
 	if p != nil {
 		_ = p.leash.Close()
 		<-p.done

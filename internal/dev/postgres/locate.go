@@ -2,10 +2,11 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
+
+	"github.com/millpond-go/millpond/internal/dev/host"
 )
 
 // locate returns the folder of PostgreSQL's programs. With none on the machine
@@ -19,12 +20,8 @@ func locate(ctx context.Context, prefix string) (string, error) {
 		initdb, err = filepath.EvalSymlinks(initdb) // The others are beside the real one.
 		return filepath.Dir(initdb), err
 	}
-	if _, err := exec.LookPath("micromamba"); err != nil {
-		return "", errors.New("none found: install PostgreSQL or micromamba, or set MILLPOND_TEST_POSTGRES_URL")
-	}
-	install := exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", "postgresql")
-	if out, err := install.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("micromamba: %w\n%s", err, out)
+	if err := host.InstallFromConda(ctx, prefix, "postgresql"); err != nil {
+		return "", fmt.Errorf("none found: install PostgreSQL or micromamba: %w", err)
 	}
 	return filepath.Join(prefix, "bin"), nil
 }

@@ -6,13 +6,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
 	"strconv"
 	"syscall"
+
+	"github.com/millpond-go/millpond/internal/dev/host"
 )
 
 // Server is a PostgreSQL in a temporary folder.
@@ -25,13 +26,14 @@ type Server struct {
 }
 
 // Start uses the PostgreSQL that is installed, or else gets one with micromamba.
-func Start(ctx context.Context) (*Server, error) {
+// A setting is name=value.
+func Start(ctx context.Context, settings ...string) (*Server, error) {
 	dir, err := os.MkdirTemp("", "millpond-postgres-")
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{dir: dir}
-	if err := s.start(ctx); err != nil {
+	if err := s.start(ctx, settings); err != nil {
 		log, _ := os.ReadFile(s.path("log"))
 		s.Stop()
 		return nil, fmt.Errorf("start PostgreSQL: %w\n%s", err, log)
@@ -47,7 +49,7 @@ func (s *Server) Stop() {
 
 func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 
-func (s *Server) start(ctx context.Context) (err error) {
+func (s *Server) start(ctx context.Context, settings []string) (err error) {
 	if s.bin, err = locate(ctx, s.path("install")); err != nil {
 		return err
 	}
@@ -63,12 +65,12 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	port, err := freePort()
-	if err != nil {
-		return err
-	}
+	port := host.FreePort()
 	s.URL = fmt.Sprintf("postgres://postgres:%s@127.0.0.1:%d/postgres?sslmode=disable", password, port)
-	options := fmt.Sprintf("--options=-h 127.0.0.1 -p %d -k '' -F", port)
+	options := fmt.Sprintf("--options=-h 127.0.0.1 -p %d -k ''", port)
+	for _, setting := range settings {
+		options += " -c " + setting
+	}
 	// Not cancelled half-way, so that Stop finds whatever has started.
 	return s.run(context.WithoutCancel(ctx), "pg_ctl", "start", "--wait", "--log=log", options)
 }
@@ -98,13 +100,4 @@ func (s *Server) run(ctx context.Context, program string, args ...string) error 
 		return fmt.Errorf("%s: %w\n%s", program, err, out)
 	}
 	return nil
-}
-
-func freePort() (int, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 0, err
-	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port, nil
 }
