@@ -18,8 +18,7 @@ var (
 	ErrDelayTooLong error
 	// ErrInvalidMessage is a message or name that the broker would refuse.
 	ErrInvalidMessage error
-	// ErrTooManyDestinations is reported by a client that would dispatch for more
-	// exchanges than its connection has channels.
+	// ErrTooManyDestinations is a client that would dispatch for over 1,500 exchanges or queues.
 	ErrTooManyDestinations error
 
 	// ErrUnroutable is an undelayed message that no queue took. It is Mandatory, or

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
@@ -155,4 +156,44 @@ func BenchmarkLoadBoundedQueue(b *testing.B) {
 	})
 	fmt.Printf("\n%d delays into a queue of 500: drained in %s, of which the handler took %s\n", n, all, busy)
 	b.ReportMetric(0, "ns/op")
+}
+
+func BenchmarkLoadSchedulesAtOnce(b *testing.B) {
+	tenfold(b, 100_000, func(b *testing.B, n int) {
+		env := brokertest.Managed(b)
+		config := millpond.NewQueueConfig(env.URL)
+		require.NoError(b, subscriber(b, config).SubscribeInitialize("orders"))
+		await, pub, body := counter(b, env, "orders"), publisher(b, config), payload(256)
+		tick := time.Now().UTC().Add(3*time.Second + time.Duration(n)*50*time.Microsecond).Truncate(time.Second)
+		daily := tick.Format("5 4 15 * * *")
+		inCalls(b, n, 100, 4, func(_, from, to int) error {
+			var messages []*message.Message
+			for i := from; i < to; i++ {
+				messages = append(messages, keyedMessage(body, 0, schedule.Cron(orderKey(i), daily, nil)))
+			}
+			return pub.Publish("orders", messages...)
+		})
+		require.True(b, time.Now().Before(tick), "publishing outlasted the wait")
+		await(n)
+		fmt.Printf("\n%d schedules that tick at once: the last arrived after %s\n", n, time.Since(tick).Round(time.Millisecond))
+	})
+}
+
+func BenchmarkLoadExchangesWithKeys(b *testing.B) {
+	tenfold(b, 1000, func(b *testing.B, n int) {
+		env := brokertest.Managed(b)
+		pub, body := publisher(b, millpond.NewPubSubConfig(env.URL, "g"), millpond.WithTimeout(patience)), payload(256)
+		order := func(_, i, _ int) error {
+			topic := fmt.Sprint("topic", i%n)
+			if err := pub.Publish(topic, keyedMessage(body, time.Hour, schedule.Latest(orderKey(i)))); err != nil {
+				return err
+			}
+			cancelled, err := pub.Cancel(b.Context(), topic, orderKey(i))
+			assert.True(b, cancelled)
+			return err
+		}
+		first := took(func() { inCalls(b, n, 1, 16, order) })
+		perSecond := rate(5000, func() { inCalls(b, 5000, 1, 64, order) })
+		fmt.Printf("\n%d exchanges with keys: first use of all %s, then %.0f schedules and cancels a second, %.0f MB of heap\n", n, first, perSecond, heap())
+	})
 }

@@ -180,3 +180,25 @@ func TestAForeignOrCorruptMessageInTheInboxIsSetAside(t *testing.T) {
 	assert.True(t, cancelKey(t, pub, topic, "k"))
 	assert.Equal(t, "hello", string(w.awaitDead(w.Prefix+".v1.inbox", 4)[0].Message.Payload))
 }
+
+func TestADispatcherLearnsToCompactInsideAShortConsumerTimeout(t *testing.T) {
+	w := managed(t)
+	if !w.AtLeast(3, 12) {
+		t.Skip("a policy's consumer timeout needs RabbitMQ 3.12")
+	}
+	const timeout = 2 * time.Second
+	w.Policy("impatient", `\.index\.`, rabbithole.PolicyDefinition{"consumer-timeout": timeout.Milliseconds()})
+	faults, reporting := dispatchFaults()
+	pub := w.pub(w.queues(), reporting)
+	require.NoError(t, pub.Publish("t", ruled("m", time.Hour, sched.Latest("k"))))
+	within(t, heldPatience, faults)
+	w.Eventually("no more timeouts", func() bool {
+		select {
+		case <-faults:
+			return false
+		case <-time.After(2 * timeout):
+			return true
+		}
+	})
+	assert.True(t, cancelKey(t, pub, "t", "k"))
+}

@@ -24,7 +24,7 @@ func (c *Client) AskInbox(name plan.Inbox) keyed.Asker {
 }
 
 // Stand makes the client a candidate for an inbox, until Close.
-func (c *Client) Stand(name plan.Inbox) { c.inboxNamed(name, plan.Destination{}).stand() }
+func (c *Client) Stand(name plan.Inbox) { c.inboxNamed(name, plan.Destination{}).standOrReport() }
 
 func (in *inbox) ask(ctx context.Context, item keyed.Item) (keyed.Result, error) {
 	if ctx.Err() != nil {
@@ -79,7 +79,7 @@ func (in *inbox) awaitAnswer(ctx context.Context, p *parcel, l *listener) error 
 		return transport.ErrNotConnected
 	case <-patience.C:
 		l.doubted.Store(true)
-		return fmt.Errorf("%w on queue %s: run a publisher or subscriber of the topic that is not WithoutDispatching: %w (%s)",
+		return fmt.Errorf("%w on queue %s: unless it has a backlog, run a publisher or subscriber of the topic that is not WithoutDispatching: %w (%s)",
 			ErrNoDispatcher, plan.Quote(in.Name()), transport.ErrTimeout, timeout)
 	}
 }

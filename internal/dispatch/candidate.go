@@ -27,8 +27,8 @@ const (
 	// elected, so they wake the successor of a quiet inbox, which then holds the
 	// index. They also show that the inbox can still be reached.
 	probeEvery = 20 * time.Second
-	// maxChannels leaves room for publishing below RabbitMQ's 2,047 a connection.
-	maxChannels = 1700
+	// maxCandidates leaves room for publishing, in RabbitMQ's 2,047 channels a connection.
+	maxCandidates = 1500
 )
 
 // candidate stands for one inbox, again and again, until its client closes.
@@ -39,11 +39,29 @@ type candidate struct {
 	permittedOn *transport.Link
 }
 
-func (in *inbox) stand() {
-	if in.client.config.WithoutDispatching {
-		return
+// stand starts the inbox's candidate, unless it has one or the client does not dispatch.
+func (in *inbox) stand() error {
+	c := in.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if in.standing || c.config.WithoutDispatching || c.open.Err() != nil {
+		return nil
 	}
-	in.standing.Do(func() { in.client.spawn((&candidate{inbox: in, limits: keyed.DefaultLimits}).run) })
+	if c.candidates >= maxCandidates {
+		return fmt.Errorf("%w: one client can dispatch for %d exchanges or queues: use fewer, with ids in routing keys, or use WithoutDispatching",
+			plan.ErrTooManyDestinations, maxCandidates)
+	}
+	in.standing = true
+	c.candidates++
+	c.background.Go((&candidate{inbox: in, limits: keyed.DefaultLimits}).run)
+	return nil
+}
+
+// standOrReport is stand for a caller that cannot fail.
+func (in *inbox) standOrReport() {
+	if err := in.stand(); err != nil {
+		in.client.report(in.Name(), err)
+	}
 }
 
 func (c *candidate) run() {
@@ -81,10 +99,6 @@ func (c *candidate) run() {
 // campaign consumes the inbox, and serves a term if the broker delivers to it.
 func (c *candidate) campaign(link *transport.Link) error {
 	open := c.client.open
-	defer c.client.channels.Add(-1)
-	if c.client.channels.Add(1) > maxChannels {
-		return fmt.Errorf("%w: one client can dispatch for %d exchanges, so spread the topics over more", plan.ErrTooManyDestinations, maxChannels)
-	}
 	if err := c.provide(open, link); err != nil {
 		return err
 	}

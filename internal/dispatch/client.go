@@ -61,8 +61,8 @@ type Client struct {
 	answers answers
 	outlets outlets
 	budgets budgets
-	// channels counts those that its candidates hold.
-	channels atomic.Int32
+	// indexChannels counts the indexes that have a channel of their own.
+	indexChannels atomic.Int32
 	// probedOn is the connection on which the exchange for probes is known to exist.
 	probedOn atomic.Pointer[transport.Link]
 
@@ -72,9 +72,10 @@ type Client struct {
 	abort      context.CancelCauseFunc
 	background sync.WaitGroup
 
-	mu      sync.Mutex
-	inboxes map[plan.Destination]*inbox // by their owner
-	named   map[plan.Inbox]*inbox
+	mu         sync.Mutex
+	inboxes    map[plan.Destination]*inbox // by their owner
+	named      map[plan.Inbox]*inbox
+	candidates int
 	// watched is the inboxes that are not known to exist yet.
 	watched  map[plan.Inbox]plan.Destination
 	watching bool

@@ -3,7 +3,6 @@ package dispatch
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -27,8 +26,9 @@ type inbox struct {
 	// missingOn is the connection on which they were looked up in vain.
 	missingOn atomic.Pointer[transport.Link]
 	providing turn
-	standing  sync.Once
-	mailbox   mailbox
+	// standing is set once it has a candidate. The client's lock guards it.
+	standing bool
+	mailbox  mailbox
 }
 
 // owner is what the destinations of one inbox have in common.
@@ -80,8 +80,10 @@ func (in *inbox) provide(ctx context.Context, link *transport.Link) error {
 	if err := in.client.provide(ctx, link, in.Objects()...); err != nil {
 		return err
 	}
+	if err := in.stand(); err != nil {
+		return err
+	}
 	in.providedOn.Store(link)
-	in.stand()
 	return nil
 }
 

@@ -19,9 +19,9 @@ import (
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// roomyChannels is how many channels a client may hold before each further
-// index shares its inbox's. That makes acks dearer for the broker.
-const roomyChannels = 256
+// maxIndexChannels is how many of a client's indexes get a channel of their own.
+// Others share their inbox's, which makes acks dearer for the broker.
+const maxIndexChannels = 128
 
 // errDeposed is a dispatcher that has seen another one at work.
 var errDeposed = errors.New("another dispatcher has written to the index")
@@ -44,7 +44,7 @@ type heldChunk struct {
 
 func (t *term) openIndex() (*index, error) {
 	var with *source
-	if t.client.channels.Load() > roomyChannels {
+	if t.client.indexChannels.Load() >= maxIndexChannels {
 		with = t.requests
 	}
 	// A quorum queue takes a prefetch of zero to mean 2,000.
@@ -53,7 +53,7 @@ func (t *term) openIndex() (*index, error) {
 		return nil, err
 	}
 	if s.own {
-		t.client.channels.Add(1)
+		t.client.indexChannels.Add(1)
 	}
 	return &index{source: s, term: t}, nil
 }
@@ -61,7 +61,7 @@ func (t *term) openIndex() (*index, error) {
 func (x *index) close() {
 	x.source.close()
 	if x.own {
-		x.term.client.channels.Add(-1)
+		x.term.client.indexChannels.Add(-1)
 	}
 }
 
@@ -107,12 +107,12 @@ func (x *index) next() (amqp091.Delivery, error) {
 		if open {
 			return d, nil
 		}
-		<-ctx.Done()
+		return amqp091.Delivery{}, x.term.lost()
 	case <-ctx.Done():
+		return amqp091.Delivery{}, context.Cause(ctx)
 	case <-time.After(timeout):
 		return amqp091.Delivery{}, fmt.Errorf("read queue %s, which may have another consumer: %w (%s)", plan.Quote(x.term.Index()), transport.ErrTimeout, timeout)
 	}
-	return amqp091.Delivery{}, context.Cause(ctx)
 }
 
 // write returns once the chunk is stored, and has come back with no other

@@ -118,7 +118,9 @@ func (c *Client) needsInbox(ctx context.Context, link *transport.Link, to plan.D
 	if to.Mode == plan.ToTemporary {
 		return false, nil
 	}
-	bounded := c.config.Bounded && to.Mode != plan.Discard
+	// Only a queue's own subscribers stand for the inbox of its retries.
+	unattended := to.IsQueue() && c.config.WithoutDispatching
+	bounded := c.config.Bounded && to.Mode != plan.Discard && !unattended
 	if !bounded {
 		hasLane, err := c.hasLane(ctx, link, to)
 		if hasLane || err != nil {

@@ -40,6 +40,7 @@ func (c *Client) Watch(destinations ...plan.Destination) {
 func (c *Client) watch() {
 	// Each refusal is a line in the broker's log, so one for each connection is enough.
 	var deniedOn *transport.Link
+	_, _ = c.config.Conn.Link(c.open) // This makes it dial. It reports its own failures.
 	for {
 		select {
 		case <-c.open.Done():
@@ -53,8 +54,12 @@ func (c *Client) watch() {
 		if len(names) == 0 {
 			continue
 		}
-		link, err := c.config.Conn.Link(c.open)
-		if err != nil || link == deniedOn {
+		link, err := c.config.Conn.Await(c.open)
+		if err != nil {
+			return
+		}
+		// During an alarm, probes would only pile up.
+		if link == deniedOn || c.config.Conn.Ready() != nil {
 			continue
 		}
 		found, err := c.probe(c.open, link, names)
@@ -67,7 +72,7 @@ func (c *Client) watch() {
 			to := c.watched[name]
 			delete(c.watched, name)
 			c.mu.Unlock()
-			c.inboxOf(to).stand()
+			c.inboxOf(to).standOrReport()
 		}
 	}
 }

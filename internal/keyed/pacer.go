@@ -27,6 +27,10 @@ const (
 	// time between two. They bound what a backlog costs, however large it is.
 	heldSize    = 32 << 10
 	heldSpacing = 10 * time.Millisecond
+	// largestRound is the most releases that are tried before any verdict is heeded.
+	largestRound = 512
+	// takenPerTry is how many releases a destination that was full must take for each more in a round.
+	takenPerTry = 8
 	// forgetAfter is how long a destination stays suspect after it was last full.
 	forgetAfter = time.Minute
 )
@@ -55,10 +59,10 @@ func (l *line) join(now time.Time, pause time.Duration, size int) time.Duration 
 // exchange get a copy of every message that it rejects, so few must be tried in vain.
 type gate struct {
 	line line
-	// window is how many releases the next round may try.
-	window int
-	pause  time.Duration
-	opens  time.Time
+	// taken counts the releases since it was last full.
+	taken int
+	pause time.Duration
+	opens time.Time
 }
 
 // Release offers releases to publish, which returns a verdict for each, and
@@ -116,16 +120,15 @@ func (m *Machine) hold(now time.Time, items []Item, l *line, pause time.Duration
 // those whose destination is to be left alone.
 func (p *pacer) admit(now time.Time, releases []Release) (round, later, shut []Release) {
 	if len(p.full) == 0 {
-		return releases, nil, nil
+		end := min(len(releases), largestRound)
+		return releases[:end], releases[end:], nil
 	}
 	admitted := map[*gate]int{}
 	for _, r := range releases {
 		switch g := p.full[r.To]; {
-		case g == nil:
-			round = append(round, r)
-		case now.Before(g.opens):
+		case g != nil && now.Before(g.opens):
 			shut = append(shut, r)
-		case admitted[g] < g.window:
+		case len(round) < largestRound && (g == nil || admitted[g] <= g.taken/takenPerTry):
 			admitted[g]++
 			round = append(round, r)
 		default:
@@ -142,14 +145,14 @@ func (p *pacer) learn(now time.Time, to plan.Destination, verdict Verdict) {
 		if p.full == nil {
 			p.full = map[plan.Destination]*gate{}
 		}
-		p.full[to] = &gate{window: 1, pause: shortestPause, opens: now.Add(shortestPause)}
+		p.full[to] = &gate{pause: shortestPause, opens: now.Add(shortestPause)}
 	case g == nil || now.Before(g.opens):
 	case verdict == Full:
-		g.window = 1
+		g.taken = 0
 		g.pause = min(2*g.pause, longestPause)
 		g.opens = now.Add(g.pause)
 	default:
-		g.window++ // So it doubles with each round.
+		g.taken++
 		g.pause = shortestPause / 2
 	}
 }

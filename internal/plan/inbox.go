@@ -87,6 +87,7 @@ func (i Inbox) Destination() Destination {
 func (i Inbox) Objects() []Object {
 	index := storing()
 	index["x-single-active-consumer"] = true
+	index[ArgOverflow] = "reject-publish" // A policy's length limit must not drop chunks.
 	// What a policy expires is held by the broker until a dispatcher binds a queue for it.
 	inbox := AtLeastOnce(maps.Clone(index))
 	inbox[ArgDeadLetterExchange] = i.Prefix.Keyed()
