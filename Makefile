@@ -1,7 +1,8 @@
 # Each target starts a private RabbitMQ unless MILLPOND_TEST_URL names one.
 # docs/development.md lists the variables.
 WITHBROKER = go run ./internal/dev/withbroker
-BENCH = go test ./bench -run '^$$' -benchtime 1x -timeout 90m
+BENCH = -run '^$$' -benchtime 1x -timeout 90m
+RATIOS = $(CURDIR)/bin/ratios.jsonl
 
 .PHONY: demo test examples lint faults soak bench load
 
@@ -29,9 +30,13 @@ faults:
 soak:
 	go test ./tests/faults -count 1 -v -timeout 30m -run Soak -soak 20m
 
+# The peers are a module of their own, which needs Go 1.26.
 bench:
-	$(BENCH) -bench '^Benchmark(Delay|Publish|Consume|Retry|Lateness)$$' -chart $(CURDIR)/docs/bench.svg
+	mkdir -p bin && rm -f $(RATIOS)
+	go test ./bench $(BENCH) -bench . -skip Load -ratios $(RATIOS)
+	go -C bench/peers test $(BENCH) -bench . -rounds 3 -ratios $(RATIOS)
+	go run ./bench/chart <$(RATIOS) >docs/bench.svg
 	go test ./internal/plan -run '^$$' -bench Route
 
 load:
-	$(BENCH) -bench '^BenchmarkLoad'
+	go test ./bench $(BENCH) -bench Load -rounds 3

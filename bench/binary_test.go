@@ -12,6 +12,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -33,7 +34,9 @@ func declareBinaryLadder(b *testing.B, env *brokertest.Env, queue string) {
 	require.NoError(b, ch.ExchangeDeclare(binaryLevel(-1), "topic", true, false, false, false, nil))
 	require.NoError(b, ch.QueueBind(queue, "#."+queue, binaryLevel(-1), false, nil))
 	for bit := range binaryLevels {
-		name, below, above := binaryLevel(bit), binaryLevel(bit-1), strings.Repeat("*.", binaryLevels-1-bit)
+		name := binaryLevel(bit)
+		below := binaryLevel(bit - 1)
+		above := strings.Repeat("*.", binaryLevels-1-bit)
 		require.NoError(b, ch.ExchangeDeclare(name, "topic", true, false, false, false, nil))
 		_, err := ch.QueueDeclare(name, true, false, false, false, plan.AtLeastOnce(amqp091.Table{
 			plan.ArgQueueType: "quorum", plan.ArgMessageTTL: int64(1000) << bit, plan.ArgDeadLetterExchange: below,
@@ -60,7 +63,7 @@ func overTransport(b *testing.B, env *brokertest.Env, body []byte, wait func(i i
 	address func(m *transport.Message, wait time.Duration),
 ) func(_, from, to int) error {
 	conn := transport.NewConn(transport.Config{
-		ConnectionConfig: amqp.ConnectionConfig{AmqpURI: env.URL}, Timeout: patience, Logger: watermill.NopLogger{},
+		ConnectionConfig: amqp.ConnectionConfig{AmqpURI: env.URL}, Timeout: measure.Patience, Logger: watermill.NopLogger{},
 	}, "peer")
 	b.Cleanup(conn.Close)
 	link, err := conn.Link(b.Context())

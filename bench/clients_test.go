@@ -2,7 +2,6 @@ package bench
 
 import (
 	"crypto/rand"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,14 +10,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
-
-const patience = 10 * time.Minute
 
 func publisher(b *testing.B, config amqp.Config, options ...millpond.Option) *millpond.Publisher {
 	pub, err := millpond.NewPublisher(config, nil, options...)
@@ -50,27 +47,6 @@ func newMessage(body []byte, wait time.Duration) *message.Message {
 	return msg
 }
 
-// inCalls splits n messages into calls of a size, which some goroutines share.
-// call is told its goroutine and its range of messages.
-func inCalls(b *testing.B, n, size, goroutines int, call func(goroutine, from, to int) error) {
-	var (
-		next    atomic.Int64
-		running sync.WaitGroup
-	)
-	for goroutine := range goroutines {
-		running.Go(func() {
-			for {
-				from := int(next.Add(int64(size))) - size
-				if from >= n || !assert.NoError(b, call(goroutine, from, min(from+size, n))) {
-					return
-				}
-			}
-		})
-	}
-	running.Wait()
-	require.False(b, b.Failed())
-}
-
 // through publishes through a Watermill publisher. wait may be nil.
 func through(pub message.Publisher, topic string, body []byte, wait func(i int) time.Duration) func(_, from, to int) error {
 	return func(_, from, to int) error {
@@ -98,8 +74,6 @@ func counter(b *testing.B, env *brokertest.Env, queue string) func(n int) {
 	}()
 	return func(n int) {
 		want := awaited.Add(int64(n))
-		for deadline := time.Now().Add(patience); arrived.Load() < want; time.Sleep(2 * time.Millisecond) {
-			require.True(b, time.Now().Before(deadline), "%d messages are missing", want-arrived.Load())
-		}
+		measure.Await(b, func() int { return int(want - arrived.Load()) })
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
@@ -48,7 +49,7 @@ func (l *backlog) round(n int, drain func(queue string) float64) func() float64 
 		queue := "backlog" + strconv.Itoa(l.rounds)
 		_, err := ch.QueueDeclare(queue, true, false, false, false, nil)
 		require.NoError(l, err)
-		inCalls(l.B, n, 500, 1, func(_, from, to int) error {
+		measure.InCalls(l.B, n, 500, 1, func(_, from, to int) error {
 			var messages []*message.Message
 			for i := from; i < to; i++ {
 				messages = append(messages, message.NewMessage(strconv.Itoa(i), l.body))
@@ -77,12 +78,13 @@ func (l *backlog) stock(prefetch int) func() message.Subscriber {
 func BenchmarkConsume(b *testing.B) {
 	for _, p := range payloads {
 		b.Run("prefetch_256/"+p.name, func(b *testing.B) {
-			l, n := newBacklog(b, p.size), count(40_000, p.share)
+			l := newBacklog(b, p.size)
+			n := count(40_000, p.share)
 			acking := func(n int, open func() message.Subscriber) func() float64 {
 				return l.round(n, func(queue string) float64 {
 					sub := open()
 					defer sub.Close()
-					return rate(n, func() {
+					return measure.Rate(n, func() {
 						messages, err := sub.Subscribe(context.Background(), queue)
 						require.NoError(b, err)
 						for range n {
@@ -91,17 +93,19 @@ func BenchmarkConsume(b *testing.B) {
 					})
 				})
 			}
-			compare(b,
-				peer{name: ours, run: acking(n, l.millpond(256))},
-				peer{name: "stock preset, prefetch 1", run: acking(n/8, l.stock(1))},
-				peer{"stock", acking(n, l.stock(256)), 1.3},
-				peer{"raw channel", l.round(n, func(queue string) float64 { return l.rawConsume(queue, n) }), 0.9},
+			raw := func(queue string) float64 { return l.rawConsume(queue, n) }
+			measure.Compare(b,
+				measure.Peer{Name: measure.Ours, Run: acking(n, l.millpond(256))},
+				measure.Peer{Name: "stock preset, prefetch 1", Run: acking(n/8, l.stock(1))},
+				measure.Peer{Name: "stock", Run: acking(n, l.stock(256)), Chart: charted(p.size, "Consume: stock")},
+				measure.Peer{Name: "raw channel", Run: l.round(n, raw), Chart: charted(p.size, "Consume: raw channel")},
 			)
 		})
 	}
 	for _, p := range payloads {
 		b.Run("5ms_handler/"+p.name, func(b *testing.B) {
-			l, n := newBacklog(b, p.size), count(8000, p.share*3/(2*p.share+1))
+			l := newBacklog(b, p.size)
+			n := count(8000, max(p.share, 0.25))
 			slow := func(n, subscriptions int, open func() message.Subscriber) func() float64 {
 				return l.round(n, func(queue string) float64 {
 					return l.route(queue, n, subscriptions, open(), func(*message.Message) (bool, error) {
@@ -110,10 +114,10 @@ func BenchmarkConsume(b *testing.B) {
 					})
 				})
 			}
-			compare(b,
-				peer{name: ours, run: slow(n, 1, l.millpond(1, millpond.WithConcurrency(64)))},
-				peer{"stock", slow(100, 1, l.stock(256)), 40},
-				peer{name: "stock, 64 subscriptions", run: slow(n, 64, l.stock(4))},
+			measure.Compare(b,
+				measure.Peer{Name: measure.Ours, Run: slow(n, 1, l.millpond(1, millpond.WithConcurrency(64)))},
+				measure.Peer{Name: "stock", Run: slow(100, 1, l.stock(256))},
+				measure.Peer{Name: "stock, 64 subscriptions", Run: slow(n, 64, l.stock(4))},
 			)
 		})
 	}
@@ -122,7 +126,7 @@ func BenchmarkConsume(b *testing.B) {
 func (l *backlog) rawConsume(queue string, n int) float64 {
 	ch := l.env.Channel()
 	defer ch.Close()
-	return rate(n, func() {
+	return measure.Rate(n, func() {
 		require.NoError(l, ch.Qos(256, 0, false))
 		deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
 		require.NoError(l, err)
@@ -142,7 +146,8 @@ func (l *backlog) route(queue string, n, subscriptions int, sub message.Subscrib
 		counted atomic.Int64
 		running sync.WaitGroup
 	)
-	router, done := message.NewDefaultRouter(nil), make(chan struct{})
+	router := message.NewDefaultRouter(nil)
+	done := make(chan struct{})
 	router.AddMiddleware(middleware...)
 	for i := range subscriptions {
 		router.AddConsumerHandler(strconv.Itoa(i), queue, sub, func(msg *message.Message) error {
@@ -155,7 +160,7 @@ func (l *backlog) route(queue string, n, subscriptions int, sub message.Subscrib
 	}
 	defer running.Wait()
 	defer router.Close()
-	return rate(n, func() {
+	return measure.Rate(n, func() {
 		running.Go(func() { assert.NoError(l, router.Run(context.Background())) })
 		<-done
 	})

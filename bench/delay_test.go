@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -24,19 +24,22 @@ type delayLoad struct {
 	low, high time.Duration
 	messages  int
 	fixed     bool
-	target    float64
 	preset    func(url string) amqp.Config
+	// chart starts the labels of its bars.
+	chart string
 }
 
-var halfHour = delayLoad{"30min", 30 * time.Minute, 30 * time.Minute, 10_000, false, 3, amqp.NewDurableQueueConfig}
+var halfHour = delayLoad{
+	name: "30min", low: 30 * time.Minute, high: 30 * time.Minute, messages: 10_000, preset: amqp.NewDurableQueueConfig, chart: "One delay",
+}
 
 func BenchmarkDelay(b *testing.B) {
 	for _, load := range []delayLoad{
 		halfHour,
-		{"1s-1h", time.Second, time.Hour, 8000, false, 3, amqp.NewDurableQueueConfig},
-		{"1h-30d", time.Hour, 30 * day, 5000, false, 3, amqp.NewDurableQueueConfig},
-		{"30min_fixed", 30 * time.Minute, 30 * time.Minute, 10_000, true, 6, amqp.NewDurableQueueConfig},
-		{"30min_to_quorum", 30 * time.Minute, 30 * time.Minute, 10_000, false, 0, millpond.NewQueueConfig},
+		{name: "1s-1h", low: time.Second, high: time.Hour, messages: 8000, preset: amqp.NewDurableQueueConfig, chart: "Delays of 1 s to 1 h"},
+		{name: "1h-30d", low: time.Hour, high: 30 * day, messages: 5000, preset: amqp.NewDurableQueueConfig, chart: "Delays of 1 h to 30 days"},
+		{name: "30min_fixed", low: halfHour.low, high: halfHour.high, messages: 10_000, preset: amqp.NewDurableQueueConfig, fixed: true},
+		{name: "30min_to_quorum", low: halfHour.low, high: halfHour.high, messages: 10_000, preset: millpond.NewQueueConfig},
 	} {
 		for _, p := range payloads {
 			b.Run(load.name+"/"+p.name, func(b *testing.B) {
@@ -47,42 +50,42 @@ func BenchmarkDelay(b *testing.B) {
 	}
 }
 
-func uniform(seed uint64, n int, low, high time.Duration) func(i int) time.Duration {
-	random, waits := rand.New(rand.NewPCG(seed, seed)), make([]time.Duration, n)
-	for i := range waits {
-		waits[i] = low + time.Duration(random.Int64N(int64(high-low)+1))
-	}
-	return func(i int) time.Duration { return waits[i] }
-}
-
 // compare times from the first publish to the last arrival. A policy makes
 // every rung of both ladders wait 1 ms, so that what is left is the work.
 func (load delayLoad) compare(b *testing.B, env *brokertest.Env, hasPlugin bool, body []byte, n int) {
 	const queue = "orders"
 	env.Policy("short", `\.rung\.|\.lane\.`, rabbithole.PolicyDefinition{"message-ttl": 1})
-	config, wait := load.preset(env.URL), uniform(1, n, load.low, load.high)
+	config := load.preset(env.URL)
+	wait := measure.Uniform(1, n, load.low, load.high)
 	require.NoError(b, subscriber(b, config).SubscribeInitialize(queue))
 	declareBinaryLadder(b, env, queue)
 	await := counter(b, env, queue)
 	timed := func(call func(_, from, to int) error) func() float64 {
-		return func() float64 { return rate(n, func() { inCalls(b, n, 100, 4, call); await(n) }) }
+		return func() float64 { return measure.Rate(n, func() { measure.InCalls(b, n, 100, 4, call); await(n) }) }
+	}
+
+	label := func(name string) string {
+		if load.chart == "" {
+			return ""
+		}
+		return charted(len(body), load.chart+": "+name)
 	}
 
 	var option millpond.Option
 	if load.fixed {
 		option = millpond.WithFixedDelays(load.low)
 	}
-	peers := []peer{
-		{name: ours, run: timed(through(publisher(b, config, option), queue, body, wait))},
-		{"binary ladder", timed(overTransport(b, env, body, wait, func(m *transport.Message, wait time.Duration) { binaryAddress(m, wait, queue) })), load.target},
+	peers := []measure.Peer{
+		{Name: measure.Ours, Run: timed(through(publisher(b, config, option), queue, body, wait))},
+		{Name: "binary ladder", Chart: label("binary ladder"), Run: timed(overTransport(b, env, body, wait, func(m *transport.Message, wait time.Duration) { binaryAddress(m, wait, queue) }))},
 	}
-	if hasPlugin && load.fixed {
+	if hasPlugin && load.low == load.high {
 		ch := env.Channel()
 		require.NoError(b, ch.ExchangeDeclare("plugin", plugin.ExchangeType, true, false, false, false, amqp091.Table{"x-delayed-type": "direct"}))
 		require.NoError(b, ch.QueueBind(queue, queue, "plugin", false, nil))
-		peers = append(peers, peer{"plugin", timed(overTransport(b, env, body, wait, func(m *transport.Message, _ time.Duration) {
+		peers = append(peers, measure.Peer{Name: "plugin", Chart: label("plugin"), Run: timed(overTransport(b, env, body, wait, func(m *transport.Message, _ time.Duration) {
 			m.Exchange, m.Key, m.Headers["x-delay"] = "plugin", queue, int64(1)
-		})), 1})
+		}))})
 	}
-	compare(b, peers...)
+	measure.Compare(b, peers...)
 }

@@ -8,17 +8,14 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/schedule"
 )
-
-// orderKey spreads keys over their order, as ids do.
-func orderKey(i int) string { return fmt.Sprintf("order-%016x", uint64(i)*0x9e3779b97f4a7c15) }
 
 func keyedMessage(body []byte, wait time.Duration, rule schedule.Rule) *message.Message {
 	msg := newMessage(body, wait)
@@ -30,14 +27,14 @@ func keyedMessage(body []byte, wait time.Duration, rule schedule.Rule) *message.
 // scheduleKeys publishes the keys 0 to n, a day ahead, and waits for the dispatcher.
 func scheduleKeys(b *testing.B, pub *millpond.Publisher, n int) {
 	body := payload(16)
-	inCalls(b, n, 500, 2, func(_, from, to int) error {
+	measure.InCalls(b, n, 500, 2, func(_, from, to int) error {
 		messages := make([]*message.Message, 0, to-from)
 		for i := from; i < to; i++ {
-			messages = append(messages, keyedMessage(body, 24*time.Hour, schedule.Latest(orderKey(i))))
+			messages = append(messages, keyedMessage(body, 24*time.Hour, schedule.Latest(measure.OrderKey(i))))
 		}
 		return pub.Publish("orders", messages...)
 	})
-	_, err := pub.Lookup(b.Context(), "orders", orderKey(0))
+	_, err := pub.Lookup(b.Context(), "orders", measure.OrderKey(0))
 	require.NoError(b, err)
 }
 
@@ -63,13 +60,13 @@ func BenchmarkLoadKeys(b *testing.B) {
 	tenfold(b, 1_000_000, func(b *testing.B, n int) {
 		env := brokertest.Managed(b)
 		config := millpond.NewQueueConfig(env.URL)
-		patient := millpond.WithTimeout(patience)
+		patient := millpond.WithTimeout(measure.Patience)
 		caller := publisher(b, config, patient, millpond.WithoutDispatching())
 		// start returns a new dispatcher, and how long its first answer took.
 		start := func() (*millpond.Publisher, time.Duration) {
 			dispatcher, err := millpond.NewPublisher(config, nil, patient)
 			require.NoError(b, err)
-			return dispatcher, took(func() {
+			return dispatcher, measure.Took(func() {
 				_, err := dispatcher.Cancel(b.Context(), "orders", "none")
 				require.NoError(b, err)
 			})
@@ -77,18 +74,19 @@ func BenchmarkLoadKeys(b *testing.B) {
 
 		dispatcher, _ := start()
 		before := heap()
-		perSecond := rate(n, func() { scheduleKeys(b, caller, n) })
+		perSecond := measure.Rate(n, func() { scheduleKeys(b, caller, n) })
 		fmt.Printf("\n%d keys: scheduled at %.0f a second, %.0f B of heap each\n", n, perSecond, (heap()-before)*1e6/float64(n))
 
 		lookups := make([]time.Duration, 2000)
 		for i := range lookups {
-			lookups[i] = took(func() {
-				_, err := caller.Lookup(b.Context(), "orders", orderKey(rand.N(n)))
+			lookups[i] = measure.Took(func() {
+				_, err := caller.Lookup(b.Context(), "orders", measure.OrderKey(rand.N(n)))
 				require.NoError(b, err)
 			})
 		}
-		fmt.Println("  Lookup from another client:", summary(lookups))
-		began, listed := time.Now(), 0
+		fmt.Println("  Lookup from another client:", measure.Summary(lookups))
+		began := time.Now()
+		listed := 0
 		var first time.Duration
 		for _, err := range caller.Pending(b.Context(), "orders", "") {
 			require.NoError(b, err)
@@ -120,12 +118,13 @@ func BenchmarkLoadRoutingKeys(b *testing.B) {
 		env := brokertest.Managed(b)
 		config := millpond.NewTopicConfig(env.URL, "events", "g")
 		require.NoError(b, subscriber(b, config).SubscribeInitialize("#"))
-		await, body := counter(b, env, "events_#_g"), payload(256)
+		await := counter(b, env, "events_#_g")
+		body := payload(256)
 		n -= n % restarts
-		perSecond := rate(n, func() {
+		perSecond := measure.Rate(n, func() {
 			for restart := range restarts {
 				pub := publisher(b, config)
-				inCalls(b, n/restarts, 1, 64, func(_, i, _ int) error {
+				measure.InCalls(b, n/restarts, 1, 64, func(_, i, _ int) error {
 					return pub.Publish(fmt.Sprintf("tenant.%d.%d", restart, i), newMessage(body, 100*time.Millisecond))
 				})
 				if restart == restarts-1 {
@@ -144,56 +143,16 @@ func BenchmarkLoadBoundedQueue(b *testing.B) {
 	require.NoError(b, err)
 	messages, err := subscriber(b, config).Subscribe(b.Context(), "orders")
 	require.NoError(b, err)
-	inCalls(b, n, 100, 1, through(publisher(b, config), "orders", payload(256), func(int) time.Duration { return time.Second }))
+	measure.InCalls(b, n, 100, 1, through(publisher(b, config), "orders", payload(256), func(int) time.Duration { return time.Second }))
 	(<-messages).Ack()
 	var busy time.Duration
-	all := took(func() {
+	all := measure.Took(func() {
 		for range n - 1 {
 			msg := <-messages
-			busy += took(func() { time.Sleep(handling) })
+			busy += measure.Took(func() { time.Sleep(handling) })
 			msg.Ack()
 		}
 	})
 	fmt.Printf("\n%d delays into a queue of 500: drained in %s, of which the handler took %s\n", n, all, busy)
 	b.ReportMetric(0, "ns/op")
-}
-
-func BenchmarkLoadSchedulesAtOnce(b *testing.B) {
-	tenfold(b, 100_000, func(b *testing.B, n int) {
-		env := brokertest.Managed(b)
-		config := millpond.NewQueueConfig(env.URL)
-		require.NoError(b, subscriber(b, config).SubscribeInitialize("orders"))
-		await, pub, body := counter(b, env, "orders"), publisher(b, config), payload(256)
-		tick := time.Now().UTC().Add(3*time.Second + time.Duration(n)*50*time.Microsecond).Truncate(time.Second)
-		daily := tick.Format("5 4 15 * * *")
-		inCalls(b, n, 100, 4, func(_, from, to int) error {
-			var messages []*message.Message
-			for i := from; i < to; i++ {
-				messages = append(messages, keyedMessage(body, 0, schedule.Cron(orderKey(i), daily, nil)))
-			}
-			return pub.Publish("orders", messages...)
-		})
-		require.True(b, time.Now().Before(tick), "publishing outlasted the wait")
-		await(n)
-		fmt.Printf("\n%d schedules that tick at once: the last arrived after %s\n", n, time.Since(tick).Round(time.Millisecond))
-	})
-}
-
-func BenchmarkLoadExchangesWithKeys(b *testing.B) {
-	tenfold(b, 1000, func(b *testing.B, n int) {
-		env := brokertest.Managed(b)
-		pub, body := publisher(b, millpond.NewPubSubConfig(env.URL, "g"), millpond.WithTimeout(patience)), payload(256)
-		order := func(_, i, _ int) error {
-			topic := fmt.Sprint("topic", i%n)
-			if err := pub.Publish(topic, keyedMessage(body, time.Hour, schedule.Latest(orderKey(i)))); err != nil {
-				return err
-			}
-			cancelled, err := pub.Cancel(b.Context(), topic, orderKey(i))
-			assert.True(b, cancelled)
-			return err
-		}
-		first := took(func() { inCalls(b, n, 1, 16, order) })
-		perSecond := rate(5000, func() { inCalls(b, 5000, 1, 64, order) })
-		fmt.Printf("\n%d exchanges with keys: first use of all %s, then %.0f schedules and cancels a second, %.0f MB of heap\n", n, first, perSecond, heap())
-	})
 }

@@ -16,15 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/dev/broker"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
-
-func took(work func()) time.Duration {
-	start := time.Now()
-	work()
-	return time.Since(start).Round(100 * time.Microsecond)
-}
 
 func heap() float64 {
 	var stats runtime.MemStats
@@ -43,12 +38,12 @@ func tenfold(b *testing.B, usual int, run func(b *testing.B, n int)) {
 
 func BenchmarkLoadFirstPublish(b *testing.B) {
 	var first, second []time.Duration
-	for range *rounds {
+	for range *measure.Rounds {
 		call := through(publisher(b, millpond.NewQueueConfig(brokertest.Managed(b).URL)), "orders", payload(256), func(int) time.Duration { return time.Hour })
-		first = append(first, took(func() { inCalls(b, 1, 1, 1, call) }))
-		second = append(second, took(func() { inCalls(b, 1, 1, 1, call) }))
+		first = append(first, measure.Took(func() { measure.InCalls(b, 1, 1, 1, call) }))
+		second = append(second, measure.Took(func() { measure.InCalls(b, 1, 1, 1, call) }))
 	}
-	fmt.Printf("\nFirst delayed Publish on an empty vhost %s, the next %s\n", quantile(first, 0.5), quantile(second, 0.5))
+	fmt.Printf("\nFirst delayed Publish on an empty vhost %s, the next %s\n", measure.Median(first), measure.Median(second))
 	b.ReportMetric(0, "ns/op")
 }
 
@@ -57,8 +52,9 @@ func BenchmarkLoadSameInstant(b *testing.B) {
 		env := brokertest.Managed(b)
 		config := amqp.NewDurableQueueConfig(env.URL)
 		require.NoError(b, subscriber(b, config).SubscribeInitialize("orders"))
-		await, due := counter(b, env, "orders"), time.Now().Add(3*time.Second+time.Duration(n)*300*time.Microsecond)
-		inCalls(b, n, 100, 4, through(publisher(b, config), "orders", payload(256), func(int) time.Duration { return time.Until(due) }))
+		await := counter(b, env, "orders")
+		due := time.Now().Add(3*time.Second + time.Duration(n)*300*time.Microsecond)
+		measure.InCalls(b, n, 100, 4, through(publisher(b, config), "orders", payload(256), func(int) time.Duration { return time.Until(due) }))
 		require.True(b, time.Now().Before(due), "publishing outlasted the delay")
 		await(n)
 		fmt.Printf("\n%d messages due at one instant: the last arrived after %s\n", n, time.Since(due).Round(time.Millisecond))
@@ -70,15 +66,17 @@ func BenchmarkLoadDestinations(b *testing.B) {
 		env := brokertest.Managed(b)
 		config := millpond.NewTopicConfig(env.URL, "events", "g")
 		require.NoError(b, subscriber(b, config).SubscribeInitialize("#"))
-		await, pub, body := counter(b, env, "events_#_g"), publisher(b, config, millpond.WithMaxDestinations(n)), payload(256)
+		await := counter(b, env, "events_#_g")
+		pub := publisher(b, config, millpond.WithMaxDestinations(n))
+		body := payload(256)
 		send := func(total, size int) {
-			inCalls(b, total, size, 16, func(g, from, to int) error {
+			measure.InCalls(b, total, size, 16, func(g, from, to int) error {
 				return through(pub, "key"+strconv.Itoa(from/size%n), body, func(int) time.Duration { return 10 * time.Millisecond })(g, from, to)
 			})
 			await(total)
 		}
-		first := took(func() { send(n, 1) })
-		fmt.Printf("\n%d destinations: first use of all %s, then %.0f msg/s end to end\n", n, first, rate(20_000, func() { send(20_000, 10) }))
+		first := measure.Took(func() { send(n, 1) })
+		fmt.Printf("\n%d destinations: first use of all %s, then %.0f msg/s end to end\n", n, first, measure.Rate(20_000, func() { send(20_000, 10) }))
 	})
 }
 
@@ -90,7 +88,7 @@ func BenchmarkLoadRequeue(b *testing.B) {
 		require.NoError(b, err)
 		defer dead.Close()
 		letter := millpond.DeadLetter{Cause: "failed", At: time.Now(), Delivery: amqp091.Delivery{Body: payload(256), DeliveryMode: amqp091.Persistent}}
-		inCalls(b, n, 500, 2, func(_, from, to int) error {
+		measure.InCalls(b, n, 500, 2, func(_, from, to int) error {
 			page := make([]millpond.DeadLetter, to-from)
 			for i := range page {
 				page[i] = letter
@@ -98,16 +96,18 @@ func BenchmarkLoadRequeue(b *testing.B) {
 			return dead.Add(b.Context(), "orders", page...)
 		})
 
-		listed, held := 0, 0.0
-		listing := took(func() {
+		listed := 0
+		held := 0.0
+		listing := measure.Took(func() {
 			for _, err := range dead.List(b.Context(), "orders", millpond.DeadLetterFilter{}) {
 				require.NoError(b, err)
-				if listed++; listed == n {
+				listed++
+				if listed == n {
 					held = heap()
 				}
 			}
 		})
-		requeueing := took(func() {
+		requeueing := measure.Took(func() {
 			requeued, err := dead.Requeue(b.Context(), "orders", millpond.RequeueParams{})
 			require.NoError(b, err)
 			require.Equal(b, []int{n, n}, []int{listed, requeued})
@@ -136,25 +136,27 @@ func footprint(b *testing.B, node *broker.Node) (queues, total, disk float64) {
 }
 
 func BenchmarkLoadBacklog(b *testing.B) {
-	env, n := brokertest.Private(b, broker.Options{}), count(1_000_000, 1)
-	p, node := newPunctuality(b, env), env.Broker.Nodes[0]
+	env := brokertest.Private(b, broker.Options{})
+	n := count(1_000_000, 1)
+	p := newPunctuality(b, env)
+	node := env.Broker.Nodes[0]
 	const low, high = 10 * time.Millisecond, 2 * time.Second
 	fmt.Printf("\nShort delays at 500 msg/s on an empty broker: %s\n", p.usual(low, high))
 
-	call := through(publisher(b, millpond.NewQueueConfig(env.URL)), "reminders", payload(256), uniform(3, n, time.Hour, 365*day))
-	inCalls(b, n/100, 100, 4, call) // Declares the rungs.
+	call := through(publisher(b, millpond.NewQueueConfig(env.URL)), "reminders", payload(256), measure.Uniform(3, n, time.Hour, 365*day))
+	measure.InCalls(b, n/100, 100, 4, call) // Declares the rungs.
 	queuesBefore, totalBefore, diskBefore := footprint(b, node)
 	heapBefore := heap()
 
 	var done atomic.Bool
 	during := make(chan []time.Duration)
-	go func() { during <- p.measure(100, low, high, func(int) bool { return !done.Load() }) }()
+	go func() { during <- p.sample(100, low, high, func(int) bool { return !done.Load() }) }()
 	imported := func() float64 {
 		defer done.Store(true)
-		return rate(n, func() { inCalls(b, n, 100, 1, call) })
+		return measure.Rate(n, func() { measure.InCalls(b, n, 100, 1, call) })
 	}()
 	fmt.Printf("Import of %d reminders, 1 h to 1 year: %.0f msg/s\n", n, imported)
-	fmt.Printf("Short delays at 100 msg/s meanwhile: %s\n", summary(<-during))
+	fmt.Printf("Short delays at 100 msg/s meanwhile: %s\n", measure.Summary(<-during))
 
 	queues, total, disk := footprint(b, node)
 	each := func(after, before float64) float64 { return (after - before) / float64(n) }
@@ -164,23 +166,4 @@ func BenchmarkLoadBacklog(b *testing.B) {
 	runtime.KeepAlive(call) // Its table of delays counts in both figures.
 	fmt.Printf("Short delays at 500 msg/s beside that backlog: %s\n", p.usual(low, high))
 	b.ReportMetric(0, "ns/op")
-}
-
-func BenchmarkLoadCluster(b *testing.B) {
-	halfHour.compare(b, brokertest.Private(b, broker.Options{Nodes: 3}), false, payload(256), count(halfHour.messages, 0.4))
-}
-
-// BenchmarkLoadWindow shows what bounds one fixed lane: the broker dead-letters
-// only so many of a queue's messages at a time.
-func BenchmarkLoadWindow(b *testing.B) {
-	for _, window := range []string{"32", "256"} {
-		b.Run(window, func(b *testing.B) {
-			env := brokertest.Private(b, broker.Options{})
-			_, err := env.Broker.Nodes[0].Ctl(b.Context(), "eval", "application:set_env(rabbit, dead_letter_worker_consumer_prefetch, "+window+").")
-			require.NoError(b, err)
-			fixed := halfHour
-			fixed.fixed, fixed.target = true, 0
-			fixed.compare(b, env, false, payload(256), count(fixed.messages, 1))
-		})
-	}
 }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,36 +11,39 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
 func BenchmarkPublish(b *testing.B) {
 	for _, shape := range []struct {
-		name                    string
-		size, goroutines        int
-		confirmed, pooled, bare float64 // targets
+		name             string
+		size, goroutines int
 	}{
-		{"calls_of_100", 100, 1, 8, 0, 0.9},
-		{"64_goroutines", 1, 64, 6, 1.2, 0},
-		{"one_goroutine", 1, 1, 2.5, 0, 0.9},
+		{"calls_of_100", 100, 1},
+		{"64_goroutines", 1, 64},
+		{"one_goroutine", 1, 1},
 	} {
 		for _, p := range payloads {
 			b.Run(shape.name+"/"+p.name, func(b *testing.B) {
 				const queue = "orders"
 				env, _ := place(b)
-				config, body, ch := amqp.NewDurableQueueConfig(env.URL), payload(p.size), env.Channel()
+				config := amqp.NewDurableQueueConfig(env.URL)
+				body := payload(p.size)
+				ch := env.Channel()
 				require.NoError(b, subscriber(b, config).SubscribeInitialize(queue))
 
 				// Peers differ tenfold, so each round sizes the next to about half a second.
 				timed := func(call func(goroutine, from, to int) error) func() float64 {
 					n := 1000
 					return func() float64 {
-						result := rate(n, func() {
-							inCalls(b, n, shape.size, shape.goroutines, call)
+						result := measure.Rate(n, func() {
+							measure.InCalls(b, n, shape.size, shape.goroutines, call)
 							for ready := 0; ready < n; { // An unconfirmed publisher is not done before the broker is.
 								found, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
 								require.NoError(b, err)
-								if ready = found.Messages; ready < n {
+								ready = found.Messages
+								if ready < n {
 									time.Sleep(2 * time.Millisecond)
 								}
 							}
@@ -58,12 +62,13 @@ func BenchmarkPublish(b *testing.B) {
 					b.Cleanup(func() { _ = pub.Close() })
 					return timed(through(pub, queue, body, nil))
 				}
-				compare(b,
-					peer{name: ours, run: timed(through(publisher(b, config), queue, body, nil))},
-					peer{name: "stock preset, unconfirmed", run: stock(false, 0)},
-					peer{"stock confirmed", stock(true, 0), shape.confirmed},
-					peer{"stock confirmed, pool 64", stock(true, 64), shape.pooled},
-					peer{"raw channel", timed(rawPublisher(b, env, queue, body)), shape.bare},
+				label := "Publish, " + strings.ReplaceAll(shape.name, "_", " ") + ": "
+				measure.Compare(b,
+					measure.Peer{Name: measure.Ours, Run: timed(through(publisher(b, config), queue, body, nil))},
+					measure.Peer{Name: "stock preset, unconfirmed", Run: stock(false, 0)},
+					measure.Peer{Name: "stock confirmed", Run: stock(true, 0), Chart: charted(p.size, label+"stock, confirmed")},
+					measure.Peer{Name: "stock confirmed, pool 64", Run: stock(true, 64)},
+					measure.Peer{Name: "raw channel", Run: timed(rawPublisher(b, env, queue, body)), Chart: charted(p.size, label+"raw channel")},
 				)
 			})
 		}

@@ -11,6 +11,7 @@ import (
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/middleware/retry"
 )
 
@@ -42,10 +43,10 @@ func BenchmarkRetry(b *testing.B) {
 					}, retries)
 				})
 			}
-			compare(b,
-				peer{name: ours, run: failing(count(3000, p.share), 1, l.millpond(256), retryAfterASecond(b))},
-				peer{name: "Watermill's Retry", run: failing(1, 1, l.stock(256), inProcess)},
-				peer{name: "the same, 64 subscriptions", run: failing(128, 64, l.stock(1), inProcess)},
+			measure.Compare(b,
+				measure.Peer{Name: measure.Ours, Run: failing(count(3000, p.share), 1, l.millpond(256), retryAfterASecond(b))},
+				measure.Peer{Name: "Watermill's Retry", Run: failing(1, 1, l.stock(256), inProcess)},
+				measure.Peer{Name: "the same, 64 subscriptions", Run: failing(128, 64, l.stock(1), inProcess)},
 			)
 		})
 	}
@@ -77,13 +78,13 @@ func BenchmarkRetryAll(b *testing.B) {
 				var publishing sync.WaitGroup
 				defer publishing.Wait()
 				publishing.Go(func() {
-					inCalls(b, n, 100, 4, through(pub, queue, l.body, func(int) time.Duration { return time.Second }))
+					measure.InCalls(b, n, 100, 4, through(pub, queue, l.body, func(int) time.Duration { return time.Second }))
 				})
 				return l.route(queue, 2*n, 1, l.millpond(256)(), func(*message.Message) (bool, error) { return true, nil }) / 2
 			}
-			compare(b,
-				peer{name: ours, run: l.round(n, retried)},
-				peer{name: "a delay and two deliveries", run: l.round(n, parts)},
+			measure.Compare(b,
+				measure.Peer{Name: measure.Ours, Run: l.round(n, retried)},
+				measure.Peer{Name: "a delay and two deliveries", Run: l.round(n, parts)},
 			)
 		})
 	}
