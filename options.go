@@ -27,6 +27,7 @@ type settings struct {
 	withoutDeclare     bool
 	withoutDispatching bool
 	discard            bool
+	highPriority       bool
 	brokerLimit        bool
 	timeout            time.Duration
 	failover           []string

@@ -7,7 +7,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -18,28 +17,36 @@ import (
 // JSON for `rabbitmqctl import_definitions`. Topology makes no connection.
 //
 // Pass the options that the program uses. The user's own objects are described
-// as the default TopologyBuilder declares them. Messages of AMQP priority 5 and
-// above need the rungs of `millpond topology export --high-priority` as well.
+// as the default TopologyBuilder declares them. Add [WithHighPriority] if the
+// program delays messages of AMQP priority 5 and above.
 func Topology(config amqp.Config, topics []string, options ...Option) (json.RawMessage, error) {
-	definitions, err := describe(config, topics, options)
+	description, optionsErr := describe(options)
+	uri, urlErr := transport.URIOf(config.Connection)
+	if err := errors.Join(optionsErr, urlErr); err != nil {
+		return nil, fmt.Errorf("millpond: topology: %w", err)
+	}
+	objects, err := topology.Describe(config, topics, description)
 	if err != nil {
 		return nil, fmt.Errorf("millpond: topology: %w", err)
 	}
-	return json.MarshalIndent(definitions, "", "  ")
+	return json.MarshalIndent(description.Prefix.Definitions(uri.Vhost, objects), "", "  ")
 }
 
-func describe(config amqp.Config, topics []string, options []Option) (plan.Definitions, error) {
+// WithHighPriority makes [Topology] include the rungs and lanes in which messages
+// of AMQP priority 5 and above wait. Clients declare those when they need them.
+func WithHighPriority() Option {
+	return Option{func(s *settings) { s.highPriority = true }}
+}
+
+// describe keeps what shapes a topology.
+func describe(options []Option) (topology.Description, error) {
 	s, err := newSettings(options)
-	uri, urlErr := transport.ParseURL(config.Connection.AmqpURI)
-	if err := errors.Join(err, urlErr); err != nil {
-		return plan.Definitions{}, err
-	}
-	if own := config.Connection.AmqpConfig; own != nil && own.Vhost != "" {
-		uri.Vhost = own.Vhost
-	}
-	objects, err := topology.Describe(withDefaults(config), topics, topology.Description{Prefix: s.plan.Prefix, Layout: s.backend.Layout(s.plan), Discard: s.discard})
 	if err != nil {
-		return plan.Definitions{}, err
+		return topology.Description{}, err
 	}
-	return s.plan.Prefix.Definitions(uri.Vhost, objects), nil
+	return topology.Description{Prefix: s.plan.Prefix, Layout: s.backend.Layout(s.plan), Discard: s.discard, Urgent: s.highPriority}, nil
+}
+
+func init() {
+	topology.DescriptionOf = func(options any) (topology.Description, error) { return describe(options.([]Option)) }
 }

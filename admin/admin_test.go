@@ -1,14 +1,18 @@
 package admin
 
 import (
+	"encoding/json"
 	"testing"
+	"time"
 
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // What needs a broker is tested through the built command, in cmd/millpond.
@@ -20,9 +24,7 @@ func TestTheManagementURLFollowsTheBrokers(t *testing.T) {
 		{"amqp://ann:pw@rabbit.example/v", "https://proxy.example/mq/api/", "https://proxy.example/mq", "ann"},
 		{"amqp://ann:pw@rabbit.example/v", "http://bob:pw@rabbit.example:81", "http://rabbit.example:81", "bob"},
 	} {
-		uri, err := transport.ParseURL(c.broker)
-		require.NoError(t, err)
-		api, err := newManagement(c.given, uri, transport.Config{})
+		api, err := newManagement(c.given, Config{Connection: amqp.ConnectionConfig{AmqpURI: c.broker}}.dial())
 		require.NoError(t, err)
 		assert.Equal(t, []string{c.endpoint, c.user, "pw", "v"}, []string{api.endpoint, api.user, api.password, api.vhost})
 	}
@@ -31,7 +33,7 @@ func TestTheManagementURLFollowsTheBrokers(t *testing.T) {
 func TestBrokersBeforeThreeTenAreAProblem(t *testing.T) {
 	for version, want := range map[string]Severity{"3.9.29": Problem, "2.12.0": Problem, "3.10.8": "", "4.0.0-rc.1": "", "": Warning} {
 		d := Diagnosis{Version: version}
-		d.checkVersion()
+		d.checkVersion(false)
 		assert.Equal(t, want, append(d.Findings, Finding{})[0].Severity, version)
 	}
 }
@@ -58,4 +60,86 @@ func TestReplicasAreJudgedAgainstTheCluster(t *testing.T) {
 		assert.Equal(t, c.severity, found.Severity, c)
 		assert.Contains(t, found.Summary, c.says)
 	}
+}
+
+func TestReleasesWithKnownFaultsAreNamed(t *testing.T) {
+	for _, c := range []struct {
+		version   string
+		clustered bool
+		says      []string
+	}{
+		{"4.2.5", false, nil},
+		{"4.2.5", true, []string{"stop passing messages"}},
+		{"4.2.6", false, []string{"configure permission"}},
+		{"4.2.7", true, nil},
+		{"4.3.0+1", true, []string{"configure permission", "stop passing messages"}},
+		{"4.3.2", true, []string{"stop passing messages"}},
+		{"4.3.3", true, nil},
+		{"4.10.0", true, nil},
+	} {
+		d := Diagnosis{Version: c.version}
+		d.checkVersion(c.clustered)
+		require.Len(t, d.Findings, len(c.says), c)
+		for i, finding := range d.Findings {
+			assert.Contains(t, finding.Summary, c.says[i])
+		}
+	}
+}
+
+func TestADelayedRetryPolicyIsAProblemForDeadLettersThatItReaches(t *testing.T) {
+	s := &survey{prefix: plan.DefaultPrefix, queues: map[string]*queueInfo{}}
+	for name, arguments := range map[string]map[string]wire.Field{"old.dead": nil, "new.dead": {plan.ArgDelayedRetryMin: 0.0}} {
+		s.queues[name] = &queueInfo{QueueInfo: rabbithole.QueueInfo{Name: name, Type: "quorum", Arguments: arguments}}
+	}
+	var set policySet
+	set.add(policy{Policy: rabbithole.Policy{
+		Name: "patient", Pattern: ".*", ApplyTo: "queues", Definition: rabbithole.PolicyDefinition{"delayed-retry-type": "all"},
+	}})
+	var d Diagnosis
+	d.checkPolicies(s, set)
+	require.Len(t, d.Findings, 1)
+	assert.Equal(t, Problem, d.Findings[0].Severity)
+	assert.Equal(t, []string{"patient", "old.dead"}, d.Findings[0].Names)
+}
+
+func TestOverdueKeysAndASilentDispatcherAreProblems(t *testing.T) {
+	s := &survey{queues: map[string]*queueInfo{"a": {}, "b": {}, "c": {}}}
+	var d Diagnosis
+	d.checkInboxes(s, []InboxStatus{
+		{Queue: "a", Candidates: 1, KeyCounts: KeyCounts{Keys: 9, Overdue: 2}},
+		{Queue: "b", Candidates: 1, Err: millpond.ErrNoDispatcher},
+		{Queue: "c", Candidates: 1, KeyCounts: KeyCounts{Keys: 9}},
+	})
+	require.Len(t, d.Findings, 2)
+	assert.Equal(t, `2 keys overdue in inbox "a"`, d.Findings[0].Summary)
+	assert.Equal(t, CheckDispatcher, d.Findings[1].Check)
+}
+
+func TestEveryShardOfARungOrLaneIsKnown(t *testing.T) {
+	prefix := plan.Prefix("p")
+	s := &survey{prefix: prefix, queues: map[string]*queueInfo{}, exchanges: map[string]plan.Object{"events": {}}}
+	add := func(o plan.Object) {
+		s.queues[o.Name] = &queueInfo{QueueInfo: rabbithole.QueueInfo{Name: o.Name, Arguments: o.Arguments, MessagesReady: 1}}
+	}
+	for shard := range uint8(plan.Shards) {
+		add(plan.Object{Name: prefix.Rung(plan.Rung{Level: 4, Digit: 2, Shard: shard})})
+		to := plan.Destination{Mode: plan.Hold, Exchange: "events", Key: "k"}
+		add(prefix.Lane(plan.LaneSpec{Destination: to, Wait: time.Minute, Shard: shard}).Objects[0])
+	}
+	var status Status
+	status.countLadder(s)
+	assert.Equal(t, 2*plan.Shards, status.Waiting)
+	assert.Equal(t, "2h", status.Rungs[plan.Shards-1].Rung)
+	for _, l := range s.lanes() {
+		assert.NotNil(t, l.planned, l.Name)
+	}
+}
+
+func TestAnObjectSurvivesJSON(t *testing.T) {
+	want := []Object{{Kind: "queue", Name: `a "b" c`}, {Kind: "binding", Source: "x", Name: "q", Key: "*.#"}}
+	text, err := json.Marshal(want)
+	require.NoError(t, err)
+	var got []Object
+	require.NoError(t, json.Unmarshal(text, &got))
+	assert.Equal(t, want, got)
 }

@@ -1,5 +1,6 @@
 // Package admin inspects and maintains millpond's queues on a broker. It is
-// what the millpond command calls.
+// what the millpond command calls, besides millpond.DeadLetters. Long work
+// reports to a context from millpond.ReportProgress.
 //
 // What AMQP cannot tell comes from the management API. Without that API each
 // call does what it can, and lists in Unseen what it could not see.
@@ -14,14 +15,22 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
-	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// ErrNoManagement is a call that cannot be done without the management API.
-var ErrNoManagement = errors.New("the management API is not available")
+// DefaultTimeout is the default of Config.Timeout.
+const DefaultTimeout = transport.DefaultTimeout
+
+// Match these with errors.Is.
+var (
+	// ErrNoManagement is a call that cannot be done without the management API.
+	ErrNoManagement = errors.New("the management API is not available")
+	// ErrNoStatistics is a call that must count held messages, on a broker whose management metrics are off.
+	ErrNoStatistics = errors.New("the management API's metrics are switched off")
+)
 
 // Config says which ladder to work on.
 type Config struct {
@@ -36,51 +45,45 @@ type Config struct {
 	Prefix string
 	// Timeout bounds each wait for the broker. Default 15 s.
 	Timeout time.Duration
+	// StandIn lets [Client.Status] count the keys of an inbox that has no dispatcher,
+	// by being one for a moment. That releases what is due. Default false: they are unknown.
+	StandIn bool
 }
 
-// DefaultTimeout is the default of Config.Timeout.
-const DefaultTimeout = transport.DefaultTimeout
-
-// Validate checks the broker's URL and the prefix. It makes no connection.
+// Validate checks the broker's URL, the prefix and the timeout. It makes no connection.
 func (c Config) Validate() error {
-	_, _, err := c.resolve()
-	return err
-}
-
-// resolve returns the prefix, and the broker's address with its real vhost.
-func (c Config) resolve() (plan.Prefix, amqp091.URI, error) {
-	prefix := plan.Prefix(cmp.Or(c.Prefix, plan.DefaultPrefix))
-	uri, err := transport.ParseURL(c.Connection.AmqpURI)
-	if own := c.Connection.AmqpConfig; own != nil && own.Vhost != "" {
-		uri.Vhost = own.Vhost
+	errs := []error{c.dial().Validate(), c.prefix().Validate()}
+	if c.Timeout < 0 {
+		errs = append(errs, fmt.Errorf("Timeout is %s: use a positive duration", c.Timeout))
 	}
-	return prefix, uri, errors.Join(err, prefix.Validate())
+	return errors.Join(errs...)
 }
 
-// Client works on the ladder of one prefix on one vhost.
+func (c Config) prefix() plan.Prefix { return plan.Prefix(cmp.Or(c.Prefix, plan.DefaultPrefix)) }
+
+func (c Config) dial() transport.Config {
+	return transport.Config{ConnectionConfig: c.Connection, Timeout: cmp.Or(c.Timeout, DefaultTimeout), Logger: watermill.NopLogger{}}
+}
+
+// Client works on the ladder of one prefix on one vhost. It owns its
+// connections, and is safe for concurrent use.
 type Client struct {
-	prefix plan.Prefix
-	pair   transport.Pair
-	api    *management
+	prefix  plan.Prefix
+	pair    transport.Pair
+	api     *management
+	standIn bool
 }
 
 // NewClient checks config. It connects on first use, and again after a loss.
 func NewClient(config Config) (*Client, error) {
-	prefix, uri, err := config.resolve()
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	api, err := newManagement(config.ManagementURL, config.dial())
 	if err != nil {
 		return nil, err
 	}
-	if config.Timeout < 0 {
-		return nil, fmt.Errorf("Timeout is %s: use a positive duration", config.Timeout)
-	}
-	dial := transport.Config{
-		ConnectionConfig: config.Connection, Timeout: cmp.Or(config.Timeout, transport.DefaultTimeout), Logger: watermill.NopLogger{},
-	}
-	api, err := newManagement(config.ManagementURL, uri, dial)
-	if err := errors.Join(err, dial.Validate()); err != nil {
-		return nil, err
-	}
-	return &Client{prefix: prefix, pair: transport.NewPair(dial), api: api}, nil
+	return &Client{prefix: config.prefix(), pair: transport.NewPair(config.dial()), api: api, standIn: config.StandIn}, nil
 }
 
 // Close ends the client's connections.
@@ -92,3 +95,10 @@ func (c *Client) Close() error {
 
 // link never publishes, so it still answers during an alarm.
 func (c *Client) link(ctx context.Context) (*transport.Link, error) { return c.pair.Consume.Link(ctx) }
+
+// newLadder returns a ladder for one call, which the caller closes.
+func (c *Client) newLadder() *ladder.Ladder {
+	config := plan.DefaultConfig()
+	config.Prefix = c.prefix
+	return ladder.New(c.pair.Publish, ladder.Config{Config: config, Logger: watermill.NopLogger{}})
+}

@@ -2,70 +2,91 @@ package admin
 
 import (
 	"fmt"
+	"slices"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // safeReplicas is the fewest that survive the loss of a node.
 const safeReplicas = 3
 
-func (d *Diagnosis) checkVersion() {
-	var major, minor int
-	if _, err := fmt.Sscanf(d.Version, "%d.%d", &major, &minor); err != nil {
-		d.add(Warning, "version", "the broker gives its version as "+plan.Quote(d.Version), "Make sure that it is RabbitMQ 3.10 or later.")
-	} else if major < 3 || major == 3 && minor < 10 {
-		d.add(Problem, "version", "RabbitMQ "+d.Version+" has no TTL or at-least-once dead-lettering on quorum queues",
-			"Upgrade to RabbitMQ 3.10 or later.")
+// release is a version of RabbitMQ: major, minor and patch.
+type release [3]int
+
+func (r release) isBefore(other release) bool { return slices.Compare(r[:], other[:]) < 0 }
+
+// checkVersion knows the faults that RabbitMQ's release notes list for what millpond depends on.
+func (d *Diagnosis) checkVersion(clustered bool) {
+	var r release
+	if n, _ := fmt.Sscanf(d.Version, "%d.%d.%d", &r[0], &r[1], &r[2]); n < 2 {
+		d.add(Warning, CheckVersion, wording.UnknownVersion(d.Version), 0)
+		return
+	}
+	if r.isBefore(release{3, 10}) {
+		d.add(Problem, CheckVersion, wording.OldVersion(d.Version), 0)
+		return
+	}
+	if r == (release{4, 2, 6}) || r == (release{4, 3, 0}) {
+		d.add(Warning, CheckVersion, wording.LookUpNeedsConfigure(d.Version), 0)
+	}
+	mended := release{4, 2, 7}
+	if !r.isBefore(release{4, 3}) {
+		mended = release{4, 3, 3}
+	}
+	if clustered && r.isBefore(mended) {
+		d.add(Warning, CheckVersion, wording.DeadLetteringStalls(d.Version), 0)
 	}
 }
 
-func (d *Diagnosis) checkCluster(s *survey, api *rabbithole.Client) {
+// isClustered is true if a queue of ours is seen to have several members.
+func (s *survey) isClustered() bool {
+	return slices.ContainsFunc(s.queuesWhere(s.owns), func(q *queueInfo) bool { return len(q.Members) > 1 })
+}
+
+// checkCluster tells whether there is an alarm.
+func (d *Diagnosis) checkCluster(s *survey, api *rabbithole.Client) (alarmed bool) {
 	health, err := api.HealthCheckAlarms()
 	if err != nil {
-		d.Unseen = append(d.Unseen, "alarms: "+err.Error())
+		d.couldNotSee(wording.Alarms, err)
 	}
 	for _, alarm := range health.Alarms {
-		d.add(Problem, "alarm", fmt.Sprintf("node %s has a %s alarm, which blocks publishers and retries", alarm.Node, alarm.Resource),
-			"Free that resource, or raise its limit. Waiting messages are safe.")
+		d.add(Problem, CheckAlarm, wording.Alarm(alarm.Node, alarm.Resource), 0, alarm.Node)
 	}
 	nodes, err := api.ListNodes()
 	if err != nil {
-		d.Unseen = append(d.Unseen, "the size of the cluster, which takes the monitoring tag: "+err.Error())
+		d.couldNotSee(wording.ClusterSize, err)
 	}
 	d.checkReplicas(s, len(nodes))
+	return len(health.Alarms) > 0
 }
 
 // checkReplicas takes 0 nodes for an unknown number.
 func (d *Diagnosis) checkReplicas(s *survey, nodes int) {
 	var down, degraded, few []string
-	for _, q := range s.queuesWhere(func(name string) bool { return s.owns(name) || plan.IsDead(name) }) {
-		switch name := plan.Quote(q.Name); {
-		case len(q.Members) == 0: // The dead letters of a temporary queue.
-		case !hasMajority(q):
-			down = append(down, name)
+	for _, q := range s.queuesWhere(s.isOursOrDead) {
+		switch {
+		case len(q.Members) == 0 || s.prefix.IsUpkeep(q.Name): // A classic queue, or one that loses no message.
+		case !q.hasMajority():
+			down = append(down, q.Name)
 		case len(q.Online) < len(q.Members):
-			degraded = append(degraded, name)
+			degraded = append(degraded, q.Name)
 		case len(q.Members) < safeReplicas:
-			few = append(few, name)
+			few = append(few, q.Name)
 		}
 	}
-	const restart = "Start the nodes that are down."
 	if len(down) > 0 {
-		d.add(Problem, "replicas", "unavailable, with no majority of replicas online: "+some(down), restart)
+		d.add(Problem, CheckReplicas, wording.NoMajority(down), 0, down...)
 	}
 	if len(degraded) > 0 {
-		d.add(Warning, "replicas", "a replica is offline: "+some(degraded), restart)
+		d.add(Warning, CheckReplicas, wording.ReplicaOffline(degraded), 0, degraded...)
 	}
 	switch {
 	case len(few) == 0:
 	case nodes > 0 && nodes < safeReplicas:
-		d.add(Warning, "replicas", "the broker has "+wording.Counted(nodes, "node")+", so losing one stops delayed messages, and losing its disk may lose them",
-			"Use a cluster of three nodes in production.")
+		d.add(Warning, CheckReplicas, wording.FewNodes(nodes), 0)
 	default:
-		d.add(Warning, "replicas", fmt.Sprintf("fewer than %d replicas: %s", safeReplicas, some(few)),
-			"Run `rabbitmq-queues grow NODE all` for each node that lacks them.")
+		d.add(Warning, CheckReplicas, wording.FewReplicas(safeReplicas, few), 0, few...)
 	}
 }

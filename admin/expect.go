@@ -2,10 +2,8 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // inspect surveys the vhost, and lists what should be on it: what the programs
@@ -30,16 +29,16 @@ func (c *Client) inspect(ctx context.Context, programs []Program) (*survey, []pl
 	if err != nil {
 		return nil, nil, err
 	}
-	return s, plan.Unique(append(s.implied(), wanted...)), nil
+	return s, plan.Unique(slices.Concat(s.neededByLadder(), s.neededByKeys(), s.neededByUsers(), wanted)), nil
 }
 
-// implied lists what the existing queues depend on. Rungs and bindings are
-// declared on first use, so the absence of one is no fault in itself.
-func (s *survey) implied() []plan.Object {
+// neededByLadder lists what the existing rungs and lanes depend on. Rungs and
+// bindings are declared on first use, so the absence of one is no fault in itself.
+func (s *survey) neededByLadder() []plan.Object {
 	var objects []plan.Object
 	add := func(hop plan.Hop, queue string) {
 		needs := s.prefix.HopObjects(hop)
-		if s.fed[queue] {
+		if s.reachable[queue] {
 			needs = slices.DeleteFunc(needs, func(o plan.Object) bool { return o.Kind == plan.Binding && o.Name == queue })
 		}
 		objects = append(objects, needs...)
@@ -47,13 +46,11 @@ func (s *survey) implied() []plan.Object {
 	if _, used := s.exchanges[s.prefix.Level(plan.Start)]; used || s.queues[s.prefix.Parked()] != nil {
 		objects = s.prefix.ParkedObjects()
 	}
-	for _, rung := range allRungs() {
-		if name := s.prefix.Rung(rung); s.queues[name] != nil {
-			add(plan.Hop{Rung: rung}, name)
-		}
+	for _, r := range s.rungs() {
+		add(plan.Hop{Rung: r.Rung}, r.Name)
 	}
 	for _, l := range s.lanes() {
-		if l.planned == nil {
+		if l.planned == nil || l.orphan {
 			continue
 		}
 		add(plan.Hop{Lane: l.planned}, l.Name)
@@ -62,48 +59,68 @@ func (s *survey) implied() []plan.Object {
 			objects = append(objects, binding)
 		}
 	}
-	for _, q := range s.queuesWhere(func(name string) bool { return !s.owns(name) }) {
-		lasting := q.Durable && !bool(q.AutoDelete) && !q.Exclusive
-		if lasting && wire.Text(q.Arguments[plan.ArgDeadLetterExchange]) == plan.DeadName(q.Name) {
-			objects = append(objects, s.deadObjects(q.Name)...)
+	return objects
+}
+
+// neededByKeys lists every inbox with its index, where one of them is there or messages are held for it.
+func (s *survey) neededByKeys() []plan.Object {
+	var objects []plan.Object
+	for _, in := range s.inboxes() {
+		objects = append(objects, in.Objects()...)
+	}
+	for _, q := range s.queuesWhere(s.owns) {
+		if in, isIndex := s.indexOf(q.Name); isIndex {
+			objects = append(objects, in.Objects()...)
+		}
+	}
+	for _, l := range s.lanes() {
+		if in, isInbox := s.prefix.ParseInbox(l.to.Key); isInbox && l.toInbox && l.Held+l.MessagesReady > 0 {
+			objects = append(objects, in.Objects()...)
 		}
 	}
 	return objects
 }
 
-// deadObjects leaves alone an exchange of that name that the user has bound in their own way.
-func (s *survey) deadObjects(queue string) []plan.Object {
-	if slices.ContainsFunc(s.bindings, func(b plan.Object) bool { return b.Source == plan.DeadName(queue) }) {
-		return nil
+// neededByUsers lists the dead letters that users' queues lead to. It leaves
+// alone an exchange of that name that the user has bound in their own way.
+func (s *survey) neededByUsers() []plan.Object {
+	var objects []plan.Object
+	for _, q := range s.queuesWhere(func(name string) bool { return !s.owns(name) }) {
+		dead := plan.DeadName(q.Name)
+		lasting := q.Durable && !bool(q.AutoDelete) && !q.Exclusive
+		if lasting && wire.Text(q.Arguments[plan.ArgDeadLetterExchange]) == dead && len(s.keysBoundTo(dead)) == 0 {
+			objects = append(objects, plan.DeadObjects(q.Name, false)...)
+		}
 	}
-	return plan.DeadObjects(queue, false)
+	return objects
 }
 
-// mismatch says how an existing queue or exchange differs from want, or "".
-func (s *survey) mismatch(ctx context.Context, want plan.Object) (string, error) {
+// differences says how an existing queue or exchange differs from want.
+func (s *survey) differences(ctx context.Context, want plan.Object) ([]string, error) {
 	if want.Kind == plan.Binding || want.AcceptExisting || s.lacks(want) {
-		return "", nil
+		return nil, nil
 	}
-	if s.blind != nil {
+	if s.apiErr != nil {
 		// Declaring what exists changes nothing, and makes the broker compare.
-		err := s.link.Do(ctx, func(ch *amqp091.Channel) error { return declare.On(ch, want) })
+		err := s.link.Request(ctx, func(ch *amqp091.Channel) error { return declare.On(ch, want) })
 		if transport.Code(err) == amqp091.PreconditionFailed {
-			return err.Error(), nil
+			return []string{err.Error()}, nil
 		}
-		return "", unlessRefused(err)
+		return nil, unlessRefused(err)
 	}
 	found, _ := s.find(want)
-	has, needs := settings(found), settings(want)
+	has := settings(found)
+	needs := settings(want)
 	names := slices.AppendSeq(slices.Collect(maps.Keys(has)), maps.Keys(needs))
 	slices.Sort(names)
 	var differences []string
 	for _, name := range slices.Compact(names) {
 		// The broker fills in the vhost's default queue type.
 		if _, chosen := needs[name]; has[name] != needs[name] && (chosen || name != plan.ArgQueueType) {
-			differences = append(differences, fmt.Sprintf("%s is %q, not %q", name, has[name], needs[name]))
+			differences = append(differences, wording.Difference(name, has[name], needs[name]))
 		}
 	}
-	return strings.Join(differences, "; "), nil
+	return differences, nil
 }
 
 // settings is text, because JSON has made floats of the broker's integers.
@@ -114,5 +131,6 @@ func settings(o plan.Object) map[string]string {
 	for name, value := range o.Arguments {
 		all[name] = wire.Text(value)
 	}
+	delete(all, plan.ArgDelayedRetryMin) // Declaring adds it, and the broker never compares it.
 	return all
 }

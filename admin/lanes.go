@@ -8,6 +8,7 @@ import (
 	"github.com/millpond-go/millpond/internal/pattern"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // lane is a lane's queue, read back from the broker.
@@ -15,6 +16,8 @@ type lane struct {
 	*queueInfo
 	to   plan.Destination
 	wait time.Duration
+	// toInbox is true if to.Key names an inbox.
+	toInbox bool
 	// orphan is true if the lane leads to an exchange of ours with nothing behind it.
 	orphan bool
 	// planned is nil if no program would declare this name with this destination.
@@ -23,103 +26,90 @@ type lane struct {
 
 func (s *survey) lanes() []lane {
 	var lanes []lane
+	behind := s.destinationsBehind()
 	for _, q := range s.queuesWhere(func(name string) bool { return s.owns(name) && strings.HasPrefix(name, s.prefix.Lanes()) }) {
-		l := lane{queueInfo: q, to: plan.Destination{
-			Mode: plan.Discard, Exchange: wire.Text(q.Arguments[plan.ArgDeadLetterExchange]), Key: wire.Text(q.Arguments[plan.ArgDeadLetterKey]),
-		}}
-		switch _, holds := q.Arguments[plan.ArgDeadLetterStrategy]; {
-		case l.to.Exchange == s.prefix.Return():
-			l.to = plan.Back(l.to.Key, false)
-		case l.to.Exchange == s.prefix.Temporary():
-			l.to = plan.Back("", true)
-		case l.to.Exchange == s.prefix.Keyed():
-			l.to.Mode = plan.Hold
-		case strings.HasPrefix(l.to.Exchange, s.prefix.Root()):
-			l.to, l.orphan = s.behind(l.to.Exchange, l.to.Key)
-		case holds:
-			l.to.Mode = plan.Hold
-		}
+		to, orphan := s.destinationOf(q, behind)
 		ttl, _ := wire.Integer(q.Arguments[plan.ArgMessageTTL])
-		l.wait = wire.Milliseconds(max(ttl-1, 0)) // A TTL is 1 ms above its wait.
-		l.planned = s.replan(l)
-		lanes = append(lanes, l)
+		wait := wire.Milliseconds(max(ttl-1, 0)) // A TTL is 1 ms above its wait.
+		lanes = append(lanes, lane{
+			queueInfo: q, to: to, wait: wait, orphan: orphan,
+			toInbox: to.Exchange == s.prefix.Keyed(), planned: s.prefix.FindLane(q.Name, to, wait),
+		})
 	}
 	return lanes
 }
 
-// behind finds the destination that one of our own exchanges stands for.
-func (s *survey) behind(exchange, key string) (_ plan.Destination, orphan bool) {
+// destinationsBehind maps each exchange of ours that could stand before one of the user's objects to that object.
+func (s *survey) destinationsBehind() map[string]plan.Destination {
+	behind := map[string]plan.Destination{}
 	for name := range s.exchanges {
-		if s.prefix.Filter(name) == exchange {
-			return plan.Destination{Mode: plan.Filter, Exchange: name, Key: key}, false
-		}
+		behind[s.prefix.Filter(name)] = plan.Destination{Mode: plan.Filter, Exchange: name}
 	}
 	for name := range s.queues {
-		to := plan.Destination{Mode: plan.ToQueueWithKey, Key: name, KeptKey: key}
-		if back, _ := s.prefix.WayBack(to); back.Name == exchange {
-			return to, false
-		}
+		to := plan.Destination{Mode: plan.ToQueueWithKey, Key: name}
+		back, _ := s.prefix.WayBack(to)
+		behind[back.Name] = to
 	}
-	return plan.Destination{Mode: plan.Hold, Exchange: exchange, Key: key}, true
+	return behind
 }
 
-// replan finds the lane that a program would declare under l's name.
-func (s *survey) replan(l lane) *plan.Lane {
-	config := plan.DefaultConfig()
-	if config.Prefix = s.prefix; l.wait > 0 {
-		config.FixedDelays = []time.Duration{l.wait}
+func (s *survey) destinationOf(q *queueInfo, behind map[string]plan.Destination) (_ plan.Destination, orphan bool) {
+	exchange := wire.Text(q.Arguments[plan.ArgDeadLetterExchange])
+	key := wire.Text(q.Arguments[plan.ArgDeadLetterKey])
+	_, holds := q.Arguments[plan.ArgDeadLetterStrategy]
+	switch to := behind[exchange]; {
+	case exchange == s.prefix.Return():
+		return plan.Back(key, false), false
+	case exchange == s.prefix.Temporary():
+		return plan.Back("", true), false
+	case to.Mode == plan.Filter:
+		to.Key = key
+		return to, false
+	case to.Mode == plan.ToQueueWithKey:
+		to.KeptKey = key
+		return to, false
+	case !holds:
+		return plan.Destination{Mode: plan.Discard, Exchange: exchange, Key: key}, false
 	}
-	planner := plan.NewPlanner(config)
-	for _, urgent := range []bool{false, true} {
-		if route, err := planner.Route(l.wait, l.to, urgent); err == nil && route.Hops()[0].Lane.Name() == l.Name {
-			return route.Hops()[0].Lane
-		}
-	}
-	return nil
+	return plan.Destination{Mode: plan.Hold, Exchange: exchange, Key: key}, s.owns(exchange) && exchange != s.prefix.Keyed()
 }
 
-// queue is the one queue that the lane leads to, if it names one.
-func (l lane) queue() (string, bool) {
-	return l.to.Key, l.to.Exchange == "" && l.to.Mode != plan.ToTemporary
+// queue is the one queue that the lane leads to, or "".
+func (l lane) queue() string {
+	if l.toInbox || l.to.Exchange == "" {
+		return l.to.Key
+	}
+	return ""
 }
 
-func (l lane) destination() string {
-	switch name, isQueue := l.queue(); {
-	case l.to.Mode == plan.ToTemporary:
-		return "retries of temporary queues"
-	case l.to.IsQueue():
-		return "retries of queue " + plan.Quote(name)
-	case isQueue:
-		return "queue " + plan.Quote(name)
-	case l.to.Key == "":
-		return "exchange " + plan.Quote(l.to.Exchange)
-	}
-	return "exchange " + plan.Quote(l.to.Exchange) + " with key " + plan.Quote(l.to.Key)
-}
+func (l lane) destination() string { return wording.Destination(l.to, l.toInbox) }
 
 // gone is true when the lane's queue or exchange no longer exists.
 func (s *survey) gone(l lane) bool {
-	if name, isQueue := l.queue(); isQueue {
-		return s.queues[name] == nil
+	switch {
+	case l.to.Mode == plan.ToTemporary:
+		return false
+	case l.toInbox || l.to.Exchange == "":
+		return s.queues[l.to.Key] == nil
 	}
 	_, exists := s.exchanges[l.to.Exchange]
-	return l.orphan || !exists && l.to.Mode != plan.ToTemporary
+	return l.orphan || !exists
 }
 
-// unbound is true when the lane's exchange has no binding that could take its messages.
-func (s *survey) unbound(l lane) bool {
-	exchange := s.exchanges[l.to.Exchange]
-	if _, alternate := exchange.Arguments[plan.ArgAlternateExchange]; alternate || l.to.Exchange == "" {
+// unbound is true when an exchange has no binding that could take a message with this key.
+func (s *survey) unbound(exchangeName, key string) bool {
+	exchange := s.exchanges[exchangeName]
+	if _, alternate := exchange.Arguments[plan.ArgAlternateExchange]; alternate || exchangeName == "" {
 		return false
 	}
 	return !slices.ContainsFunc(s.bindings, func(b plan.Object) bool {
 		switch {
-		case b.Source != exchange.Name:
+		case b.Source != exchangeName:
 			return false
 		case exchange.Type == "direct":
-			return b.Key == l.to.Key
+			return b.Key == key
 		case exchange.Type == "topic":
-			return pattern.MatchesTopic(b.Key, l.to.Key)
+			return pattern.MatchesTopic(b.Key, key)
 		}
 		return true
 	})

@@ -13,13 +13,12 @@ import (
 	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
-	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// management is the management API, for one vhost.
+// management is the management API, for one vhost. It owns its idle connections.
 type management struct {
 	// endpoint holds no password, so errors may quote it.
 	endpoint, user, password, vhost string
@@ -27,7 +26,11 @@ type management struct {
 	timeout                         time.Duration
 }
 
-func newManagement(address string, broker amqp091.URI, dial transport.Config) (*management, error) {
+func newManagement(address string, dial transport.Config) (*management, error) {
+	broker, err := transport.URIOf(dial.ConnectionConfig)
+	if err != nil {
+		return nil, err
+	}
 	fallback := "http://" + net.JoinHostPort(broker.Host, "15672")
 	if broker.Scheme == "amqps" {
 		fallback = "https://" + net.JoinHostPort(broker.Host, "15671")
@@ -81,29 +84,54 @@ type queueInfo struct {
 	OperatorPolicy string `json:"operator_policy"`
 	// Effective is an object, or [] on some versions when it is empty.
 	Effective json.RawMessage `json:"effective_policy_definition"`
+
+	// countErr says why MessagesReady and Consumers are not live, where that was tried.
+	countErr error
+}
+
+func (q *queueInfo) hasStatistics() bool { return q.Reductions != 0 }
+
+func (q *queueInfo) hasMajority() bool {
+	return len(q.Members) == 0 || 2*len(q.Online) > len(q.Members)
+}
+
+// allMessages counts those that are unacked or held too.
+func (q *queueInfo) allMessages() int {
+	return max(q.Messages, q.MessagesReady+q.MessagesUnacknowledged+q.Held)
 }
 
 func (m *management) queues(ctx context.Context) ([]queueInfo, error) {
+	return get[[]queueInfo](ctx, m, "/api/queues/"+url.PathEscape(m.vhost))
+}
+
+func (m *management) metricsAreOff(ctx context.Context) (bool, error) {
+	overview, err := get[struct {
+		DisableStats bool `json:"disable_stats"`
+	}](ctx, m, "/api/overview")
+	return overview.DisableStats, err
+}
+
+// get is for the fields that rabbit-hole leaves out.
+func get[T any](ctx context.Context, m *management, path string) (result T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, m.timeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.endpoint+"/api/queues/"+url.PathEscape(m.vhost), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.endpoint+path, nil)
 	if err != nil {
-		return nil, err
+		return result, err
 	}
 	request.SetBasicAuth(m.user, m.password)
 	response, err := (&http.Client{Transport: m.transport}).Do(request)
 	if err != nil {
-		return nil, err
+		return result, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered %q to user %q on vhost %q", m.endpoint, response.Status, m.user, m.vhost)
+		return result, fmt.Errorf("%s answered %q to user %q on vhost %q", m.endpoint, response.Status, m.user, m.vhost)
 	}
-	var queues []queueInfo
-	if err := json.NewDecoder(response.Body).Decode(&queues); err != nil {
-		return nil, fmt.Errorf("%s did not answer with a list of queues: %w", m.endpoint, err)
+	if err := json.NewDecoder(response.Body).Decode(&result); err != nil {
+		return result, fmt.Errorf("%s did not answer as RabbitMQ's management API does: %w", m.endpoint, err)
 	}
-	return queues, nil
+	return result, nil
 }
 
 func (m *management) bindings(ctx context.Context) ([]plan.Object, error) {

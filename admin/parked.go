@@ -21,7 +21,7 @@ const (
 
 // mend schedules the messages that were parked when the survey was made.
 func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
-	total := s.parked()
+	total := s.ready(c.prefix.Parked())
 	if total == 0 {
 		return nil
 	}
@@ -29,8 +29,8 @@ func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
 	if err != nil {
 		return err
 	}
-	scheduler := c.scheduler()
-	defer scheduler.Close()
+	lanes := c.newLadder()
+	defer lanes.Close()
 	var deliveries <-chan amqp091.Delivery
 	ch, err := s.link.Open(ctx, func(ch *amqp091.Channel) (err error) {
 		if err := ch.Qos(min(total, mendBatch), 0, false); err != nil {
@@ -51,7 +51,7 @@ func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
 			break
 		}
 		// A batch that has begun is finished, so that cancelling duplicates nothing.
-		mended, err := scheduler.Mend(context.WithoutCancel(ctx), out, batch)
+		mended, err := lanes.Mend(context.WithoutCancel(ctx), out, batch)
 		if err != nil {
 			return err
 		}

@@ -1,16 +1,13 @@
 package admin
 
 import (
-	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/backend/kind"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 )
@@ -23,58 +20,37 @@ type Program struct {
 	Config amqp.Config
 	// Topics are those that it publishes or subscribes to.
 	Topics []string
-
-	// These mirror the options of the same names.
-	FixedDelays       []time.Duration
-	MaxRounding       time.Duration
-	Plugin            bool
-	DiscardUnroutable bool
-
-	// HighPriority is for messages of AMQP priority 5 and above, which wait in
-	// rungs of their own.
-	HighPriority bool
+	// Options are those that it passes too. The prefix need not be among them.
+	Options []millpond.Option
 }
 
-func (p Program) plan(prefix plan.Prefix) (plan.Config, error) {
-	config := plan.DefaultConfig()
-	config.Prefix, config.FixedDelays, config.MaxRounding = prefix, p.FixedDelays, cmp.Or(p.MaxRounding, config.MaxRounding)
-	return config, config.Validate()
-}
-
-func (p Program) layout(config plan.Config) plan.Layout {
-	if p.Plugin {
-		return kind.Plugin{}.Layout(config)
+func (p Program) config() amqp.Config {
+	if len(p.Topics) == 0 {
+		return millpond.NewQueueConfig("")
 	}
-	return kind.Ladder{}.Layout(config)
+	return p.Config
+}
+
+func (p Program) options(prefix plan.Prefix) []millpond.Option {
+	return append([]millpond.Option{millpond.WithPrefix(string(prefix))}, p.Options...)
 }
 
 func (p Program) objects(prefix plan.Prefix) ([]plan.Object, error) {
-	config, err := p.plan(prefix)
+	description, err := topology.DescriptionOf(p.options(prefix))
 	if err != nil {
 		return nil, err
 	}
-	if len(p.Topics) == 0 {
-		p.Config = millpond.NewQueueConfig("")
+	if description.Prefix != prefix {
+		return nil, fmt.Errorf("the program has the prefix %q, and this client %q: set Config.Prefix", description.Prefix, prefix)
 	}
-	if p.Config.TopologyBuilder == nil {
-		p.Config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
-	}
-	return topology.Describe(p.Config, p.Topics, topology.Description{Prefix: prefix, Layout: p.layout(config), Discard: p.DiscardUnroutable, Urgent: p.HighPriority})
+	return topology.Describe(p.config(), p.Topics, description)
 }
 
-// Export returns all that a program can need, and the shield policy, as JSON
-// for `rabbitmqctl import_definitions`. Of config it uses the vhost and the
-// prefix. It makes no connection.
+// Export is [millpond.Topology] for a program, with the vhost and the prefix of config.
 func Export(config Config, program Program) (json.RawMessage, error) {
-	prefix, uri, err := config.resolve()
-	if err != nil {
-		return nil, err
-	}
-	objects, err := program.objects(prefix)
-	if err != nil {
-		return nil, err
-	}
-	return json.MarshalIndent(prefix.Definitions(uri.Vhost, objects), "", "  ")
+	described := program.config()
+	described.Connection = config.Connection
+	return millpond.Topology(described, program.Topics, program.options(config.prefix())...)
 }
 
 // Explanation is the route of a delay. In JSON its durations are nanoseconds.
@@ -99,15 +75,16 @@ type Hop struct {
 // Explain returns the route that a program gives a delay. Of config it uses
 // the prefix. It makes no connection.
 func Explain(config Config, program Program, delay time.Duration) (Explanation, error) {
-	prefix := plan.Prefix(cmp.Or(config.Prefix, plan.DefaultPrefix))
-	settings, err := program.plan(prefix)
-	if delay < 0 {
-		err = errors.Join(err, fmt.Errorf("%w: %s is negative", millpond.ErrInvalidDelay, delay))
+	description, err := topology.DescriptionOf(program.options(config.prefix()))
+	switch {
+	case err != nil:
+		return Explanation{}, err
+	case delay < 0:
+		return Explanation{}, fmt.Errorf("%w: %s is negative", millpond.ErrInvalidDelay, delay)
+	case delay == 0:
+		return Explanation{Hops: []Hop{}}, nil
 	}
-	if err != nil || delay == 0 {
-		return Explanation{Hops: []Hop{}}, err
-	}
-	stops, err := program.layout(settings).Stops(delay, program.HighPriority)
+	stops, err := description.Layout.Stops(delay, description.Urgent)
 	if err != nil {
 		return Explanation{}, err
 	}

@@ -30,8 +30,8 @@ type RemoveParams struct {
 
 // Removed is what [Client.Remove] did.
 type Removed struct {
-	// Deleted names queues, exchanges and the shield policy.
-	Deleted []string `json:"deleted"`
+	// Deleted has queues, exchanges and the shield policy.
+	Deleted []Object `json:"deleted"`
 	Kept    []Kept   `json:"kept"`
 	// Unseen says what could not be seen, and why.
 	Unseen []string `json:"unseen"`
@@ -39,104 +39,127 @@ type Removed struct {
 
 // Kept is a queue that was not deleted.
 type Kept struct {
-	Queue  string `json:"queue"`
+	Queue string `json:"queue"`
+	// Messages is how many it holds. With none, it was kept because a running program uses it.
+	Messages int `json:"messages"`
+	// Reason says the same for people.
 	Reason string `json:"reason"`
 }
 
-// Remove deletes the ladder: its rungs, lanes, parked queue, exchanges and
-// shield policy. It never touches a program's own queues or any dead letters.
-// It returns what it did, also with an error.
+// Remove deletes the ladder: its rungs, lanes, inboxes and other queues, its
+// exchanges and its shield policy. It never touches a program's own queues or
+// any dead letters. It returns what it did, also with an error.
 //
 // Unless forced it deletes no queue that holds a message, and fails with
 // [ErrNotEmpty]. A waiting message needs the rest of the ladder, so one such
 // queue keeps all of it; a prune judges each lane alone. Proving that queues
-// are empty takes the management API and about 15 s.
+// are empty takes the management API with its metrics, and about 15 s.
 func (c *Client) Remove(ctx context.Context, params RemoveParams) (Removed, error) {
-	r := &removal{Client: c, RemoveParams: params, Removed: Removed{Deleted: []string{}, Kept: []Kept{}, Unseen: []string{}}}
-	err := r.run(ctx)
-	if err == nil && len(r.Kept) > 0 {
+	result := Removed{Deleted: []Object{}, Kept: []Kept{}, Unseen: []string{}}
+	found, err := c.survey(ctx)
+	if err == nil {
+		err = (&removal{client: c, params: params, found: found, result: &result}).run(ctx)
+	}
+	if err == nil && len(result.Kept) > 0 {
 		err = ErrNotEmpty
 	}
 	if err != nil {
-		err = fmt.Errorf("remove: %w", err)
+		return result, fmt.Errorf("remove: %w", err)
 	}
-	return r.Removed, err
+	return result, nil
 }
 
+// removal is one call of Remove.
 type removal struct {
-	*Client
-	RemoveParams
-	Removed
-	found *survey
+	client *Client
+	params RemoveParams
+	// found is the vhost as it was at the start.
+	found  *survey
+	result *Removed
+	// cut is the bindings that were taken away, and must come back to the queues that stay.
+	cut []plan.Object
 }
 
-func (r *removal) run(ctx context.Context) (err error) {
-	if r.found, err = r.survey(ctx); err != nil {
+func (r *removal) run(ctx context.Context) error {
+	if err := r.checkPossible(); err != nil {
 		return err
 	}
-	switch _, onPlugin := r.found.exchanges[plugin.Exchange(r.prefix).Name]; {
-	case r.found.blind != nil && r.Prune:
-		return fmt.Errorf("AMQP cannot list lanes, and %w", r.found.blind)
-	case r.found.blind != nil && !r.Force:
-		return fmt.Errorf("AMQP cannot tell that a queue is empty, and %w", r.found.blind)
-	case onPlugin && !r.Prune && !r.Force:
-		return fmt.Errorf("%w: messages may wait unseen in the plugin's exchange %s, which only force deletes", ErrNotEmpty, plan.Quote(plugin.Exchange(r.prefix).Name))
-	}
-	r.Unseen = r.found.unseen("lanes and the shield policy, which stay")
-
-	queues := r.found.queuesWhere(func(name string) bool { return r.found.owns(name) && !r.prefix.IsUpkeep(name) })
-	if r.Prune {
-		queues = nil
-		for _, l := range r.found.lanes() {
-			if r.found.gone(l) {
-				queues = append(queues, l.queueInfo)
-			}
-		}
-	}
-	if !r.Force {
-		queues = r.sift(queues, func(q *queueInfo) string {
-			if q.MessagesReady == 0 && !r.DryRun {
-				return "" // The other counts may be stale, and the proof reads them afresh.
-			}
-			return occupied(q)
-		})
-	}
-	if r.Force || r.DryRun || len(queues) == 0 {
+	r.result.Unseen = r.found.unseen(wording.RemoveWithoutAPI)
+	var err error
+	switch queues := r.candidates(); {
+	case r.params.Force:
 		err = r.deleteQueues(ctx, queues)
-	} else if err = r.deleteProvenEmpty(ctx, queues); err == nil && len(r.Kept) > 0 {
-		// What was parked while the kept queues were unbound goes on its way.
-		if r.found, err = r.survey(ctx); err == nil {
-			err = r.mend(ctx, r.found, &Repaired{})
-		}
+	case r.params.DryRun:
+		err = r.previewEmpty(ctx, queues)
+	default:
+		err = r.deleteEmpty(ctx, queues)
 	}
-	if err != nil || r.Prune || len(r.Kept) > 0 {
+	if err != nil || r.params.Prune || len(r.result.Kept) > 0 {
 		return err
 	}
 	return r.deleteShared(ctx)
 }
 
-// occupied says why a queue must stay, or "".
-func occupied(q *queueInfo) string {
-	if n := max(q.Messages, q.MessagesReady+q.MessagesUnacknowledged+q.Held); n > 0 {
-		return "it holds " + wording.Counted(n, "message")
+func (r *removal) checkPossible() error {
+	delayed := plugin.Exchange(r.found.prefix).Name
+	switch _, hasPlugin := r.found.exchanges[delayed]; {
+	case r.found.apiErr != nil && r.params.Prune:
+		return fmt.Errorf("AMQP cannot list lanes, and %w", r.found.apiErr)
+	case r.params.Force:
+		return nil
+	case r.found.apiErr != nil:
+		return fmt.Errorf("AMQP cannot tell that a queue is empty, and %w", r.found.apiErr)
+	case r.found.noStatistics && len(r.candidates()) > 0:
+		return fmt.Errorf("AMQP cannot tell that a queue is empty, and %w", ErrNoStatistics)
+	case hasPlugin && !r.params.Prune:
+		return fmt.Errorf("%w: messages may wait unseen in the plugin's exchange %s, which only force deletes", ErrNotEmpty, plan.Quote(delayed))
 	}
-	return ""
+	return nil
 }
 
-// sift keeps the queues for which there is a reason, and returns those that may still go.
-func (r *removal) sift(queues []*queueInfo, reason func(*queueInfo) string) []*queueInfo {
-	var free []*queueInfo
-	for _, q := range queues {
-		if why := reason(q); why != "" {
-			r.Kept = append(r.Kept, Kept{Queue: q.Name, Reason: why})
-		} else {
-			free = append(free, q)
+// candidates leaves out exclusive queues, which go with their connections.
+func (r *removal) candidates() []*queueInfo {
+	if !r.params.Prune {
+		return slices.DeleteFunc(r.found.queuesWhere(r.found.owns), func(q *queueInfo) bool { return q.Exclusive })
+	}
+	var queues []*queueInfo
+	for _, l := range r.found.lanes() {
+		// Keyed messages that are still on the ladder will bring their inbox back.
+		if r.found.gone(l) && !l.toInbox {
+			queues = append(queues, l.queueInfo)
 		}
 	}
-	if len(r.Kept) > 0 && !r.Prune {
+	return queues
+}
+
+// verdict is why a queue must stay. The zero value lets it go.
+type verdict struct {
+	messages int
+	inUse    bool
+}
+
+// sift keeps the queues that judge speaks for, and returns those that may still go.
+func (r *removal) sift(queues []*queueInfo, judge func(*queueInfo) verdict) []*queueInfo {
+	var free []*queueInfo
+	for _, q := range queues {
+		v := judge(q)
+		if r.found.isBookkeeping(q.Name) {
+			v.messages = 0
+		}
+		if v == (verdict{}) {
+			free = append(free, q)
+		} else {
+			r.keep(q.Name, v.messages)
+		}
+	}
+	if len(r.result.Kept) > 0 && !r.params.Prune {
 		return nil
 	}
 	return free
+}
+
+func (r *removal) keep(queue string, messages int) {
+	r.result.Kept = append(r.result.Kept, Kept{Queue: queue, Messages: messages, Reason: wording.Kept(messages)})
 }
 
 func (r *removal) deleteQueues(ctx context.Context, queues []*queueInfo) error {
@@ -150,9 +173,6 @@ func (r *removal) deleteQueues(ctx context.Context, queues []*queueInfo) error {
 }
 
 func (r *removal) deleteShared(ctx context.Context) error {
-	if err := r.deleteQueues(ctx, r.found.queuesWhere(r.prefix.IsUpkeep)); err != nil {
-		return err
-	}
 	for _, name := range slices.Sorted(maps.Keys(r.found.exchanges)) {
 		if r.found.owns(name) {
 			if err := r.delete(ctx, r.found.exchanges[name]); err != nil {
@@ -160,23 +180,24 @@ func (r *removal) deleteShared(ctx context.Context) error {
 			}
 		}
 	}
-	shield := r.prefix.Shield(r.api.vhost).Name
-	shielded := r.found.blind == nil && slices.ContainsFunc(r.api.policies(ctx).all, func(p policy) bool { return p.Name == shield })
+	api := r.client.api
+	shield := r.found.prefix.Shield(api.vhost).Name
+	shielded := r.found.apiErr == nil && slices.ContainsFunc(api.policies(ctx).all, func(p policy) bool { return p.Name == shield })
 	if !shielded {
 		return nil
 	}
-	if !r.DryRun {
-		if err := r.api.deletePolicy(ctx, shield); err != nil {
+	if !r.params.DryRun {
+		if err := api.deletePolicy(ctx, shield); err != nil {
 			return err
 		}
 	}
-	r.Deleted = append(r.Deleted, "policy "+plan.Quote(shield))
+	r.result.Deleted = append(r.result.Deleted, Object{Kind: "policy", Name: shield})
 	return nil
 }
 
 func (r *removal) delete(ctx context.Context, o plan.Object) error {
-	if !r.DryRun {
-		err := r.found.link.Do(ctx, func(ch *amqp091.Channel) (err error) {
+	if !r.params.DryRun {
+		err := r.found.link.Request(ctx, func(ch *amqp091.Channel) (err error) {
 			if o.Kind == plan.Exchange {
 				return ch.ExchangeDelete(o.Name, false, false)
 			}
@@ -188,6 +209,6 @@ func (r *removal) delete(ctx context.Context, o plan.Object) error {
 			return fmt.Errorf("delete %s: %w", o, err)
 		}
 	}
-	r.Deleted = append(r.Deleted, o.String())
+	r.result.Deleted = append(r.result.Deleted, objectOf(o))
 	return nil
 }

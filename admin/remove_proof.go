@@ -13,7 +13,6 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
 	"github.com/millpond-go/millpond/internal/transport"
-	"github.com/millpond-go/millpond/internal/wording"
 )
 
 const (
@@ -21,75 +20,91 @@ const (
 	// samplePatience allows for a broker that collects statistics every minute.
 	samplePatience = 3 * time.Minute
 	// The first sample that arrives may have been taken before we began to wait.
-	samplesNeeded = 2
+	freshSamples = 2
 )
 
-// deleteProvenEmpty deletes the queues that are certain to be empty. Only the
-// statistics show held messages, and they lag. So it unbinds the queues, waits
-// for statistics taken since, and binds again whichever queues stay. A message
-// that comes meanwhile is parked, where it is safe.
-func (r *removal) deleteProvenEmpty(ctx context.Context, queues []*queueInfo) (err error) {
-	parked := r.prefix.Parked()
-	var cut []plan.Object
-	defer func() { err = errors.Join(err, r.rebind(context.WithoutCancel(ctx), cut)) }()
-	for i, b := range r.found.bindings {
-		if b.ToExchange || b.Name == parked || !slices.Contains(queues, r.found.queues[b.Name]) {
-			continue
-		}
-		progress.Report(ctx, "unbinding", i, len(r.found.bindings))
-		cut = append(cut, b)
-		if err := r.unbind(ctx, b); err != nil {
-			return err
-		}
-	}
-	if err := r.awaitSamples(ctx, queues); err != nil {
-		return err
-	}
-	now, err := r.survey(ctx)
+// previewEmpty is a dry run. It waits only for queues that have no statistics at all.
+func (r *removal) previewEmpty(ctx context.Context, queues []*queueInfo) error {
+	now, err := r.resurvey(ctx, queues, 0)
 	if err != nil {
 		return err
 	}
-	if now.blind != nil {
-		return now.blind
-	}
-	queues = r.sift(queues, func(old *queueInfo) string {
-		switch q := now.queues[old.Name]; {
-		case q == nil:
-			return ""
-		case occupied(q) != "":
-			return occupied(q)
-		case q.Name != parked && now.fed[q.Name] || q.Consumers > 0:
-			return "a running program uses it"
+	return r.deleteQueues(ctx, r.sift(queues, func(old *queueInfo) verdict {
+		if q := now.queues[old.Name]; q != nil {
+			return verdict{messages: q.allMessages(), inUse: q.Consumers > 0}
 		}
-		return ""
-	})
+		return verdict{}
+	}))
+}
 
-	// The parked queue goes last, once no exchange can lead to it.
-	if i := slices.Index(queues, r.found.queues[parked]); i >= 0 {
-		queues = append(slices.Delete(queues, i, i+1), r.found.queues[parked])
+func (r *removal) deleteEmpty(ctx context.Context, queues []*queueInfo) error {
+	queues = r.sift(queues, func(q *queueInfo) verdict {
+		if q.MessagesReady == 0 {
+			return verdict{} // The other counts may be stale, and the proof reads them afresh.
+		}
+		return verdict{messages: q.allMessages()}
+	})
+	if len(queues) == 0 {
+		return nil
 	}
-	for i, q := range queues {
-		progress.Report(ctx, "deleting", i, len(queues))
-		if err := r.deleteIfStillEmpty(ctx, q.Name, &cut); err != nil {
+	err := r.deleteProvenEmpty(ctx, queues)
+	err = errors.Join(err, r.rebind(context.WithoutCancel(ctx)))
+	if err != nil || len(r.result.Kept) == 0 {
+		return err
+	}
+	// What was parked while the kept queues were unbound goes on its way.
+	now, err := r.client.survey(ctx)
+	if err != nil {
+		return err
+	}
+	return r.client.mend(ctx, now, &Repaired{})
+}
+
+// deleteProvenEmpty deletes the queues that are certain to be empty. Only the
+// statistics show held messages, and they lag. So it unbinds the queues, and waits
+// for statistics taken since. A message that comes meanwhile is parked, where it is safe.
+func (r *removal) deleteProvenEmpty(ctx context.Context, queues []*queueInfo) error {
+	hops := slices.DeleteFunc(slices.Clone(queues), func(q *queueInfo) bool { return !plan.IsHop(q.Name) })
+	for i, q := range hops {
+		progress.Report(ctx, "unbinding", i, len(hops))
+		if err := r.unbind(ctx, q.Name); err != nil {
 			return err
 		}
 	}
-	return nil
+	now, err := r.resurvey(ctx, queues, freshSamples)
+	if err != nil {
+		return err
+	}
+	queues = r.sift(queues, func(old *queueInfo) verdict {
+		if q := now.queues[old.Name]; q != nil {
+			return verdict{messages: q.allMessages(), inUse: q.Consumers > 0 || plan.IsHop(q.Name) && now.reachable[q.Name]}
+		}
+		return verdict{}
+	})
+
+	// The rest go last, once no rung or lane can lead to them.
+	hops = slices.DeleteFunc(slices.Clone(queues), func(q *queueInfo) bool { return !plan.IsHop(q.Name) })
+	rest := slices.DeleteFunc(queues, func(q *queueInfo) bool { return plan.IsHop(q.Name) || r.found.isBookkeeping(q.Name) })
+	for i, q := range slices.Concat(hops, rest) {
+		progress.Report(ctx, "deleting", i, len(hops)+len(rest))
+		if err := r.deleteIfStillEmpty(ctx, q.Name); err != nil {
+			return err
+		}
+	}
+	if r.params.Prune || len(r.result.Kept) > 0 {
+		return nil
+	}
+	return r.deleteQueues(ctx, slices.DeleteFunc(r.candidates(), func(q *queueInfo) bool { return !r.found.isBookkeeping(q.Name) }))
 }
 
 // deleteIfStillEmpty covers the time that the deletions before this one took.
-func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string, cut *[]plan.Object) error {
-	if queue == r.prefix.Parked() {
-		if len(r.Kept) > 0 {
+func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string) error {
+	if !plan.IsHop(queue) {
+		if len(r.result.Kept) > 0 {
 			return nil
 		}
-		for _, b := range r.found.bindings {
-			if b.Name == queue && !b.ToExchange {
-				*cut = append(*cut, b)
-				if err := r.unbind(ctx, b); err != nil {
-					return err
-				}
-			}
+		if err := r.unbind(ctx, queue); err != nil {
+			return err
 		}
 	}
 	switch n, err := r.found.link.Depth(ctx, queue); {
@@ -98,29 +113,39 @@ func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string, cut *[]p
 	case err != nil:
 		return err
 	case n > 0:
-		r.Kept = append(r.Kept, Kept{Queue: queue, Reason: wording.Counted(n, "message") + " arrived just now"})
+		r.keep(queue, n)
 		return nil
 	}
 	return r.delete(ctx, plan.Object{Kind: plan.Queue, Name: queue})
 }
 
-func (r *removal) unbind(ctx context.Context, b plan.Object) error {
-	// Were this abandoned, it could reach the broker after the binding is restored.
-	err := r.found.link.Do(context.WithoutCancel(ctx), func(ch *amqp091.Channel) error {
-		return ch.QueueUnbind(b.Name, b.Key, b.Source, b.Arguments)
-	})
-	if err != nil {
-		return fmt.Errorf("remove %s: %w", b, err)
+func (r *removal) unbind(ctx context.Context, queue string) error {
+	for _, b := range r.found.bindings {
+		if b.Name != queue || !r.found.bringsMessages(b) {
+			continue
+		}
+		r.cut = append(r.cut, b)
+		// Were this abandoned, it could reach the broker after the binding is restored.
+		err := r.found.link.Request(context.WithoutCancel(ctx), func(ch *amqp091.Channel) error {
+			return ch.QueueUnbind(b.Name, b.Key, b.Source, b.Arguments)
+		})
+		if err != nil {
+			return fmt.Errorf("remove %s: %w", b, err)
+		}
 	}
 	return context.Cause(ctx)
 }
 
-func (r *removal) rebind(ctx context.Context, cut []plan.Object) error {
-	for _, b := range cut {
-		if slices.Contains(r.Deleted, plan.Object{Kind: plan.Queue, Name: b.Name}.String()) {
+func (r *removal) rebind(ctx context.Context) error {
+	deleted := map[Object]bool{}
+	for _, o := range r.result.Deleted {
+		deleted[o] = true
+	}
+	for _, b := range r.cut {
+		if deleted[objectOf(plan.Object{Kind: plan.Queue, Name: b.Name})] {
 			continue
 		}
-		link, err := r.link(ctx)
+		link, err := r.client.link(ctx)
 		if err == nil {
 			err = declare.Unsaved(ctx, link, b)
 		}
@@ -131,31 +156,47 @@ func (r *removal) rebind(ctx context.Context, cut []plan.Object) error {
 	return nil
 }
 
-// awaitSamples returns once each queue's statistics are younger than this call.
-func (r *removal) awaitSamples(ctx context.Context, queues []*queueInfo) error {
-	last, samples := map[string]int64{}, map[string]int{}
+// resurvey reads the vhost again, once each queue has statistics and has renewed them so many times.
+func (r *removal) resurvey(ctx context.Context, queues []*queueInfo, renewals int) (*survey, error) {
+	awaited := map[string]bool{}
+	for _, q := range queues {
+		awaited[q.Name] = !r.found.isBookkeeping(q.Name)
+	}
+	if err := r.awaitSamples(ctx, awaited, renewals); err != nil {
+		return nil, err
+	}
+	now, err := r.client.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return now, now.apiErr
+}
+
+func (r *removal) awaitSamples(ctx context.Context, awaited map[string]bool, renewals int) error {
+	last := map[string]int64{}
+	renewed := map[string]int{}
 	for deadline := time.Now().Add(samplePatience); time.Now().Before(deadline); {
-		listed, err := r.api.queues(ctx)
+		listed, err := r.client.api.queues(ctx)
 		if err != nil {
 			return err
 		}
 		pending := 0
 		for _, q := range listed {
-			if before, seen := last[q.Name]; seen && q.Reductions != before && q.Reductions != 0 {
-				samples[q.Name]++
+			if before, seen := last[q.Name]; seen && q.Reductions != before && q.hasStatistics() {
+				renewed[q.Name]++
 			}
 			last[q.Name] = q.Reductions
-			if samples[q.Name] < samplesNeeded && slices.Contains(queues, r.found.queues[q.Name]) {
+			if awaited[q.Name] && (renewed[q.Name] < renewals || !q.hasStatistics()) {
 				pending++
 			}
 		}
 		if pending == 0 {
 			return nil
 		}
-		progress.Report(ctx, "waiting for fresh statistics", len(queues)-pending, len(queues))
+		progress.Report(ctx, "waiting for fresh statistics", len(awaited)-pending, len(awaited))
 		if !transport.Sleep(ctx, samplePoll) {
 			return context.Cause(ctx)
 		}
 	}
-	return fmt.Errorf("cannot tell that the queues are empty: the management API gave no fresh statistics in %s; is its collector off?", samplePatience)
+	return fmt.Errorf("cannot tell that the queues are empty: the management API gave no fresh statistics in %s", samplePatience)
 }

@@ -6,20 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
-	"github.com/ThreeDotsLabs/watermill"
-
-	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // Applied is what [Client.Apply] did.
 type Applied struct {
-	// Declared names the queues, exchanges and bindings that were missing.
-	Declared []string `json:"declared"`
+	// Declared has the queues, exchanges and bindings that were missing.
+	Declared []Object `json:"declared"`
 	// Shielded is true if the shield policy was set.
 	Shielded bool `json:"shielded"`
 	// Unshielded says why Apply could not set it.
@@ -70,78 +69,74 @@ type Repaired struct {
 // original due time. Each leaves the parked queue only once its copy is
 // confirmed. It returns what it did, also with an error.
 func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, error) {
-	var (
-		done Repaired
-		errs []error
-	)
+	var shieldErr, mendErr, releaseErr error
 	// The shield goes first, or the policy that parked messages would park them again.
 	if params.Shield {
-		errs = append(errs, c.api.putPolicy(ctx, c.prefix.Shield(c.api.vhost)))
+		shieldErr = c.api.putPolicy(ctx, c.prefix.Shield(c.api.vhost))
 	}
-	s, applied, err := c.declareMissing(ctx, params.Programs)
-	done.Applied, done.Shielded = applied, params.Shield && errs[0] == nil
-	if errs = append(errs, err); s != nil && ctx.Err() == nil {
-		errs = append(errs, c.mend(ctx, s, &done))
+	s, applied, declareErr := c.declareMissing(ctx, params.Programs)
+	done := Repaired{Applied: applied}
+	done.Shielded = params.Shield && shieldErr == nil
+	if s != nil && ctx.Err() == nil {
+		mendErr = c.mend(ctx, s, &done)
 		if params.Release {
-			err := c.release(ctx)
-			done.Released, errs = err == nil, append(errs, err)
+			releaseErr = c.release(ctx)
+			done.Released = releaseErr == nil
 		}
 	}
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(shieldErr, declareErr, mendErr, releaseErr); err != nil {
 		return done, fmt.Errorf("repair: %w", err)
 	}
 	return done, nil
 }
 
-// declareMissing goes on past an object that is refused or differs, and reports it at the end.
+// declareMissing goes on past an object that is refused or differs, and reports the first at the end.
 func (c *Client) declareMissing(ctx context.Context, programs []Program) (*survey, Applied, error) {
-	applied := Applied{Declared: []string{}, Unseen: []string{}}
+	applied := Applied{Declared: []Object{}, Unseen: []string{}}
 	s, wanted, err := c.inspect(ctx, programs)
 	if err != nil {
 		return nil, applied, err
 	}
-	applied.Unseen = s.unseen("lanes, and which bindings were missing")
+	applied.Unseen = s.unseen(wording.RepairWithoutAPI)
 	if slices.ContainsFunc(wanted, func(o plan.Object) bool { return o.Type == plugin.ExchangeType && s.lacks(o) }) {
-		scheduler := c.scheduler()
-		defer scheduler.Close()
-		if err := plugin.Require(ctx, scheduler); err != nil {
+		lanes := c.newLadder()
+		defer lanes.Close()
+		if err := plugin.Require(ctx, lanes); err != nil {
 			return s, applied, err
 		}
 	}
 	var first error
-	for i, o := range wanted {
+	ends, bindings := plan.SplitBindings(wanted)
+	for i, o := range slices.Concat(ends, bindings) {
 		progress.Report(ctx, "declaring", i, len(wanted))
-		difference, err := s.mismatch(ctx, o)
+		if i == len(ends) && len(applied.Declared) > 0 {
+			// No message may enter a new queue before the broker has it on disk.
+			first = cmp.Or(first, declare.Save(ctx, s.link, c.prefix))
+		}
+		differences, err := s.differences(ctx, o)
 		switch {
-		case difference != "":
-			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, difference))
-		case s.lacks(o) || o.Kind == plan.Binding && s.blind != nil:
+		case len(differences) > 0:
+			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, strings.Join(differences, "; ")))
+		case s.lacks(o) || o.Kind == plan.Binding && s.apiErr != nil:
 			err = declare.Unsaved(ctx, s.link, o)
 		}
 		if unlessRefused(err) != nil {
 			return s, applied, err
 		}
-		if first = cmp.Or(first, err); err == nil && s.lacks(o) {
-			applied.Declared = append(applied.Declared, o.String())
+		first = cmp.Or(first, err)
+		if err == nil && s.lacks(o) {
+			applied.Declared = append(applied.Declared, objectOf(o))
 		}
 	}
-	if len(applied.Declared) > 0 {
-		first = cmp.Or(first, declare.Save(ctx, s.link, c.prefix))
-	}
 	return s, applied, first
-}
-
-func (c *Client) scheduler() *ladder.Ladder {
-	config := plan.DefaultConfig()
-	config.Prefix = c.prefix
-	return ladder.New(c.pair.Publish, ladder.Config{Config: config, Logger: watermill.NopLogger{}})
 }
 
 // release sets a harmless policy and takes it away again. On any change of
 // policy a quorum queue starts its dead-lettering afresh.
 func (c *Client) release(ctx context.Context) error {
 	nudge := c.prefix.Shield(c.api.vhost)
-	nudge.Name, nudge.Priority = c.prefix.Root()+"release", nudge.Priority+1
+	nudge.Name = c.prefix.Root() + "release"
+	nudge.Priority++
 	ctx = context.WithoutCancel(ctx)
 	if err := c.api.putPolicy(ctx, nudge); err != nil {
 		return err

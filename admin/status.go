@@ -2,33 +2,50 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // Status is where a ladder's messages are. Held counts come from the
 // management API's statistics, which are up to 10 s old. The rest are live.
 type Status struct {
-	// Waiting and Held are the sums over Rungs and Lanes.
+	// Waiting is the sum over Rungs and Lanes. Keyed messages that are due
+	// together may wait as one, and a cancelled one waits until it is due.
 	Waiting int `json:"waiting"`
-	Held    int `json:"held"`
+	// Held is the sum over Rungs, Lanes and Queues.
+	Held int `json:"held"`
 	// Parked messages found their next hop missing.
 	Parked int `json:"parked"`
+	// KeyCounts is the sum over Inboxes.
+	KeyCounts
+
 	// Rungs lists those that exist, shortest first.
-	Rungs       []RungStatus `json:"rungs"`
-	Lanes       []LaneStatus `json:"lanes"`
-	DeadLetters []DeadCount  `json:"dead_letters"`
-	// Partial is true without the management API. Held is then unknown, and
-	// Lanes and DeadLetters are incomplete.
+	Rungs   []RungStatus  `json:"rungs"`
+	Lanes   []LaneStatus  `json:"lanes"`
+	Inboxes []InboxStatus `json:"inboxes"`
+	// Queues lists the others that hold messages: your own, for their dead letters, and inboxes.
+	Queues      []Occupancy `json:"queues"`
+	DeadLetters []DeadCount `json:"dead_letters"`
+
+	// Partial is true without the management API. Lanes, Inboxes and DeadLetters are then incomplete.
 	Partial bool `json:"partial"`
+	// HeldUnknown is true without the API or its metrics. Every Held is then 0, and means nothing.
+	HeldUnknown bool `json:"held_unknown"`
+	// KeysUnknown is true if KeyCounts may leave an inbox out.
+	KeysUnknown bool `json:"keys_unknown"`
+	// Unused is set if the vhost has nothing under the prefix, which may be mistyped.
+	Unused *Finding `json:"unused,omitempty"`
 	// Unseen says what could not be counted, and why.
 	Unseen []string `json:"unseen"`
 }
 
-// Occupancy is what a rung or a lane has in it.
+// Occupancy is what a queue has in it.
 type Occupancy struct {
 	Queue string `json:"queue"`
 	// Waiting messages have time left here.
@@ -37,20 +54,28 @@ type Occupancy struct {
 	Held int `json:"held"`
 }
 
-// RungStatus is one rung.
+// RungStatus is one rung, or one of the queues that share its work.
 type RungStatus struct {
 	// Rung is its label, such as "30m".
 	Rung string `json:"rung"`
+	// Wait is how long a message stays in it.
+	Wait time.Duration `json:"wait_ns"`
 	Occupancy
 }
 
-// LaneStatus is one lane. Only that of a fixed delay has waiting messages.
+// LaneStatus is one lane. Only that of a single delay has waiting messages.
 type LaneStatus struct {
-	// Destination says where it leads, for people.
+	// ToQueue is the one queue or inbox that it leads to. Otherwise it leads to
+	// ToExchange with RoutingKey, or, if that is empty too, to temporary queues.
+	ToQueue    string `json:"to_queue,omitempty"`
+	ToExchange string `json:"to_exchange,omitempty"`
+	RoutingKey string `json:"routing_key,omitempty"`
+	// Destination says the same for people.
 	Destination     string `json:"destination"`
 	DestinationGone bool   `json:"destination_gone"`
-	// FixedDelay is a Go duration, or empty.
-	FixedDelay string `json:"fixed_delay,omitempty"`
+	// Wait is how long a message stays in it, and FixedDelay the same as text, or empty.
+	Wait       time.Duration `json:"wait_ns"`
+	FixedDelay string        `json:"fixed_delay,omitempty"`
 	Occupancy
 }
 
@@ -59,13 +84,15 @@ type DeadCount struct {
 	// Queue is the one in which they failed.
 	Queue string `json:"queue"`
 	Count int    `json:"count"`
+	// BeingRead is true while a reader or a subscriber may hold some. Count is then an estimate.
+	BeingRead bool `json:"being_read,omitempty"`
 }
 
-// Status counts messages. Without the management API it sees rungs, the parked
-// queue, and the dead letters of the queues that it is given.
+// Status counts messages and keys. Without the management API it sees rungs,
+// the parked queue, and the dead letters of the queues that it is given.
 func (c *Client) Status(ctx context.Context, queues ...string) (Status, error) {
 	var guesses []plan.Object
-	for _, queue := range append([]string{c.prefix.Parked()}, queues...) {
+	for _, queue := range append([]string{c.prefix.Parked(), c.prefix.Inboxes()}, queues...) {
 		guesses = append(guesses, plan.Object{Kind: plan.Queue, Name: plan.DeadName(queue)})
 	}
 	s, err := c.survey(ctx, guesses...)
@@ -73,30 +100,78 @@ func (c *Client) Status(ctx context.Context, queues ...string) (Status, error) {
 		return Status{}, fmt.Errorf("status: %w", err)
 	}
 	status := Status{
-		Parked: s.parked(), Rungs: []RungStatus{}, Lanes: []LaneStatus{}, DeadLetters: []DeadCount{},
-		Partial: s.blind != nil, Unseen: s.unseen("lanes, held messages, and the dead letters of queues that were not named"),
+		Parked: s.ready(c.prefix.Parked()),
+		Rungs:  []RungStatus{}, Lanes: []LaneStatus{}, Inboxes: []InboxStatus{}, Queues: []Occupancy{}, DeadLetters: []DeadCount{},
+		Partial: s.apiErr != nil, HeldUnknown: s.apiErr != nil || s.noStatistics, Unused: c.unusedPrefix(s),
+		Unseen: append(s.unseen(wording.StatusWithoutAPI), s.unseenCounts()...),
 	}
+	status.countLadder(s)
+	status.countDeadLetters(s)
+	status.countKeys(s, c.countKeys(ctx, s.inboxes(), c.standIn))
+	if _, exists := s.exchanges[plugin.Exchange(c.prefix).Name]; exists {
+		status.Unseen = append(status.Unseen, wording.InPlugin)
+	}
+	return status, context.Cause(ctx)
+}
+
+func (st *Status) countLadder(s *survey) {
 	count := func(q *queueInfo) Occupancy {
-		status.Waiting, status.Held = status.Waiting+q.MessagesReady, status.Held+q.Held
+		st.Waiting += q.MessagesReady
+		st.Held += q.Held
 		return Occupancy{Queue: q.Name, Waiting: q.MessagesReady, Held: q.Held}
 	}
-	for _, rung := range allRungs() {
-		if q := s.queues[c.prefix.Rung(rung)]; q != nil {
-			status.Rungs = append(status.Rungs, RungStatus{Rung: rung.String(), Occupancy: count(q)})
-		}
+	for _, r := range s.rungs() {
+		r.Shard = 0
+		st.Rungs = append(st.Rungs, RungStatus{Rung: r.String(), Wait: r.Wait(), Occupancy: count(r.queueInfo)})
 	}
 	for _, l := range s.lanes() {
-		lane := LaneStatus{Destination: l.destination(), DestinationGone: s.gone(l), Occupancy: count(l.queueInfo)}
-		if l.wait > 0 {
-			lane.FixedDelay = l.wait.String()
+		status := LaneStatus{ToQueue: l.queue(), Destination: l.destination(), DestinationGone: s.gone(l), Wait: l.wait, Occupancy: count(l.queueInfo)}
+		if status.ToQueue == "" {
+			status.ToExchange = l.to.Exchange
+			status.RoutingKey = l.to.Key
 		}
-		status.Lanes = append(status.Lanes, lane)
+		if l.wait > 0 {
+			status.FixedDelay = l.wait.String()
+		}
+		st.Lanes = append(st.Lanes, status)
 	}
+}
+
+var errBeingRead = errors.New("a reader or a subscriber holds some")
+
+func (st *Status) countDeadLetters(s *survey) {
 	for _, q := range s.queuesWhere(plan.IsDead) {
-		status.DeadLetters = append(status.DeadLetters, DeadCount{Queue: strings.TrimSuffix(q.Name, plan.DeadSuffix), Count: q.MessagesReady})
+		dead := DeadCount{Queue: strings.TrimSuffix(q.Name, plan.DeadSuffix), Count: q.MessagesReady, BeingRead: q.Consumers > 0}
+		if dead.BeingRead {
+			dead.Count = max(dead.Count, q.Messages)
+		}
+		if dead.BeingRead && !q.hasStatistics() {
+			st.Unseen = append(st.Unseen, wording.Unseen(wording.DeadLettersOf(dead.Queue), errBeingRead))
+		}
+		st.DeadLetters = append(st.DeadLetters, dead)
 	}
-	if _, onPlugin := s.exchanges[plugin.Exchange(c.prefix).Name]; onPlugin {
-		status.Unseen = append(status.Unseen, "messages that wait in the delayed-message plugin: they are in no queue")
+	for _, q := range s.queuesWhere(func(name string) bool {
+		_, isInbox := s.prefix.ParseInbox(name)
+		return isInbox || s.isUsers(name)
+	}) {
+		if q.Held > 0 {
+			st.Held += q.Held
+			st.Queues = append(st.Queues, Occupancy{Queue: q.Name, Held: q.Held})
+		}
 	}
-	return status, nil
+}
+
+func (st *Status) countKeys(s *survey, inboxes []InboxStatus) {
+	_, hasKeys := s.exchanges[s.prefix.Keyed()]
+	st.KeysUnknown = hasKeys && s.apiErr != nil
+	for _, inbox := range inboxes {
+		st.Keys += inbox.Keys
+		st.Schedules += inbox.Schedules
+		st.Overdue += inbox.Overdue
+		if inbox.Err != nil {
+			st.KeysUnknown = true
+			st.Unseen = append(st.Unseen, wording.Unseen(wording.KeysOf(inbox.Queue), inbox.Err))
+		}
+		st.Inboxes = append(st.Inboxes, inbox)
+	}
 }

@@ -1,21 +1,21 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // lookupsAtOnce keeps a survey quick over a slow network, and light on the broker.
@@ -25,55 +25,71 @@ const lookupsAtOnce = 8
 type survey struct {
 	prefix plan.Prefix
 	link   *transport.Link
-	// blind says why the management API could not be read. The survey then
+	// apiErr says why the management API could not be read. The survey then
 	// holds only the names that could be guessed, and no settings or bindings.
-	blind     error
+	apiErr error
+	// noStatistics is true if the API has names and settings, but no held messages.
+	noStatistics bool
+
 	queues    map[string]*queueInfo
 	exchanges map[string]plan.Object
 	bindings  []plan.Object
-	// bound holds each binding's identity, and fed the name of each bound queue.
-	bound, fed map[string]bool
+	// hasBinding holds each binding's identity, and reachable the name of each
+	// queue to which a binding can bring messages.
+	hasBinding map[string]bool
+	reachable  map[string]bool
 }
 
-// survey reads the vhost. guesses are more objects to look for if it is blind.
+// survey reads the vhost, with live counts for millpond's queues and for dead
+// letters. guesses are more objects to look for without the management API.
 func (c *Client) survey(ctx context.Context, guesses ...plan.Object) (*survey, error) {
+	s, err := c.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s.apiErr != nil {
+		return s, s.guess(ctx, guesses)
+	}
+	return s, s.recount(ctx, s.queuesWhere(s.isOursOrDead))
+}
+
+// list is a survey of what the management API says, if it says anything.
+func (c *Client) list(ctx context.Context) (*survey, error) {
 	link, err := c.link(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s := &survey{
 		prefix: c.prefix, link: link, queues: map[string]*queueInfo{}, exchanges: map[string]plan.Object{},
-		bound: map[string]bool{}, fed: map[string]bool{},
+		hasBinding: map[string]bool{}, reachable: map[string]bool{},
 	}
-	if err := s.list(ctx, c.api); err != nil {
-		s.blind = fmt.Errorf("%w: %w", ErrNoManagement, err)
-		return s, s.guess(ctx, guesses)
+	if err := s.read(ctx, c.api); err != nil {
+		s.apiErr = fmt.Errorf("%w: %w", ErrNoManagement, err)
 	}
-	return s, s.recount(ctx)
+	return s, context.Cause(ctx)
 }
 
-func (s *survey) list(ctx context.Context, api *management) error {
-	parked := plan.Object{Kind: plan.Queue, Name: s.prefix.Parked()}
-	before := declare.Verify(ctx, s.link, parked)
-	queues, err := api.queues(ctx)
+func (s *survey) read(ctx context.Context, api *management) error {
+	queues, err := s.readQueues(ctx, api)
 	if err != nil {
 		return err
-	}
-	// The default port may belong to another broker on the same host.
-	listed := slices.ContainsFunc(queues, func(q queueInfo) bool { return q.Name == parked.Name })
-	contradicts := func(lookup error) bool {
-		return listed && errors.Is(lookup, transport.ErrMissing) || !listed && lookup == nil
-	}
-	if contradicts(before) && contradicts(declare.Verify(ctx, s.link, parked)) {
-		return fmt.Errorf("%s lists other queues than the broker has; is it another broker's?", api.endpoint)
 	}
 	exchanges, err := api.client(ctx).ListExchangesIn(api.vhost)
 	if err != nil {
 		return err
 	}
-	if s.bindings, err = api.bindings(ctx); err != nil {
+	bindings, err := api.bindings(ctx)
+	if err != nil {
 		return err
 	}
+	// A queue that is only new has had no time to hold a message for long.
+	if slices.ContainsFunc(queues, func(q queueInfo) bool { return !q.hasStatistics() }) {
+		s.noStatistics, err = api.metricsAreOff(ctx)
+		if err != nil {
+			return err
+		}
+	}
+
 	for i, q := range queues {
 		s.queues[q.Name] = &queues[i]
 	}
@@ -83,69 +99,73 @@ func (s *survey) list(ctx context.Context, api *management) error {
 			Transient: !e.Durable, AutoDelete: bool(e.AutoDelete), Internal: e.Internal, Arguments: e.Arguments,
 		}
 	}
-	for _, b := range s.bindings {
-		s.bound[b.String()] = true
-		s.fed[b.Name] = s.fed[b.Name] || !b.ToExchange
+	s.bindings = bindings
+	for _, b := range bindings {
+		s.hasBinding[b.String()] = true
+		s.reachable[b.Name] = s.reachable[b.Name] || s.bringsMessages(b)
 	}
 	return nil
 }
 
+// readQueues makes sure of the broker, since the default port may belong to another on the same host.
+func (s *survey) readQueues(ctx context.Context, api *management) ([]queueInfo, error) {
+	queues, err := api.queues(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parked := plan.Object{Kind: plan.Queue, Name: s.prefix.Parked()}
+	isListed := func() bool {
+		return slices.ContainsFunc(queues, func(q queueInfo) bool { return q.Name == parked.Name })
+	}
+	lookup := declare.Verify(ctx, s.link, parked)
+	contradicts := func() bool {
+		return isListed() && errors.Is(lookup, transport.ErrMissing) || !isListed() && lookup == nil
+	}
+	if !contradicts() {
+		return queues, nil
+	}
+	queues, err = api.queues(ctx) // It may have been made or deleted just now.
+	if err == nil && contradicts() {
+		return nil, fmt.Errorf("%s lists other queues than the broker has; is it another broker's?", api.endpoint)
+	}
+	return queues, err
+}
+
+// bringsMessages is false of a slot's binding, which only ties it to its lane.
+func (s *survey) bringsMessages(b plan.Object) bool {
+	return !b.ToExchange && !strings.HasPrefix(b.Source, s.prefix.Slots())
+}
+
 // recount replaces the API's stale counts with live ones, where the user may ask.
-func (s *survey) recount(ctx context.Context) error {
+func (s *survey) recount(ctx context.Context, queues []*queueInfo) error {
 	var group errgroup.Group
 	group.SetLimit(lookupsAtOnce)
-	for _, q := range s.queues {
-		if (s.owns(q.Name) || plan.IsDead(q.Name)) && hasMajority(q) {
-			group.Go(func() error {
-				ready, err := s.link.Depth(ctx, q.Name)
-				if err == nil {
-					q.MessagesReady = ready
-				}
-				return unlessRefused(err)
-			})
+	for _, q := range queues {
+		if q.Exclusive || !q.hasMajority() {
+			q.countErr = errUnavailable
+			continue
 		}
+		group.Go(func() error {
+			q.countErr = s.count(ctx, q)
+			return unlessRefused(q.countErr)
+		})
 	}
 	return group.Wait()
 }
 
-// guess asks for each name that a ladder can have. Lanes have no such list.
-func (s *survey) guess(ctx context.Context, more []plan.Object) error {
-	candidates := append(slices.Clone(more), plugin.Exchange(s.prefix))
-	for _, temporary := range []bool{false, true} {
-		back, _ := s.prefix.WayBack(plan.Back("", temporary))
-		candidates = append(candidates, back)
+var errUnavailable = errors.New("the queue is unavailable")
+
+func (s *survey) count(ctx context.Context, q *queueInfo) error {
+	var live amqp091.Queue
+	err := s.link.Request(ctx, func(ch *amqp091.Channel) (err error) {
+		live, err = ch.QueueDeclarePassive(q.Name, true, false, false, false, nil)
+		return err
+	})
+	if err == nil {
+		q.MessagesReady = live.Messages
+		q.Consumers = live.Consumers
 	}
-	for _, rung := range allRungs() {
-		candidates = append(candidates, s.prefix.HopObjects(plan.Hop{Rung: rung})...)
-	}
-	var (
-		group errgroup.Group
-		mu    sync.Mutex
-	)
-	group.SetLimit(lookupsAtOnce)
-	for _, o := range plan.Unique(candidates) {
-		group.Go(func() (err error) {
-			q := &queueInfo{}
-			if q.Name = o.Name; o.Kind == plan.Queue {
-				q.MessagesReady, err = s.link.Depth(ctx, o.Name)
-			} else {
-				err = declare.Verify(ctx, s.link, o)
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			switch {
-			case errors.Is(err, transport.ErrMissing):
-			case err != nil:
-				return err
-			case o.Kind == plan.Queue:
-				s.queues[o.Name] = q
-			case o.Kind == plan.Exchange:
-				s.exchanges[o.Name] = o
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+	return err
 }
 
 // unlessRefused drops an error by which the broker refused one request.
@@ -156,19 +176,23 @@ func unlessRefused(err error) error {
 	return err
 }
 
-func allRungs() []plan.Rung {
-	var rungs []plan.Rung
-	for _, rung := range plan.Rungs(false) {
-		rungs = append(rungs, rung, plan.Rung{Level: rung.Level, Digit: rung.Digit, Urgent: true})
-	}
-	return rungs
-}
-
-func hasMajority(q *queueInfo) bool { return len(q.Members) == 0 || 2*len(q.Online) > len(q.Members) }
-
-// owns is true of the ladder's own names. Dead letters are never the ladder's.
+// owns is true of millpond's own names. Dead letters are never among them.
 func (s *survey) owns(name string) bool {
 	return strings.HasPrefix(name, s.prefix.Root()) && !plan.IsDead(name)
+}
+
+func (s *survey) isOursOrDead(name string) bool { return s.owns(name) || plan.IsDead(name) }
+
+// isUsers is false of dead letters, and of millpond's queues under any prefix.
+func (s *survey) isUsers(name string) bool {
+	return !s.isOursOrDead(name) && !ladderQueue.MatchString(name)
+}
+
+// isBookkeeping is true of our queues that never hold a user's message. An
+// index only lists messages, which themselves wait on the ladder.
+func (s *survey) isBookkeeping(name string) bool {
+	_, isIndex := s.indexOf(name)
+	return isIndex || s.prefix.IsUpkeep(name) || strings.HasPrefix(name, s.prefix.Answers())
 }
 
 // queuesWhere lists queues by name.
@@ -180,6 +204,25 @@ func (s *survey) queuesWhere(match func(name string) bool) []*queueInfo {
 		}
 	}
 	return queues
+}
+
+// rung is a rung's queue, read back from the broker.
+type rung struct {
+	*queueInfo
+	plan.Rung
+}
+
+// rungs lists those that exist, shortest first.
+func (s *survey) rungs() []rung {
+	var rungs []rung
+	for _, q := range s.queuesWhere(s.owns) {
+		label := q.Name[strings.LastIndexByte(q.Name, '.')+1:]
+		if parsed, known := plan.ParseRung(label); known && s.prefix.Rung(parsed) == q.Name {
+			rungs = append(rungs, rung{queueInfo: q, Rung: parsed})
+		}
+	}
+	slices.SortStableFunc(rungs, func(a, b rung) int { return cmp.Compare(a.Wait(), b.Wait()) })
+	return rungs
 }
 
 // find returns the queue or exchange of o's name.
@@ -197,26 +240,47 @@ func (s *survey) find(o plan.Object) (plan.Object, bool) {
 	}, true
 }
 
-// lacks is false of a binding that a blind survey cannot see.
+// lacks is false of a binding that cannot be seen.
 func (s *survey) lacks(o plan.Object) bool {
 	if o.Kind == plan.Binding {
-		return s.blind == nil && !s.bound[o.String()]
+		return s.apiErr == nil && !s.hasBinding[o.String()]
 	}
 	_, exists := s.find(o)
 	return !exists
 }
 
-func (s *survey) parked() int {
-	if q := s.queues[s.prefix.Parked()]; q != nil {
+// ready is how many messages a queue has for consumers, or 0 if it does not exist.
+func (s *survey) ready(queue string) int {
+	if q := s.queues[queue]; q != nil {
 		return q.MessagesReady
 	}
 	return 0
 }
 
-// unseen says that a blind survey missed these things, and why.
-func (s *survey) unseen(what string) []string {
-	if s.blind == nil {
+// unseen says what was missed for want of the management API, if anything.
+func (s *survey) unseen(part wording.Part) []string {
+	if s.apiErr == nil {
 		return []string{}
 	}
-	return []string{what + ": " + s.blind.Error()}
+	return []string{wording.Unseen(part, s.apiErr)}
+}
+
+// unseenCounts says which counts are unknown, and so must not pass for zero.
+func (s *survey) unseenCounts() []string {
+	if !s.noStatistics {
+		return nil
+	}
+	unseen := []string{wording.Unseen(wording.HeldMessages, ErrNoStatistics)}
+	var uncounted []string
+	var why error
+	for _, q := range s.queuesWhere(s.isOursOrDead) {
+		if q.countErr != nil && !q.Exclusive {
+			uncounted = append(uncounted, q.Name)
+			why = q.countErr
+		}
+	}
+	if why != nil {
+		unseen = append(unseen, wording.Unseen(wording.MessagesIn(uncounted), why))
+	}
+	return unseen
 }

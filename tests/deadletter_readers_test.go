@@ -3,8 +3,11 @@ package tests
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
+	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -174,4 +177,79 @@ func TestLettersWithPrioritiesAreListedOldestFirst(t *testing.T) {
 	_, err := dead.Purge(t.Context(), queue, millpond.DeadLetterFilter{Limit: 3})
 	require.NoError(t, err)
 	assert.Equal(t, uuids[3:], uuidsOf(list(t, dead, queue, everyLetter)))
+}
+
+func TestARequeueIntoAFullQueueCountsWhatArrivedAndDuplicatesNothing(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"quorum", "classic"} {
+		t.Run(kind, func(t *testing.T) {
+			w := ladder(t)
+			queue, dead, uuids := w.bury(1200)
+			w.deleteQueue(queue)
+			_, err := w.Channel().QueueDeclare(queue, true, false, false, false, amqp091.Table{
+				"x-queue-type": kind, "x-max-length": int64(200), "x-overflow": "reject-publish",
+			})
+			require.NoError(t, err)
+
+			moved := 0
+			for range 2 {
+				n, err := dead.Requeue(t.Context(), queue, millpond.RequeueParams{})
+				require.ErrorIs(t, err, millpond.ErrRejected)
+				moved += n
+				w.AwaitReady(queue, moved)
+			}
+			arrived := w.raw(queue)
+			all := uuidsOf(list(t, dead, queue, everyLetter))
+			require.True(t, slices.IsSorted(all))
+			for range moved {
+				all = append(all, fmt.Sprint(next(t, arrived).Headers[amqp.DefaultMessageUUIDHeaderKey]))
+			}
+			slices.Sort(all)
+			assert.Equal(t, uuids, all)
+		})
+	}
+}
+
+// stalledDisk is a backup whose every sync waits for a condition.
+type stalledDisk struct{ await func() }
+
+func (stalledDisk) Write(p []byte) (int, error) { return len(p), nil }
+
+func (d stalledDisk) Sync() error {
+	d.await()
+	return nil
+}
+
+func TestAConsumerTimeoutIsNamedAndLosesNothing(t *testing.T) {
+	w := managed(t)
+	w.Policy("hurry", `\.dead$`, rabbithole.PolicyDefinition{"consumer-timeout": 1000})
+	queue, dead, _ := w.bury(5)
+	n, err := dead.PurgeWithBackup(t.Context(), queue, everyLetter, stalledDisk{await: func() {
+		// A broker with default settings looks for timeouts once a minute.
+		require.Eventually(t, func() bool { return w.Ready(millpond.DeadLetterQueue(queue)) == 5 }, 90*time.Second, 100*ms)
+	}})
+	assert.Regexp(t, "timed out|consumer timeout", err)
+	assert.False(t, errors.Is(err, millpond.ErrNotConnected), err)
+	assert.Zero(t, n)
+	w.awaitDead(queue, 5)
+}
+
+func TestADelayedRetryPolicyHidesNoDeadLetter(t *testing.T) {
+	w := managed(t)
+	if !w.AtLeast(4, 3) {
+		t.Skip("needs RabbitMQ 4.3")
+	}
+	w.Policy("patient", ".*", rabbithole.PolicyDefinition{"delayed-retry-type": "all", "delayed-retry-min": 600_000})
+	queue, dead, uuids := w.bury(20)
+	for range 2 {
+		assert.Equal(t, uuids, uuidsOf(list(t, dead, queue, everyLetter)))
+	}
+
+	// A queue from before the broker's upgrade lacks the argument that keeps the policy off.
+	old := w.Name("old")
+	_, err := w.Channel().QueueDeclare(millpond.DeadLetterQueue(old), true, false, false, false, amqp091.Table{"x-queue-type": "quorum"})
+	require.NoError(t, err)
+	w.rawPublish("", millpond.DeadLetterQueue(old), amqp091.Publishing{})
+	_, err = tryList(t.Context(), w.deadLettersOn(w.queues(), millpond.WithTimeout(3*time.Second)), old, everyLetter)
+	assert.ErrorContains(t, err, "delayed-retry-type")
 }

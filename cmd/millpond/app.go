@@ -20,9 +20,9 @@ import (
 // app is the global flags, and what every command writes to.
 type app struct {
 	// config is complete once a command has started.
-	config            admin.Config
-	caCert, cert, key string
-	json              bool
+	config                admin.Config
+	caCert, cert, certKey string
+	json                  bool
 
 	out      *output
 	progress *progressLine
@@ -54,11 +54,13 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	flags.StringVar(&a.config.Prefix, "prefix", "", "the `prefix` of millpond's names (default $MILLPOND_PREFIX, or millpond)")
 	flags.StringVar(&a.caCert, "ca-cert", "", "trust the authorities in this PEM `file`, not the system's")
 	flags.StringVar(&a.cert, "cert", "", "present the client certificate in this PEM `file`")
-	flags.StringVar(&a.key, "key", "", "the PEM `file` with the key of --cert (default the same file)")
+	flags.StringVar(&a.certKey, "cert-key", "", "the PEM `file` with the key of --cert (default the same file)")
+	flags.StringVar(&a.certKey, "key", "", "the same as --cert-key")
+	_ = flags.MarkHidden("key")
 	a.config.Timeout = admin.DefaultTimeout
 	flags.Var((*duration)(&a.config.Timeout), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
-	root.AddCommand(a.status(), a.dead(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair())
+	root.AddCommand(a.status(), a.dead(), a.scheduled(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair())
 	tighten(root)
 	return root
 }
@@ -78,6 +80,9 @@ type action func(ctx context.Context, args []string) error
 
 func (a *app) run(do action) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
+		if flags := cmd.Root().PersistentFlags(); flags.Changed("key") && flags.Changed("cert-key") {
+			return usagef("--key and --cert-key are one flag: give it once")
+		}
 		if err := a.configure(); err != nil {
 			return err
 		}
@@ -106,11 +111,11 @@ func (a *app) configure() error {
 		return usagef("--timeout must be above zero")
 	}
 	err := c.Validate()
-	if err != nil || a.caCert+a.cert+a.key == "" {
+	if err != nil || a.caCert+a.cert+a.certKey == "" {
 		return err
 	}
 	if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(c.Connection.AmqpURI)), "amqps:") {
-		return usagef("--ca-cert, --cert and --key need an amqps:// URL; this one would connect without TLS")
+		return usagef("--ca-cert, --cert and --cert-key need an amqps:// URL; this one would connect without TLS")
 	}
 	c.Connection.TLSConfig, err = a.loadTLS()
 	return err
@@ -128,10 +133,10 @@ func (a *app) loadTLS() (*tls.Config, error) {
 			return nil, usagef("--ca-cert: %s holds no PEM certificate", a.caCert)
 		}
 	}
-	if a.cert+a.key != "" {
-		pair, err := tls.LoadX509KeyPair(a.cert, cmp.Or(a.key, a.cert))
+	if a.cert+a.certKey != "" {
+		pair, err := tls.LoadX509KeyPair(a.cert, cmp.Or(a.certKey, a.cert))
 		if err != nil {
-			return nil, usagef("--cert and --key: %w", err)
+			return nil, usagef("--cert and --cert-key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}

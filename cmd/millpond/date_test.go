@@ -53,20 +53,3 @@ func TestADateWithTwoMeaningsOrNoneIsRefusedWithItsCause(t *testing.T) {
 		assert.ErrorContains(t, err, cause, text)
 	}
 }
-
-func TestDurationsTakeDaysAndWeeks(t *testing.T) {
-	for text, want := range map[string]time.Duration{
-		"90s": 90 * time.Second, "1h30m": 90 * time.Minute, "7d": 7 * day, "1.5d": 36 * time.Hour, "2w1d50ms": 15*day + 50*time.Millisecond, "0": 0,
-	} {
-		got, err := parseDuration(text)
-		assert.NoError(t, err)
-		assert.Equal(t, want, got, text)
-		again, err := parseDuration(formatDuration(want))
-		assert.NoError(t, err)
-		assert.Equal(t, want, again)
-	}
-	for _, text := range []string{"", "30", "-1s", "1M", "1y", "1h30", "d", "1..2s", "200000d", "100000d100000d"} {
-		_, err := parseDuration(text)
-		assert.Error(t, err, text)
-	}
-}

@@ -129,7 +129,7 @@ func (q deadQueue) purge(ctx context.Context, backup string) (int, error) {
 
 func (a *app) confirm(ctx context.Context, question string) error {
 	a.progress.clear()
-	fmt.Fprint(os.Stderr, safe(question), " [y/N] ")
+	fmt.Fprint(os.Stderr, wording.Safe(question), " [y/N] ")
 	answer, err := bufio.NewReader(stdin(ctx)).ReadString('\n')
 	if err != nil || !isTerminal(os.Stdin) {
 		fmt.Fprintln(os.Stderr)

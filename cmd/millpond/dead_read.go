@@ -83,23 +83,10 @@ const reasonWidth = 120
 
 func (q deadQueue) printRows(ctx context.Context) error {
 	const row = "%-36s  %-19s  %8v  %-14s  %s"
-	printed := 0
-	for l, err := range q.list(ctx) {
-		if err != nil {
-			return err
-		}
-		if printed == 0 {
-			q.out.say(row, "UUID", "DIED", "ATTEMPTS", "CAUSE", "REASON")
-		}
-		if err := q.out.linef(row, cmp.Or(l.UUID(), "-"), stamp(l.At), l.Attempts, l.Cause, wording.Brief(l.Reason, reasonWidth)); err != nil {
-			return err
-		}
-		printed++
-	}
-	if printed == 0 {
-		q.out.say("No dead letters of %s match.", q.name)
-	}
-	return nil
+	header := fmt.Sprintf(row, "UUID", "DIED", "ATTEMPTS", "CAUSE", "REASON")
+	return printRows(q.out, q.list(ctx), header, "No dead letters of "+q.name+" match.", func(l millpond.DeadLetter) string {
+		return fmt.Sprintf(row, cmp.Or(l.UUID(), "-"), stamp(l.At), l.Attempts, l.Cause, wording.Brief(l.Reason, reasonWidth))
+	})
 }
 
 func (q deadQueue) printReasons(ctx context.Context) error {

@@ -30,7 +30,7 @@ func (u user) listed(args ...string) (uuids []string) {
 func TestDeadLettersAreListedFilteredGroupedAndShown(t *testing.T) {
 	u := online(t)
 	old := letter("a", "no stock")
-	old.At = time.Now().Add(-3 * day)
+	old.At = time.Now().Add(-72 * time.Hour)
 	u.bury("orders", old, letter("b", "Timeout"), letter("c", "Timeout"))
 
 	assert.Equal(t, []string{"a", "b", "c"}, u.listed("orders"))
@@ -181,4 +181,58 @@ func TestCtrlCLosesAndDuplicatesNothing(t *testing.T) {
 	require.NoError(t, err, p.err.String())
 	u.AwaitReady("orders", moved)
 	u.AwaitReady("orders.dead", total-moved)
+}
+
+func TestTriageFiltersSelectByKeyMetadataHandlerAndPayload(t *testing.T) {
+	u := online(t)
+	var letters []millpond.DeadLetter
+	for i, key := range []string{"tenant.7.paid", "tenant.70.paid", "tenant.7.order.late"} {
+		l := letter(strconv.Itoa(i), fmt.Sprintf(`Get "https://stock.example/%s/orders/%d": dial tcp: connection refused`, strings.Repeat("v", 150), i))
+		l.Handler = "handler" + strconv.Itoa(i)
+		l.Delivery.RoutingKey = key
+		l.Delivery.Headers["region"] = []string{"eu", "us"}[i%2]
+		letters = append(letters, l)
+	}
+	u.bury("orders", letters...)
+
+	assert.Equal(t, []string{"0", "2"}, u.listed("orders", "-m", "region=eu"))
+	assert.Equal(t, []string{"1"}, u.listed("orders", "--handler", "handler1"))
+	assert.Equal(t, []string{"2"}, u.listed("orders", "--payload", "BODY OF 2"))
+	assert.Regexp(t, `REASON\n +3 .*/orders/\*": dial tcp: connection refused\n$`, u.ok("dead", "list", "orders", "--by-reason"))
+	assert.Contains(t, u.ok("dead", "requeue", "orders", "--routing-key", "tenant.7.#"), "Requeued 2 ")
+	assert.Contains(t, u.exits(exitFailed, "dead", "requeue", "orders", "0"), "no such dead letter")
+	assert.Contains(t, u.ok("dead", "requeue", "orders", "1"), "Requeued 1 ")
+	u.AwaitReady("orders", 3)
+
+	out := u.exits(exitFailed, "dead", "list", "ordres")
+	assert.Contains(t, out, `did you mean "orders"?`)
+	assert.NotContains(t, out, "404")
+}
+
+func TestAPurgeWithABackupBesideAPagerLosesNothing(t *testing.T) {
+	u := online(t)
+	letters, uuids := many(1500)
+	u.bury("orders", letters...)
+	pager := u.command("dead", "list", "orders")
+	pager.Stdout = nil
+	pipe, err := pager.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, pager.Start())
+	lines := bufio.NewScanner(pipe)
+	require.True(t, lines.Scan())
+
+	file := filepath.Join(t.TempDir(), "dead.jsonl")
+	assert.Contains(t, u.exits(exitFailed, "dead", "purge", "orders", "--all", "--yes", "--backup", filepath.Join(file, "x")), "no such file")
+	assert.Contains(t, u.ok("dead", "purge", "orders", "--all", "--yes", "--backup", file), "Purged 1500 ")
+	assert.Empty(t, u.listed("orders"))
+	u.ok("dead", "import", "orders", file)
+	assert.Contains(t, u.exits(exitFailed, "dead", "purge", "orders", "--all", "--yes", "--backup", file), "exists")
+	assert.Equal(t, uuids, u.listed("orders"))
+
+	shown := 0
+	for lines.Scan() {
+		shown++
+	}
+	require.NoError(t, pager.Wait())
+	assert.Equal(t, len(uuids), shown)
 }

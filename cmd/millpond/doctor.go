@@ -37,7 +37,10 @@ With --topic it also looks for all that such a program can need.`,
 					a.out.say("  %s", f.Advice)
 				}
 				a.out.unseen(d.Unseen)
-				if d.Healthy {
+				switch {
+				case d.Healthy && len(d.Findings)+len(d.Unseen) > 0:
+					a.out.say("No problems found on RabbitMQ %s, but see the above.", d.Version)
+				case d.Healthy:
 					a.out.say("No problems found on RabbitMQ %s.", d.Version)
 				}
 			})
@@ -65,7 +68,8 @@ It deletes nothing, and is safe beside running programs.`,
 		Example: "  millpond repair\n  millpond repair --shield   # after doctor names a policy\n  millpond repair --release  # once a destination is back",
 		Args:    cobra.NoArgs,
 		RunE: a.runAdmin(func(ctx context.Context, client *admin.Client, _ []string) (err error) {
-			if params.Programs, err = described.programs(); err != nil {
+			params.Programs, err = described.programs()
+			if err != nil {
 				return err
 			}
 			done, err := client.Repair(ctx, params)

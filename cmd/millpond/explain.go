@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 func (a *app) explain() *cobra.Command {
@@ -16,11 +17,15 @@ func (a *app) explain() *cobra.Command {
 		Example: "  millpond explain 90s\n  millpond explain 2h0m14.5s --max-rounding 10ms\n  millpond explain 30m --fixed-delays 30m",
 		Args:    cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.run(func(_ context.Context, args []string) error {
-			delay, err := parseDuration(args[0])
+			delay, err := wording.ParseDuration(args[0])
 			if err != nil {
 				return usageError{err}
 			}
-			e, err := admin.Explain(a.config, described.Program, delay)
+			program, err := described.program()
+			if err != nil {
+				return err
+			}
+			e, err := admin.Explain(a.config, program, delay)
 			if err != nil {
 				return usageError{err}
 			}
@@ -29,12 +34,12 @@ func (a *app) explain() *cobra.Command {
 					a.out.say("With no delay, a message goes straight to its destination.")
 					return
 				}
-				a.out.say("Delay:    %s", formatDuration(e.Delay))
-				a.out.say("Rounding: +%s, to %s", formatDuration(e.Rounding), formatDuration(e.Delay+e.Rounding))
+				a.out.say("Delay:    %s", wording.FormatDuration(e.Delay))
+				a.out.say("Rounding: +%s, to %s", wording.FormatDuration(e.Rounding), wording.FormatDuration(e.Delay+e.Rounding))
 				a.out.say("Hops:     %d", len(e.Hops))
 				var rows [][]string
 				for _, hop := range e.Hops {
-					rows = append(rows, []string{hop.Kind, formatDuration(hop.Wait), hop.Name})
+					rows = append(rows, []string{hop.Kind, wording.FormatDuration(hop.Wait), hop.Name})
 				}
 				a.out.table(rows)
 			})

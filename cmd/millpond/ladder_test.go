@@ -72,11 +72,11 @@ func TestStatusCountsAtOnceWithOrWithoutTheManagementAPI(t *testing.T) {
 	assert.Contains(t, u.ok("doctor"), "No problems found")
 	assert.Contains(t, u.exits(exitAttention, "doctor", "--strict"), "1 node")
 
-	blind := ask[admin.Status](u.blind(), "status", "orders")
+	blind := ask[admin.Status](u.withoutAPI(), "status", "orders")
 	assert.Equal(t, 3, blind.Waiting)
 	assert.Equal(t, []admin.DeadCount{{Queue: "orders", Count: 1}}, blind.DeadLetters)
 	assert.Contains(t, blind.Unseen[0], "lanes, held messages")
-	assert.Contains(t, u.blind().ok("status"), "Held: unknown\nParked: 0\nDead letters: unknown")
+	assert.Contains(t, u.withoutAPI().ok("status"), "Held: unknown\nParked: 0\nDead letters: unknown")
 
 	watch := u.command("status", "--watch", "--interval", "50ms")
 	require.NoError(t, watch.Start())
@@ -104,8 +104,8 @@ func TestRepairRestoresWhatIsMissingAndKeepsTheDueTime(t *testing.T) {
 	assert.Equal(t, wire.Read(waiting.Headers).Due, wire.Read(u.take(holder.Queue).Headers).Due)
 
 	require.NoError(t, ch.ExchangeDelete("millpond.v1.level.1h", false, false))
-	assert.Contains(t, u.blind().exits(exitAttention, "doctor"), `missing: exchange "millpond.v1.level.1h"`)
-	assert.Contains(t, ask[admin.Repaired](u, "repair").Declared, `exchange "millpond.v1.level.1h"`)
+	assert.Contains(t, u.withoutAPI().exits(exitAttention, "doctor"), `missing: exchange "millpond.v1.level.1h"`)
+	assert.Contains(t, ask[admin.Repaired](u, "repair").Declared, admin.Object{Kind: "exchange", Name: "millpond.v1.level.1h"})
 	u.ok("doctor")
 	assert.Empty(t, ask[admin.Repaired](u, "repair").Declared)
 }
@@ -114,7 +114,7 @@ func TestDoctorFindsARungWithOtherSettings(t *testing.T) {
 	u := online(t)
 	u.declare("millpond.v1.rung.5m")
 	assert.True(t, u.finds("rung.5m", `x-message-ttl is "", not "300001"`))
-	assert.True(t, u.blind().finds("rung.5m", "inequivalent arg"))
+	assert.True(t, u.withoutAPI().finds("rung.5m", "inequivalent arg"))
 	assert.Contains(t, u.exits(exitFailed, "repair"), "exists with other settings")
 }
 
@@ -147,14 +147,14 @@ func TestDoctorNamesEachPolicyThatEndangersMessages(t *testing.T) {
 func TestDoctorSeesAPolicyWhosePatternLooksAhead(t *testing.T) {
 	u := online(t)
 	u.Policy("most", `^(?!amq\.).*`, rabbithole.PolicyDefinition{"expires": 86400000})
-	u.ok("publish", "orders", "x", "--in", "2d")
+	u.ok("publish", "orders", "x", "--in", "2d", "--force")
 	u.Eventually("the finding", func() bool { return u.finds(`policy "most"`, "rung.2d") })
 }
 
 func TestHeldMessagesAreExplainedAndReleased(t *testing.T) {
 	u := online(t)
-	u.ok("publish", "orders", "x", "--in", "10ms")
-	u.ok("publish", "a.b", "x", "--in", "10ms", "--exchange", "events")
+	u.ok("publish", "orders", "x", "--in", "10ms", "--force")
+	u.ok("publish", "a.b", "x", "--in", "10ms", "--exchange", "events", "--force")
 	u.declare("other")
 	require.NoError(t, u.Channel().QueueBind("other", "*.c.#", "events", false, nil))
 	u.Eventually("the statistics", func() bool {
@@ -173,7 +173,7 @@ func TestHeldMessagesAreExplainedAndReleased(t *testing.T) {
 
 func TestAnotherBrokersManagementAPIIsNotBelieved(t *testing.T) {
 	u := online(t)
-	u.ok("publish", "orders", "x", "--in", "1h")
+	u.ok("publish", "orders", "x", "--in", "1h", "--force")
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "[]") }))
 	defer other.Close()
 	u.management = other.URL

@@ -16,6 +16,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 const (
@@ -50,7 +51,7 @@ func run() int {
 	case ctx.Err() != nil:
 		code = exitInterrupted
 		text = "interrupted: " + text
-	case !a.started || errors.As(err, new(usageError)):
+	case !a.started || errors.As(err, new(usageError)) || errors.Is(err, schedule.ErrInvalidRule):
 		code = exitUsage
 		text += "\nSee `" + cmd.CommandPath() + " --help`."
 	case errors.Is(err, errUnhealthy), errors.Is(err, admin.ErrNotEmpty):

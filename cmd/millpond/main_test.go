@@ -71,8 +71,8 @@ func on(t *testing.T, env *brokertest.Env) user {
 	return user{Env: env, t: t, url: env.URL, management: env.ManagementURL}
 }
 
-// blind has no management API.
-func (u user) blind() user {
+// withoutAPI has no management API.
+func (u user) withoutAPI() user {
 	u.management = closedPort("http")
 	return u
 }

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -31,33 +33,40 @@ func TestEveryCommandHasHelpWithExamplesAndNoPassword(t *testing.T) {
 func TestABadCommandLineExitsWithTwoAndSaysWhy(t *testing.T) {
 	u := offline(t)
 	for line, want := range map[string]string{
-		"statsu":                                "Did you mean",
-		"dead lsit":                             "Did you mean this?\n  list",
-		"dead requeu orders --all":              "Did you mean this?\n  requeue",
-		"topology aply":                         "unknown command",
-		"dead purge q":                          "--all, or a filter",
-		"dead requeue q":                        "--all, or a filter",
-		"dead purge q --yes --reason=":          "would select everything",
-		"dead purge q --yes --limit=0":          "would select everything",
-		"dead purge q --yes --older-than=0s":    "would select everything",
-		"dead purge q --yes --uuid=":            "--uuid is empty",
-		"dead list q --cause=nope":              "use one of",
-		"explain 30":                            "not a duration",
-		"explain 4000d":                         "3650 days",
-		"explain 50d --plugin":                  "49.7 days",
-		"publish t x --in=1s --at=noon":         "[at in] were all set",
-		"publish t x --at=":                     "--at is empty",
-		"publish t x --at=01/02/2099":           "day and the month",
-		"publish t x --at=2001-01-01":           "in the past",
-		"publish t x -m novalue":                "KEY=VALUE",
-		"topology --preset=topic":               "go together",
-		"doctor --group=g":                      "need --topic",
-		"status --prefix=amq":                   "prefix",
-		"status --ca-cert=ca.pem":               "amqps://",
-		"status --url=amqp://u:s3cret/x@h":      "percent-encode",
-		"status --management-url=u:s3cret@h":    "percent-encode",
-		"status --management-url=http://u:1/@h": "percent-encode",
-		"doctor amqp://u:s3cret@h":              "amqp://u:xxxxx@h",
+		"statsu":                                        "Did you mean",
+		"dead lsit":                                     "Did you mean this?\n  list",
+		"dead requeu orders --all":                      "Did you mean this?\n  requeue",
+		"topology aply":                                 "unknown command",
+		"dead purge q":                                  "--all, or a filter",
+		"dead requeue q":                                "--all, or a filter",
+		"dead purge q --yes --reason=":                  "would select everything",
+		"dead purge q --yes --limit=0":                  "would select everything",
+		"dead purge q --yes --older-than=0s":            "would select everything",
+		"dead purge q --yes --uuid=":                    "--uuid is empty",
+		"dead list q --cause=nope":                      "use one of",
+		"dead purge q --reason A --reason B":            "given already",
+		"dead purge q --all --backup=":                  "name of a new file",
+		"publish t x -m a=1 -m a=2":                     "given already",
+		"publish t x --every=1h":                        "need a --key",
+		"publish t x --key=k --every=0":                 "empty or zero",
+		"publish t x --key=k --cron=@daily --zone=Mars": "unknown time zone",
+		"scheduled lsit":                                "Did you mean",
+		"explain 30":                                    "not a duration",
+		"explain 4000d":                                 "3650 days",
+		"explain 50d --plugin":                          "49.7 days",
+		"publish t x --in=1s --at=noon":                 "[at in] were all set",
+		"publish t x --at=":                             "--at is empty",
+		"publish t x --at=01/02/2099":                   "day and the month",
+		"publish t x --at=2001-01-01":                   "in the past",
+		"publish t x -m novalue":                        "KEY=VALUE",
+		"topology --preset=topic":                       "go together",
+		"doctor --group=g":                              "need --topic",
+		"status --prefix=amq":                           "prefix",
+		"status --ca-cert=ca.pem":                       "amqps://",
+		"status --url=amqp://u:s3cret/x@h":              "percent-encode",
+		"status --management-url=u:s3cret@h":            "percent-encode",
+		"status --management-url=http://u:1/@h":         "percent-encode",
+		"doctor amqp://u:s3cret@h":                      "amqp://u:xxxxx@h",
 	} {
 		assert.Contains(t, u.exits(exitUsage, strings.Fields(line)...), want, line)
 	}
@@ -65,7 +74,7 @@ func TestABadCommandLineExitsWithTwoAndSaysWhy(t *testing.T) {
 
 func TestAnUnreachableBrokerExitsWithFour(t *testing.T) {
 	u := offline(t)
-	for _, line := range []string{"status", "doctor", "repair", "dead list q", "publish t x", "topology apply", "topology remove"} {
+	for _, line := range []string{"status", "doctor", "repair", "dead list q", "scheduled list", "publish t x", "topology apply", "topology remove"} {
 		assert.Contains(t, u.exits(exitUnreachable, strings.Fields(line)...), "connection refused", line)
 	}
 }
@@ -97,4 +106,24 @@ func TestExportMatchesTheLibraryWithNoBroker(t *testing.T) {
 	assert.Contains(t, u.ok("topology", "--high-priority"), "rung.30m-urgent")
 	assert.NotContains(t, u.ok("topology", "--topic", "a", "--classic"), `"x-delivery-limit": 100,`)
 	assert.NotContains(t, u.ok("topology", "--topic", "a", "--preset", "pubsub"), `"a_`, "a publisher has no queues")
+}
+
+func TestNoFlagOfAnyCommandDropsARepeatedValue(t *testing.T) {
+	values := map[string][2]string{"bool": {"true", "false"}, "duration": {"1s", "2s"}, "durations": {"1s", "2s"}, "pairs": {"a=1", "b=2"}}
+	var visit func(*cobra.Command)
+	visit = func(cmd *cobra.Command) {
+		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+			two := cmp.Or(values[flag.Value.Type()], [2]string{"1", "2"})
+			require.NoError(t, flag.Value.Set(two[0]))
+			if err := flag.Value.Set(two[1]); err != nil {
+				assert.ErrorContains(t, err, "given already", flag.Name)
+			} else {
+				assert.Regexp(t, "1.*2", flag.Value.String(), "%s --%s", cmd.CommandPath(), flag.Name)
+			}
+		})
+		for _, sub := range cmd.Commands() {
+			visit(sub)
+		}
+	}
+	visit(newApp().command())
 }

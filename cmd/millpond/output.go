@@ -7,12 +7,11 @@ import (
 	"io"
 	"iter"
 	"os"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 	"unicode/utf16"
-	"unicode/utf8"
+
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // output is standard output. Every way of writing to it escapes what a
@@ -28,7 +27,7 @@ func (o *output) flush() error { return o.w.Flush() }
 
 // linef writes one line.
 func (o *output) linef(format string, args ...any) error {
-	_, err := fmt.Fprintln(o.w, safe(fmt.Sprintf(format, args...)))
+	_, err := fmt.Fprintln(o.w, wording.Safe(fmt.Sprintf(format, args...)))
 	return err
 }
 
@@ -41,7 +40,7 @@ func (o *output) table(rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = safe(cell)
+			cells[i] = wording.Safe(cell)
 		}
 		fmt.Fprintln(w, "  "+strings.TrimRight(strings.Join(cells, "\t"), "\t"))
 	}
@@ -57,7 +56,7 @@ func (o *output) unseen(what []string) {
 // Write takes JSON, in pieces that split no character.
 func (o *output) Write(data []byte) (int, error) {
 	for _, r := range string(data) {
-		if r == '\n' || isInert(r) {
+		if r == '\n' || wording.IsInert(r) {
 			_, _ = o.w.WriteRune(r)
 			continue
 		}
@@ -103,29 +102,31 @@ func printArray[T, V any](out *output, items iter.Seq2[T, error], view func(T) V
 	return err
 }
 
-// isInert is false of controls, and of the marks that reorder text. Joiners
-// stay, because scripts and emoji need them.
-func isInert(r rune) bool { return unicode.IsGraphic(r) || unicode.Is(unicode.Join_Control, r) }
-
-// safe spells out whatever is not plain text on one line.
-func safe(text string) string {
-	var b strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if piece := text[:size]; isInert(r) && utf8.ValidString(piece) {
-			b.WriteString(piece)
-		} else {
-			b.WriteString(strings.Trim(strconv.Quote(piece), `"`))
+// printRows writes a line for each item as it comes, under a header, or else says that there are none.
+func printRows[T any](out *output, items iter.Seq2[T, error], header, none string, row func(T) string) error {
+	empty := true
+	for item, err := range items {
+		if err != nil {
+			return err
 		}
-		text = text[size:]
+		if empty {
+			out.say("%s", header)
+		}
+		empty = false
+		if err := out.linef("%s", row(item)); err != nil {
+			return err
+		}
 	}
-	return b.String()
+	if empty {
+		out.say("%s", none)
+	}
+	return nil
 }
 
 func safeLines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
-		lines[i] = safe(strings.Replace(line, "\t", "  ", 1)) // Cobra indents its suggestions.
+		lines[i] = wording.Safe(strings.Replace(line, "\t", "  ", 1)) // Cobra indents its suggestions.
 	}
 	return strings.Join(lines, "\n")
 }
@@ -133,5 +134,5 @@ func safeLines(text string) string {
 // note is for people, beside whatever standard output carries.
 func (a *app) note(format string, args ...any) {
 	a.progress.clear()
-	fmt.Fprintln(os.Stderr, safe(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, wording.Safe(fmt.Sprintf(format, args...)))
 }

@@ -58,7 +58,7 @@ func TestTLSServesBothAMQPAndTheManagementAPI(t *testing.T) {
 	u.url, u.management = amqpURL.String(), api.URL // With no user, it takes the broker's.
 
 	assert.Contains(t, u.exits(exitUnreachable, "status"), "certificate")
-	u.ok("publish", "orders", "x", "--in", "1h", "--ca-cert", ca)
+	u.ok("publish", "orders", "x", "--in", "1h", "--ca-cert", ca, "--force")
 	status := ask[admin.Status](u, "status", "--ca-cert", ca)
 	assert.Equal(t, 1, status.Waiting)
 	assert.Empty(t, status.Unseen)

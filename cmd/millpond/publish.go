@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -16,57 +18,76 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wording"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 type publishFlags struct {
 	programFlags
-	in             time.Duration
-	at, uuid       string
-	metadata       pairs
-	withoutDeclare bool
+	ruleFlags
+	in       time.Duration
+	at       string
+	uuid     string
+	metadata pairs
+	force    bool
 }
 
 type published struct {
-	UUID  string    `json:"uuid"`
-	Topic string    `json:"topic"`
-	Due   time.Time `json:"due"`
+	UUID    string    `json:"uuid"`
+	Topic   string    `json:"topic"`
+	Due     time.Time `json:"due,omitzero"`
+	Key     string    `json:"key,omitempty"`
+	Repeats string    `json:"repeats,omitempty"`
 }
 
 func (a *app) publish() *cobra.Command {
 	var f publishFlags
 	cmd := &cobra.Command{
 		Use:   "publish TOPIC [PAYLOAD]",
-		Short: "Send a message, now or later",
-		Long: `Send a message, now or later. Without PAYLOAD, or with -, it is standard input.
+		Short: "Send a message: now, later, under a key, or again and again",
+		Long: `Send a message. Without PAYLOAD, or with -, it is standard input.
 
 --at takes RFC 3339, "2030-01-31 09:00", "31 Jan 2030 9am", "tomorrow 09:00",
-"17:30" or Unix time. Without an offset it is local time.`,
-		Example: `  millpond publish orders.timeout --in 30m '{"order":42}'
+"17:30" or Unix time. Without an offset it is local time.
+
+A message with --key needs a program of its topic to be running when it is due.`,
+		Example: `  millpond publish orders.timeout --in 30m --key order-42 '{"order":42}'
   millpond publish reports --at "tomorrow 06:00" --preset pubsub < request.json
+  millpond publish reports --key nightly --cron "0 2 * * *" --zone Europe/Berlin '{}'
   millpond publish orders.placed --exchange events --in 7d -m tenant=acme hello`,
 		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: cobra.NoFileCompletions,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			// An empty value is a script's unset variable, not a wish to send at once or just once.
+			for _, name := range []string{"at", "key", "cron", "zone", "every"} {
+				if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == flag.DefValue {
+					return usagef("--%s is empty or zero", name)
+				}
+			}
+			a.claimKeyFile(&f.key)
+			return nil
+		},
+		RunE: a.runAdmin(func(ctx context.Context, client *admin.Client, args []string) error {
+			return a.send(ctx, client, &f, args)
+		}),
 	}
-	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		// An empty --at is a script's unset variable, not a wish to send at once.
-		if cmd.Flags().Changed("at") && strings.TrimSpace(f.at) == "" {
-			return usagef("--at is empty")
-		}
-		return a.send(ctx, &f, args)
-	})
 	flags := cmd.Flags()
 	flags.Var((*duration)(&f.in), "in", "deliver after this long, such as 90s, 1h30m or 7d")
 	flags.StringVar(&f.at, "at", "", "deliver at this `time`")
 	flags.StringVar(&f.uuid, "uuid", "", "the message's `UUID` (default a random one)")
 	flags.VarP(&f.metadata, "metadata", "m", "metadata as `KEY=VALUE`; may be repeated")
-	flags.BoolVar(&f.withoutDeclare, "without-declare", false, "declare nothing, for a user who may not")
+	flags.BoolVar(&f.force, "force", false, "publish even if no queue would take the message now")
+	f.addRule(cmd)
 	f.addDestination(cmd)
 	f.addRouting(cmd)
 	f.addRounding(cmd)
+	f.addSwitch(cmd, "without-declare", "declare nothing, for a user who may not", millpond.WithoutDeclare())
 	cmd.MarkFlagsMutuallyExclusive("in", "at")
 	return cmd
 }
 
-func (a *app) send(ctx context.Context, f *publishFlags, args []string) error {
+func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, args []string) error {
+	topic := args[0]
 	program, err := f.program()
 	if err != nil {
 		return err
@@ -78,17 +99,25 @@ func (a *app) send(ctx context.Context, f *publishFlags, args []string) error {
 	if _, err := admin.Explain(a.config, program, max(time.Until(due), 0)); err != nil {
 		return usageError{err}
 	}
+	rule, err := f.rule()
+	if err != nil {
+		return err
+	}
+	mustArrive := !f.force && !f.isOn(discardFlag)
+	if mustArrive {
+		if err := a.checkReach(ctx, client, program, topic, due.After(time.Now()) || rule != nil); err != nil {
+			return err
+		}
+	}
 	msg, err := a.compose(ctx, f, args[1:])
 	if err != nil {
 		return err
 	}
 
-	config, options := program.Config, append(a.options(), f.options()...)
-	config.Connection, config.Publish.Mandatory = a.config.Connection, !f.DiscardUnroutable
-	if f.withoutDeclare {
-		options = append(options, millpond.WithoutDeclare())
-	}
-	publisher, err := millpond.NewPublisher(config, nil, options...)
+	config := program.Config
+	config.Connection = a.config.Connection
+	config.Publish.Mandatory = !f.isOn(discardFlag)
+	publisher, err := millpond.NewPublisher(config, nil, append(a.options(), program.Options...)...)
 	if err != nil {
 		return err
 	}
@@ -102,12 +131,61 @@ func (a *app) send(ctx context.Context, f *publishFlags, args []string) error {
 	if wait := time.Until(due); wait > 0 {
 		delay.Message(msg, delay.For(cmp.Or(f.in, wait)))
 	}
-	if err := publisher.Publish(args[0], msg); err != nil {
+	if rule != nil {
+		schedule.Message(msg, *rule)
+	}
+	if err := publisher.Publish(topic, msg); err != nil {
 		return err
 	}
-	report(a, published{UUID: msg.UUID, Topic: args[0], Due: due.UTC()}, func() {
-		a.out.say("Published %s to %s, due %s", msg.UUID, args[0], due.Format("Mon 2 Jan 2006 15:04:05 -07:00"))
-	})
+	done := published{UUID: msg.UUID, Topic: topic, Due: due.UTC(), Key: f.key}
+	if rule != nil {
+		a.awaitDispatcher(ctx, publisher, f, &done)
+	}
+	report(a, done, func() { a.out.say("%s", done) })
+	return nil
+}
+
+// awaitDispatcher sees a keyed message onto the ladder, in case no program is
+// running, and learns the first tick of a recurring one.
+func (a *app) awaitDispatcher(ctx context.Context, publisher *millpond.Publisher, f *publishFlags, done *published) {
+	entry, err := publisher.Lookup(ctx, done.Topic, done.Key)
+	if err != nil && !errors.Is(err, schedule.ErrNotFound) {
+		a.note("The message is stored, and waits for a dispatcher: %s", err)
+	}
+	if f.repeats() {
+		done.Due = entry.Due.UTC()
+		done.Repeats = entry.Repeats
+	}
+}
+
+func (p published) String() string {
+	text := "Published " + p.UUID + " to " + p.Topic
+	if p.Key != "" {
+		text += " under the key " + p.Key
+	}
+	if !p.Due.IsZero() {
+		text += ", due " + p.Due.Local().Format("Mon 2 Jan 2006 15:04:05 -07:00")
+	}
+	if p.Repeats != "" {
+		text += ", " + p.Repeats
+	}
+	return text
+}
+
+// checkReach keeps a mistyped topic from becoming a new queue, or a message that is held for ever.
+func (a *app) checkReach(ctx context.Context, client *admin.Client, program admin.Program, topic string, delayed bool) error {
+	reach, err := client.Reach(ctx, program, topic)
+	if err != nil {
+		return err
+	}
+	destination := wording.Destination(plan.Destination{Exchange: reach.Exchange, Key: reach.RoutingKey}, false)
+	if reach.Unroutable {
+		return fmt.Errorf("%w, so nothing was published: nothing is there for %s%s\n--force publishes it for a subscriber that is yet to start",
+			millpond.ErrUnroutable, destination, didYouMean(reach.Nearest))
+	}
+	if reach.Unknown != nil && delayed {
+		a.note("Could not see whether a queue will take messages for %s: %s", destination, reach.Unknown)
+	}
 	return nil
 }
 

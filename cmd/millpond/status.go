@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 const barWidth = 40
@@ -19,11 +21,12 @@ func (a *app) status() *cobra.Command {
 	interval := 2 * time.Second
 	cmd := &cobra.Command{
 		Use:   "status [QUEUE...]",
-		Short: "Show what is waiting, held, parked and dead",
-		Long: `Show what is waiting, held, parked and dead.
+		Short: "Show what is waiting, held, parked, keyed and dead",
+		Long: `Show what is waiting, held, parked, keyed and dead.
 
 Without the management API, dead letters are counted only for the queues named.`,
 		Example: "  millpond status\n  millpond status --watch\n  millpond status --json | jq .waiting",
+		PreRun:  func(*cobra.Command, []string) { a.config.StandIn = true },
 		RunE: a.runAdmin(func(ctx context.Context, client *admin.Client, queues []string) error {
 			if interval == 0 {
 				return usagef("--interval must be above zero")
@@ -63,7 +66,37 @@ func (a *app) printStatus(s admin.Status, watch bool) {
 		}
 		a.out.say("%s", time.Now().Format(time.DateTime))
 	}
-	var waiting, held, dead chart
+	if s.Unused != nil {
+		a.out.say("Note: %s. %s", s.Unused.Summary, s.Unused.Advice)
+	}
+	waiting, held := ladderCharts(s)
+	waiting.print(a.out, "Waiting")
+	if s.HeldUnknown {
+		a.out.say("Held: unknown")
+	} else {
+		held.print(a.out, "Held")
+	}
+	a.out.say("Parked: %d", s.Parked)
+	a.printKeys(s)
+	var dead chart
+	for _, d := range s.DeadLetters {
+		if d.BeingRead {
+			d.Queue += " (being read)"
+		}
+		dead.add(d.Queue, d.Count)
+	}
+	if s.Partial && len(s.DeadLetters) == 0 {
+		a.out.say("Dead letters: unknown")
+	} else {
+		dead.print(a.out, "Dead letters")
+	}
+	a.out.unseen(s.Unseen)
+	if s.Held+s.Parked+s.Overdue > 0 {
+		a.out.say("`millpond doctor` says why messages are held, parked or overdue.")
+	}
+}
+
+func ladderCharts(s admin.Status) (waiting, held chart) {
 	for _, r := range s.Rungs {
 		waiting.add(r.Rung, r.Waiting)
 		held.add("rung "+r.Rung, r.Held)
@@ -75,48 +108,57 @@ func (a *app) printStatus(s admin.Status, watch bool) {
 		waiting.add(strings.TrimSpace(l.FixedDelay+" to "+l.Destination), l.Waiting)
 		held.add(l.Destination, l.Held)
 	}
-	for _, d := range s.DeadLetters {
-		dead.add(d.Queue, d.Count)
+	for _, q := range s.Queues {
+		held.add("in queue "+strconv.Quote(q.Queue), q.Held)
 	}
-	waiting.print(a.out, "Waiting")
-	if s.Partial {
-		a.out.say("Held: unknown")
-	} else {
-		held.print(a.out, "Held")
-	}
-	a.out.say("Parked: %d", s.Parked)
-	if s.Partial && len(s.DeadLetters) == 0 {
-		a.out.say("Dead letters: unknown")
-	} else {
-		dead.print(a.out, "Dead letters")
-	}
-	a.out.unseen(s.Unseen)
-	if s.Held+s.Parked > 0 {
-		a.out.say("`millpond doctor` says why messages are held or parked.")
-	}
+	return waiting, held
 }
 
-// chart is a bar chart that leaves out what is empty.
+// printKeys says nothing on a vhost that uses no keys.
+func (a *app) printKeys(s admin.Status) {
+	switch {
+	case s.KeysUnknown:
+		a.out.say("Keys: unknown")
+	case len(s.Inboxes) > 0:
+		a.out.say("Keys: %d, with %s and %d overdue", s.Keys, wording.Counted(s.Schedules, "schedule"), s.Overdue)
+	}
+	var rows [][]string
+	for _, in := range s.Inboxes {
+		if in.Keys > 0 {
+			rows = append(rows, []string{in.Queue, strconv.Itoa(in.Keys), cmp.Or(in.Dispatcher, "no dispatcher")})
+		}
+	}
+	a.out.table(rows)
+}
+
+// chart is a bar chart that leaves out what is empty, and adds up what has one label.
 type chart struct {
 	labels      []string
-	counts      []int
+	counts      map[string]int
 	total, most int
 }
 
 func (c *chart) add(label string, n int) {
-	if n > 0 {
-		c.labels = append(c.labels, label)
-		c.counts = append(c.counts, n)
-		c.total += n
-		c.most = max(c.most, n)
+	if n == 0 {
+		return
 	}
+	if c.counts == nil {
+		c.counts = map[string]int{}
+	}
+	if c.counts[label] == 0 {
+		c.labels = append(c.labels, label)
+	}
+	c.counts[label] += n
+	c.total += n
+	c.most = max(c.most, c.counts[label])
 }
 
 func (c *chart) print(out *output, title string) {
 	out.say("%s: %d", title, c.total)
 	var rows [][]string
-	for i, n := range c.counts {
-		rows = append(rows, []string{c.labels[i], strconv.Itoa(n), strings.Repeat("█", max(n*barWidth/c.most, 1))})
+	for _, label := range c.labels {
+		n := c.counts[label]
+		rows = append(rows, []string{label, strconv.Itoa(n), strings.Repeat("█", max(n*barWidth/c.most, 1))})
 	}
 	out.table(rows)
 }

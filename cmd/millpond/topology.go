@@ -84,7 +84,7 @@ func (a *app) printApplied(applied admin.Applied) {
 	a.out.unseen(applied.Unseen)
 }
 
-func (a *app) printNames(title string, names []string) {
+func (a *app) printNames(title string, names []admin.Object) {
 	const most = 20
 	a.out.say("%s: %d", title, len(names))
 	for _, name := range names[:min(len(names), most)] {
@@ -118,7 +118,7 @@ management API and about 15 s.`,
 					a.out.unseen(removed.Unseen)
 				})
 			}
-			if errors.Is(err, admin.ErrNotEmpty) || errors.Is(err, admin.ErrNoManagement) && !params.Prune {
+			if errors.Is(err, admin.ErrNotEmpty) || errors.Is(err, admin.ErrNoStatistics) || errors.Is(err, admin.ErrNoManagement) && !params.Prune {
 				return fmt.Errorf("%w\n--force deletes queues with whatever is in them", err)
 			}
 			return err

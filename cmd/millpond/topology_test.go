@@ -45,7 +45,7 @@ func TestRemoveKeepsTheWholeLadderForOneWaitingMessage(t *testing.T) {
 	before := u.Queues("")
 
 	assert.Contains(t, u.exits(exitAttention, "topology", "remove"), "Kept millpond.v1.rung.1h: it holds 1 message")
-	assert.Contains(t, u.blind().exits(exitFailed, "topology", "remove"), "cannot tell that a queue is empty")
+	assert.Contains(t, u.withoutAPI().exits(exitFailed, "topology", "remove"), "cannot tell that a queue is empty")
 	assert.Contains(t, u.ok("topology", "remove", "--force", "--dry-run"), "Would delete")
 	require.Equal(t, before, u.Queues(""))
 
@@ -75,9 +75,9 @@ func TestPruneKeepsALaneWhoseHeldMessageTheStatisticsDoNotShowYet(t *testing.T) 
 	u := online(t)
 	u.declare("alive")
 	for _, topic := range []string{"alive", "empty"} {
-		u.ok("publish", topic, "x", "--in", "1h")
+		u.ok("publish", topic, "x", "--in", "1h", "--force")
 	}
-	u.ok("publish", "holding", "x", "--in", "10ms", "--fixed-delays", "10ms")
+	u.ok("publish", "holding", "x", "--in", "10ms", "--fixed-delays", "10ms", "--force")
 
 	removed := ask[admin.Removed](u, "topology", "remove", "--prune")
 	require.Len(t, removed.Kept, 1)
@@ -90,7 +90,7 @@ func TestPruneKeepsALaneWhoseHeldMessageTheStatisticsDoNotShowYet(t *testing.T) 
 
 func TestCtrlCDuringARemovalRestoresTheBindings(t *testing.T) {
 	u := online(t)
-	u.ok("publish", "gone", "x", "--in", "1h")
+	u.ok("publish", "gone", "x", "--in", "1h", "--force")
 	before := u.bindings()
 	p := u.command("topology", "remove", "--prune")
 	require.NoError(t, p.Start())
@@ -114,7 +114,7 @@ func TestThePluginIsAppliedUsedAndNotRemovedUnseen(t *testing.T) {
 	t.Parallel()
 	u := on(t, brokertest.Plugin(t))
 	if u.management == "" {
-		u = u.blind()
+		u = u.withoutAPI()
 	}
 	topic, prefix := u.Name("orders"), "--prefix="+u.Prefix
 	u.ok("topology", "apply", prefix, "--plugin", "--topic", topic)

@@ -83,6 +83,7 @@ const (
 	ArgDeadLetterExchange = "x-dead-letter-exchange"
 	ArgDeadLetterKey      = "x-dead-letter-routing-key"
 	ArgDeadLetterStrategy = "x-dead-letter-strategy"
+	ArgDelayedRetryMin    = "x-delayed-retry-min"
 	ArgAlternateExchange  = "alternate-exchange"
 )
 

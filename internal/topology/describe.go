@@ -11,7 +11,7 @@ import (
 
 // Description is what shapes a topology besides the Config.
 type Description struct {
-	Prefix plan.Prefix
+	Prefix  plan.Prefix
 	Layout  plan.Layout
 	Discard bool
 	// Urgent includes the rungs and lanes of high-priority messages.
@@ -21,6 +21,9 @@ type Description struct {
 // Describe lists every object that the topics can need. It covers publishing
 // and subscribing, as far as the Config is valid for each.
 func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object, error) {
+	if config.TopologyBuilder == nil {
+		config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
+	}
 	notPublisher := config.ValidatePublisherWithConnection()
 	notSubscriber := config.ValidateSubscriberWithConnection()
 	if notPublisher != nil && notSubscriber != nil {

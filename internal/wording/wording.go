@@ -1,5 +1,5 @@
-// Package wording puts what admin finds into words, for the command and the
-// dashboard alike. It decides nothing.
+// Package wording is the text for people that the command and the dashboard
+// share: findings and their cures, durations, and users' text made safe. It decides nothing.
 package wording
 
 import (

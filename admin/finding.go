@@ -1,0 +1,80 @@
+package admin
+
+import "github.com/millpond-go/millpond/internal/wording"
+
+// Severity says how bad a finding is.
+type Severity string
+
+const (
+	// Problem means that messages are, or will be, lost, stuck or early.
+	Problem Severity = "problem"
+	// Warning is a risk that may be intended, or may pass by itself.
+	Warning Severity = "warning"
+)
+
+// The checks that make findings.
+const (
+	// CheckPrefix finds a prefix under which the vhost has nothing. Names has those that are in use.
+	CheckPrefix = "prefix"
+	// CheckMissing finds objects that something depends on.
+	CheckMissing = "missing"
+	// CheckMismatch finds a queue or exchange with settings that do not fit.
+	CheckMismatch = "mismatch"
+	// CheckPolicy finds a policy that endangers messages. Names has the policy, then its queues.
+	CheckPolicy = "policy"
+	// CheckHeld finds messages that a queue cannot pass on.
+	CheckHeld = "held"
+	// CheckParked finds messages whose next hop was missing.
+	CheckParked = "parked"
+	// CheckBacklog finds messages in queues that have no consumer.
+	CheckBacklog = "backlog"
+	// CheckDispatcher finds an inbox that nobody serves, and what dispatchers could not read.
+	CheckDispatcher = "dispatcher"
+	// CheckOverdue finds keys that were due more than a minute ago.
+	CheckOverdue = "overdue"
+	// CheckAlarm finds a node that is short of memory or disk.
+	CheckAlarm = "alarm"
+	// CheckReplicas finds queues with too few replicas online.
+	CheckReplicas = "replicas"
+	// CheckVersion finds a release of RabbitMQ that is too old, or has a known fault.
+	CheckVersion = "version"
+)
+
+// Finding is one thing that is wrong.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	// Check is one of the constants such as [CheckHeld].
+	Check string `json:"check"`
+	// Names lists every queue, exchange or node that it concerns.
+	Names []string `json:"names,omitempty"`
+	// Count is how many messages or keys it concerns, where that applies.
+	Count int `json:"count,omitempty"`
+
+	// Summary and Advice say what is wrong and what to do, for people. Their words may change.
+	Summary string `json:"summary"`
+	Advice  string `json:"advice"`
+}
+
+func newFinding(severity Severity, check string, words wording.Finding, count int, names ...string) Finding {
+	return Finding{Severity: severity, Check: check, Names: names, Count: count, Summary: words.Summary, Advice: words.Advice}
+}
+
+// Diagnosis is what [Client.Doctor] found.
+type Diagnosis struct {
+	// Healthy is true when no finding is a Problem.
+	Healthy bool `json:"healthy"`
+	// Version is the broker's.
+	Version string `json:"version"`
+	// Findings has problems first.
+	Findings []Finding `json:"findings"`
+	// Unseen says what could not be checked, and why.
+	Unseen []string `json:"unseen"`
+}
+
+func (d *Diagnosis) add(severity Severity, check string, words wording.Finding, count int, names ...string) {
+	d.Findings = append(d.Findings, newFinding(severity, check, words, count, names...))
+}
+
+func (d *Diagnosis) couldNotSee(part wording.Part, why error) {
+	d.Unseen = append(d.Unseen, wording.Unseen(part, why))
+}

@@ -1,0 +1,100 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millpond-go/millpond/internal/backend/plugin"
+	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+// guess asks for each name that a ladder can have. Lanes and inboxes have no such list.
+func (s *survey) guess(ctx context.Context, more []plan.Object) error {
+	candidates := slices.Concat(more, s.prefix.RegistryObjects(), s.prefix.ProbeObjects(), s.prefix.AnswerObjects())
+	candidates = append(candidates, plugin.Exchange(s.prefix))
+	// The default prefix is the one other that can be tried.
+	candidates = append(candidates, plan.Prefix(plan.DefaultPrefix).LevelExchange(plan.Start))
+	for _, temporary := range []bool{false, true} {
+		back, _ := s.prefix.WayBack(plan.Back("", temporary))
+		candidates = append(candidates, back)
+	}
+	for _, r := range plan.AllRungs() {
+		candidates = append(candidates, s.prefix.HopObjects(plan.Hop{Rung: r})...)
+	}
+	if err := s.lookUp(ctx, candidates); err != nil {
+		return err
+	}
+	var shards []plan.Object
+	for _, r := range s.rungs() {
+		for r.Shard = 1; r.Shard < plan.Shards; r.Shard++ {
+			shards = append(shards, plan.Object{Kind: plan.Queue, Name: s.prefix.Rung(r.Rung)})
+		}
+	}
+	return s.lookUp(ctx, shards)
+}
+
+// lookUp adds those of the queues and exchanges that exist.
+func (s *survey) lookUp(ctx context.Context, candidates []plan.Object) error {
+	var (
+		group errgroup.Group
+		mu    sync.Mutex
+	)
+	group.SetLimit(lookupsAtOnce)
+	for _, o := range plan.Unique(candidates) {
+		group.Go(func() (err error) {
+			q := &queueInfo{}
+			q.Name = o.Name
+			if o.Kind == plan.Queue {
+				err = s.count(ctx, q)
+			} else {
+				err = declare.Verify(ctx, s.link, o)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case errors.Is(err, transport.ErrMissing), transport.Code(err) == amqp091.NotFound:
+			case err != nil && strings.HasPrefix(o.Name, string(s.prefix)), err != nil && plan.IsDead(o.Name):
+				return err
+			case err != nil: // Other names may be closed to this user.
+				return unlessRefused(err)
+			case o.Kind == plan.Queue:
+				s.queues[o.Name] = q
+			case o.Kind == plan.Exchange:
+				s.exchanges[o.Name] = o
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// ladderExchange matches an exchange that every ladder in use has, and captures its prefix.
+var ladderExchange = regexp.MustCompile(`^(.+)\.v1\.(?:level\.start|return|keyed)$`)
+
+// isUnused tells whether the vhost has nothing under the prefix, and then which prefixes it does have.
+func (s *survey) isUnused() (unused bool, others []string) {
+	names := slices.Collect(maps.Keys(s.exchanges))
+	if slices.ContainsFunc(names, s.owns) || len(s.queuesWhere(s.owns)) > 0 {
+		return false, nil
+	}
+	for _, name := range names {
+		if match := ladderExchange.FindStringSubmatch(name); match != nil {
+			others = append(others, match[1])
+		}
+	}
+	slices.Sort(others)
+	return true, slices.Compact(others)
+}
+
+// ladderQueue matches millpond's queues under any prefix.
+var ladderQueue = regexp.MustCompile(`\.v1\.(?:(?:rung|lane|inbox|index)\.|(?:parked|registry|probe)$)`)

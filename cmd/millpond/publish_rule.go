@@ -1,0 +1,66 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"strings"
+	"time"
+	_ "time/tzdata" // --zone works on a machine that has no zone files.
+
+	"github.com/spf13/cobra"
+
+	"github.com/millpond-go/millpond/schedule"
+)
+
+// ruleFlags is the flags that give a message a key.
+type ruleFlags struct {
+	key   string
+	every time.Duration
+	cron  string
+	zone  string
+}
+
+func (f *ruleFlags) addRule(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.key, "key", "", "replace what is pending under this `key`, by which it can be cancelled")
+	flags.Var((*duration)(&f.every), "every", "repeat at this interval; needs --key")
+	flags.StringVar(&f.cron, "cron", "", "repeat at the times of this cron `line`; needs --key")
+	flags.StringVar(&f.zone, "zone", "", "the time `zone` of --cron, such as Europe/Berlin (default UTC)")
+	cmd.MarkFlagsMutuallyExclusive("every", "cron")
+}
+
+func (f *ruleFlags) repeats() bool { return f.every > 0 || f.cron != "" }
+
+// rule is nil for a message with no key.
+func (f *ruleFlags) rule() (*schedule.Rule, error) {
+	rule := schedule.Latest(f.key)
+	switch {
+	case f.zone != "" && f.cron == "":
+		return nil, usagef("--zone needs --cron")
+	case f.key == "" && f.repeats():
+		return nil, usagef("--every and --cron need a --key, by which the message can be cancelled")
+	case f.key == "":
+		return nil, nil
+	case f.every > 0:
+		rule = schedule.Every(f.key, f.every)
+	case f.cron != "":
+		zone, err := time.LoadLocation(cmp.Or(strings.TrimSpace(f.zone), "UTC"))
+		if err != nil {
+			return nil, usagef("--zone: %w; use a name such as Europe/Berlin", err)
+		}
+		rule = schedule.Cron(f.key, f.cron, zone)
+	}
+	return &rule, nil
+}
+
+// claimKeyFile settles the two meanings of publish's --key. Beside --cert, and
+// with no --cert-key, a value that names a file is the certificate's key, as in every other command.
+func (a *app) claimKeyFile(key *string) {
+	if a.cert == "" || a.certKey != "" {
+		return
+	}
+	if info, err := os.Stat(*key); err == nil && !info.IsDir() {
+		a.certKey = *key
+		*key = ""
+	}
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
+)
+
+func (u user) keys(args ...string) (keys []string) {
+	for _, entry := range ask[[]entryView](u, append([]string{"scheduled", "list"}, args...)...) {
+		keys = append(keys, entry.Key)
+	}
+	return keys
+}
+
+func TestKeysAreScheduledListedAndCancelledWithNoProgram(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	assert.Contains(t, u.ok("scheduled", "list"), "No pending keys")
+	u.ok("publish", "orders", "x", "--key", "order-1", "--in", "1h")
+	moved := ask[published](u, "publish", "orders", "x", "--key", "order-1", "--in", "2h")
+	assert.Contains(t, u.ok("publish", "orders", "x", "--key", "hourly", "--every", "1h"), "every 1h")
+	nightly := ask[published](u, "publish", "a.b", "x", "--key", "nightly", "--cron", "0 2 * * *", "--zone", "Asia/Tokyo", "--exchange", "events", "--force")
+	assert.Equal(t, "17:00", nightly.Due.Format("15:04"))
+	assert.Contains(t, u.exits(exitUsage, "publish", "orders", "x", "--key", "k", "--cron", "61 * * * *"), "61")
+
+	assert.Equal(t, []string{"nightly", "hourly", "order-1"}, u.keys())
+	assert.Equal(t, []string{"order-1"}, u.keys("orders", "order-"))
+	assert.Equal(t, []string{"hourly"}, u.withoutAPI().keys("orders", "--limit", "1"))
+	assert.Contains(t, u.withoutAPI().exits(exitFailed, "scheduled", "list", "a.b"), "--exchange")
+	assert.Len(t, ask[entryView](u.withoutAPI(), "scheduled", "show", "a.b", "nightly", "--exchange", "events").Ticks, shownTicks)
+	shown := ask[entryView](u, "scheduled", "show", "orders", "order-1")
+	assert.Equal(t, moved.UUID, shown.UUID)
+	assert.WithinDuration(t, moved.Due, shown.Due, 10*time.Second)
+
+	assert.Contains(t, u.ok("status"), "Keys: 3, with 2 schedules and 0 overdue")
+	assert.Contains(t, u.withoutAPI().ok("status"), "Keys: unknown")
+	assert.Contains(t, u.ok("scheduled", "cancel", "orders", "order-1"), "Cancelled")
+	assert.Contains(t, u.exits(exitFailed, "scheduled", "cancel", "orders", "order-1"), "nothing is pending")
+	assert.Contains(t, u.exits(exitFailed, "scheduled", "show", "orders", "order-1"), "nothing is pending")
+}
+
+func TestDoctorFindsAnInboxWithNoDispatcher(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	u.ok("publish", "orders", "x", "--key", "later", "--in", "1h")
+	assert.Contains(t, u.ok("doctor"), "has no dispatcher, so keyed messages will be late")
+
+	// It is due well after the command has gone.
+	u.ok("publish", "orders", "soon", "--key", "soon", "--in", "5s")
+	u.Eventually("the finding", func() bool { return u.finds("has no dispatcher, and holds 1 message") })
+	assert.Zero(t, u.Ready("orders"), "the doctor changes nothing")
+
+	program, err := millpond.NewPublisher(millpond.NewQueueConfig(u.URL), nil)
+	require.NoError(t, err)
+	defer program.Close()
+	_, err = program.Lookup(t.Context(), "orders", "later")
+	require.NoError(t, err)
+	assert.Equal(t, "soon", string(u.take("orders").Body))
+	assert.NotContains(t, u.ok("doctor"), "dispatcher")
+	assert.Contains(t, ask[admin.Status](u, "status").Inboxes[0].Dispatcher, "process")
+}
+
+func TestRepairAndRemoveKnowInboxes(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	u.ok("publish", "orders", "x", "--key", "k", "--in", "1h")
+	index := u.Queues(".index.")[0]
+	u.deleteQueue(index)
+	assert.True(t, u.finds("missing", index))
+	assert.Contains(t, ask[admin.Repaired](u, "repair").Declared, admin.Object{Kind: "queue", Name: index})
+	u.ok("doctor")
+
+	assert.Empty(t, ask[admin.Removed](u, "topology", "remove", "--prune", "--force").Deleted)
+	assert.Contains(t, u.exits(exitAttention, "topology", "remove"), "rung.")
+	u.ok("scheduled", "list")
+	for _, rung := range u.Queues(".rung.") {
+		_, err := u.Channel().QueuePurge(rung, false)
+		require.NoError(t, err)
+	}
+	u.ok("topology", "remove")
+	assert.Equal(t, []string{"orders"}, u.Queues(""))
+}
