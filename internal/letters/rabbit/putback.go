@@ -18,7 +18,7 @@ const (
 	// On RabbitMQ 3 a quorum queue keeps the order of up to 32 messages in one
 	// nack, and of up to 32 nacks under way. The largest page takes 16.
 	perNack = 32
-	// settlePatience is how long the broker gets to take a page back before the next follows.
+	// settlePatience is how long the broker gets to be done with a page.
 	settlePatience = 5 * time.Second
 )
 

@@ -100,33 +100,34 @@ func (r *reader) page(most int, each func(amqp091.Delivery)) (int, error) {
 		each(d)
 	}
 	r.nextSize = min(max(pageBytes/largest, 1), 4*r.nextSize, largestPage)
-	_, err = r.checkAlone(r.opened)
+	_, err = r.checkAlone()
 	return size, err
 }
 
 // available is how many letters the queue can give now. It has fewer than it
-// had if they expired or were purged, which is no fault, or if someone else holds them.
+// had if they expired or were purged, which is no fault.
 func (r *reader) available() (int, error) {
-	ready, err := r.checkAlone(r.opened)
+	ready, err := r.checkAlone()
 	if err != nil || ready > 0 {
 		return ready, err
 	}
-	transport.Sleep(r.alive, lull) // The consumers of our emptied pages go meanwhile.
-	return r.checkAlone(len(r.pages))
+	// A quorum queue that does not answer in time is reported as empty too.
+	transport.Sleep(r.alive, lull)
+	return r.checkAlone()
 }
 
-// checkAlone fails if the queue has more consumers than ours, and says how many letters are ready.
-func (r *reader) checkAlone(ours int) (int, error) {
-	state, err := r.inspect()
-	if err == nil && state.Consumers > ours {
-		// A program that renews the queue attaches a consumer for a moment, which takes nothing.
-		transport.Sleep(r.alive, lull)
-		state, err = r.inspect()
-	}
-	if err == nil && state.Consumers > ours {
+// checkAlone fails if the queue has more consumers than ours, and says how many
+// letters are ready. It allows for those that go by themselves: that of a page which
+// was removed, and the one with no credit by which a program renews the queue.
+func (r *reader) checkAlone() (ready int, err error) {
+	alone, err := r.await(settlePatience, func(state amqp091.Queue) bool {
+		ready = state.Messages
+		return state.Consumers <= len(r.pages)
+	})
+	if err == nil && !alone {
 		return 0, errOtherConsumer(r.queue)
 	}
-	return state.Messages, err
+	return ready, err
 }
 
 // inspect asks on the latest channel, so the answer follows all that was sent there.
@@ -205,7 +206,7 @@ func (r *reader) receive(deliveries <-chan amqp091.Delivery) (amqp091.Delivery, 
 		case <-r.alive.Done():
 			return amqp091.Delivery{}, context.Cause(r.alive)
 		case <-time.After(lull):
-			if _, err := r.checkAlone(r.opened); err != nil {
+			if _, err := r.checkAlone(); err != nil {
 				return amqp091.Delivery{}, err
 			}
 		}
