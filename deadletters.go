@@ -17,13 +17,6 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// ErrBusy is a call of [DeadLetters] that could not see every letter, because
-// something else kept hold of some: a subscriber, or a reader that has stalled.
-var ErrBusy error
-
-// The value is set here, so that the documentation shows no internal name.
-func init() { ErrBusy = letters.ErrBusy }
-
 // DeadLetters counts, lists, requeues, purges and imports dead letters. It is
 // safe for concurrent use. Its methods take the name of the queue in which the
 // messages failed, and report to a context from [ReportProgress].

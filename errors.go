@@ -3,6 +3,7 @@ package millpond
 import (
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
+	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/outbound"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -28,6 +29,9 @@ var (
 	ErrRejected error
 	// ErrMissing is a queue or exchange that does not exist and may not be declared.
 	ErrMissing error
+	// ErrBusy is a call of [DeadLetters] that could not see every letter, because a
+	// subscriber or a stalled reader kept hold of some.
+	ErrBusy error
 	// ErrNoPlugin is [WithPlugin] on a broker that lacks the plugin.
 	ErrNoPlugin error
 	// ErrUnshielded is a new delay on a vhost whose drop-head policy could lose it.
@@ -52,6 +56,7 @@ func init() {
 	ErrUnroutable = transport.ErrUnroutable
 	ErrRejected = transport.ErrRejected
 	ErrMissing = transport.ErrMissing
+	ErrBusy = letters.ErrBusy
 	ErrNoPlugin = plugin.ErrMissing
 	ErrUnshielded = ladder.ErrUnshielded
 	ErrNotConnected = transport.ErrNotConnected
