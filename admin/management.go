@@ -79,6 +79,8 @@ func (c cancellable) RoundTrip(request *http.Request) (*http.Response, error) {
 type queueInfo struct {
 	rabbithole.QueueInfo
 	Held int `json:"messages_dlx"`
+	// Delayed messages were put back, and are hidden by a delayed-retry policy.
+	Delayed int `json:"messages_delayed"`
 	// Reductions is the work that the queue has done, which differs in every sample.
 	Reductions     int64  `json:"reductions"`
 	OperatorPolicy string `json:"operator_policy"`

@@ -141,7 +141,7 @@ var errBeingRead = errors.New("a reader or a subscriber holds some")
 
 func (st *Status) countDeadLetters(s *survey) {
 	for _, q := range s.queuesWhere(plan.IsDead) {
-		dead := DeadCount{Queue: strings.TrimSuffix(q.Name, plan.DeadSuffix), Count: q.MessagesReady, BeingRead: q.Consumers > 0}
+		dead := DeadCount{Queue: strings.TrimSuffix(q.Name, plan.DeadSuffix), Count: q.MessagesReady + q.Delayed, BeingRead: q.Consumers > 0}
 		if dead.BeingRead {
 			dead.Count = max(dead.Count, q.Messages)
 		}

@@ -81,6 +81,9 @@ func TestAPublishThatNoQueueWouldTakeIsRefused(t *testing.T) {
 	assert.Contains(t, u.exits(exitFailed, "publish", "orders.placed", "x", "--in", "30m", "--exchange", "evnets"), `did you mean "events"?`)
 	assert.Equal(t, []string{"Cancel"}, u.Queues(""))
 
+	u.ok("publish", "later", "x", "--force")
+	assert.Equal(t, "x", string(u.take("later").Body))
+
 	unsure := u.withoutAPI().command("publish", "orders.plcaed", "x", "--in", "30m", "--exchange", "events")
 	require.NoError(t, unsure.Run())
 	assert.Contains(t, unsure.err.String(), "Could not see whether a queue will take")

@@ -116,7 +116,9 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 
 	config := program.Config
 	config.Connection = a.config.Connection
-	config.Publish.Mandatory = !f.isOn(discardFlag)
+	// A work queue that is missing is then declared. An exchange can only drop an undelayed message.
+	mayDeclareQueue := f.force && f.kind() == "queue"
+	config.Publish.Mandatory = !f.isOn(discardFlag) && !mayDeclareQueue
 	publisher, err := millpond.NewPublisher(config, nil, append(a.options(), program.Options...)...)
 	if err != nil {
 		return err
@@ -180,8 +182,11 @@ func (a *app) checkReach(ctx context.Context, client *admin.Client, program admi
 	}
 	destination := wording.Destination(plan.Destination{Exchange: reach.Exchange, Key: reach.RoutingKey}, false)
 	if reach.Unroutable {
-		return fmt.Errorf("%w, so nothing was published: nothing is there for %s%s\n--force publishes it for a subscriber that is yet to start",
-			millpond.ErrUnroutable, destination, didYouMean(reach.Nearest))
+		err := fmt.Errorf("%w, so nothing was published: nothing is there for %s%s", millpond.ErrUnroutable, destination, didYouMean(reach.Nearest))
+		if delayed || reach.Exchange == "" {
+			return fmt.Errorf("%w\n--force keeps it for a subscriber that is yet to start", err)
+		}
+		return err
 	}
 	if reach.Unknown != nil && delayed {
 		a.note("Could not see whether a queue will take messages for %s: %s", destination, reach.Unknown)
