@@ -11,8 +11,8 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// job is one delivery, from its arrival until it is settled. The session's
-// loop owns it, except while a worker or a task has it.
+// job is one delivery, from its arrival until it is settled. The session
+// owns it, except while a worker or a task has it.
 type job struct {
 	session *session
 	// These never change.
@@ -28,7 +28,7 @@ type job struct {
 	// bulky headers leave the broker no room to count a return.
 	bulky bool
 
-	// Only the loop uses these.
+	// The session's lock guards these.
 	queued  time.Time // when it began to wait for a worker
 	started time.Time // when a worker got it, or zero while none has it
 	aside   aside
@@ -50,19 +50,18 @@ const (
 	asideMoving       // It is a suspect that is being moved.
 )
 
-func newJob(s *session, raw amqp091.Delivery, now time.Time) *job {
-	queue := s.config.Back.Key
-	delivery, record := wire.Open(raw, queue)
-	if plan.IsDead(queue) {
-		delivery = wire.Explain(raw, delivery)
-	}
+func newJob(s *session, raw *amqp091.Delivery, now time.Time) *job {
 	j := &job{
 		session: s, tag: raw.DeliveryTag, size: len(raw.Body), arrived: now, queued: now,
-		history:  history{counted: wire.Returns(raw), carried: record.Returns, suspicion: record.Suspicion},
-		cameBack: raw.Redelivered, repeated: delivery.Redelivered || wire.HasDied(raw),
-		bulky:    wire.IsBulky(raw.Headers, s.traits.Frame),
-		delivery: delivery, record: record,
+		cameBack: raw.Redelivered, bulky: wire.IsBulky(raw.Headers, s.traits.Frame),
 	}
+	queue := s.config.Back.Key
+	j.delivery, j.record = wire.Open(*raw, queue)
+	if plan.IsDead(queue) {
+		j.delivery = wire.Explain(*raw, j.delivery)
+	}
+	j.repeated = j.delivery.Redelivered || wire.HasDied(*raw)
+	j.history = history{counted: wire.Returns(*raw), carried: j.record.Returns, suspicion: j.record.Suspicion}
 	j.fingerprint = s.takenBack.fingerprint(&j.delivery, &j.record)
 	if s.config.Kind == Stream {
 		j.offset, _ = wire.Integer(raw.Headers[streamOffset])
@@ -106,7 +105,7 @@ const (
 	busy                  // It needs a task.
 )
 
-// step is what a worker or a task tells the loop.
+// step is what a worker or a task tells the session.
 type step struct {
 	job  *job
 	fate fate

@@ -34,7 +34,7 @@ var turn atomic.Bool
 var errEarly = errors.New("a policy shortens the ladder's queues, or clocks differ: run `millpond doctor`")
 
 // hold takes a delivery in.
-func (s *session) hold(d amqp091.Delivery) *job {
+func (s *session) hold(d *amqp091.Delivery) *job {
 	j := newJob(s, d, time.Now())
 	s.acker.take(j.tag)
 	s.held[j.tag] = j
@@ -52,7 +52,7 @@ func (s *session) hold(d amqp091.Delivery) *job {
 }
 
 // admit decides what is first done with a delivery.
-func (s *session) admit(d amqp091.Delivery) {
+func (s *session) admit(d *amqp091.Delivery) {
 	j := s.hold(d)
 	if s.taking.Err() != nil {
 		s.wait(j) // It will only be given back.
@@ -265,14 +265,15 @@ func (s *session) anyEndangered() bool {
 // moveEndangered is for the end of a session. What it cannot move goes back with the rest.
 func (s *session) moveEndangered() {
 	moving := 0
+	steps := make(chan step)
 	for _, j := range s.held {
 		if next, endangered := s.endangered(j); endangered {
 			moving++
-			go func() { s.steps <- j.then(j.moveOr(queued, next, 0)) }()
+			go func() { steps <- j.then(j.moveOr(queued, next, 0)) }()
 		}
 	}
 	for range moving {
-		if done := <-s.steps; done.fate == acked {
+		if done := <-steps; done.fate == acked {
 			s.settle(done.job, acked)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rabbitmq/amqp091-go"
 )
 
 const (
@@ -18,17 +20,15 @@ const (
 	lingerAfter = 200 * time.Millisecond
 )
 
-// session is one channel's worth of a subscription. Its loop, run, owns every
-// field that is not marked as shared, and is the only one to settle a delivery.
+// session is one channel's worth of a subscription. It owns a loop that
+// takes deliveries in, the workers, and a task for each job that is set aside.
 type session struct {
 	*Subscription
 	channel Channel
 	traits  Traits
 	acker   *acker
 
-	// Shared with workers and tasks.
 	starts chan *job     // to the workers
-	steps  chan step     // from the workers and tasks
 	wake   chan struct{} // makes the loop look at the time and the signals
 	// taking ends when no more messages are to be handed out.
 	taking     context.Context
@@ -46,6 +46,9 @@ type session struct {
 	// lingering counts the tasks that the window makes extra room for.
 	lingering atomic.Int32
 
+	// mu guards the rest, and what the Subscription keeps for its sessions.
+	// Whoever changes anything calls steer before letting go.
+	mu sync.Mutex
 	window
 	held    map[uint64]*job // every delivery that is not settled
 	waiting []*job          // for a worker, in order of delivery
@@ -66,8 +69,8 @@ type session struct {
 func newSession(sub *Subscription, channel Channel) *session {
 	s := &session{
 		Subscription: sub, channel: channel, traits: channel.Traits(), acker: newAcker(channel, 1),
-		starts: make(chan *job, sub.config.Concurrency), steps: make(chan step, sub.config.Concurrency+64),
-		wake: make(chan struct{}, 1), held: map[uint64]*job{},
+		starts: make(chan *job, sub.config.Concurrency),
+		wake:   make(chan struct{}, 1), held: map[uint64]*job{},
 	}
 	s.handlers, s.stopHandlers = context.WithCancelCause(sub.running)
 	s.taking, s.stopTaking = context.WithCancel(s.handlers)
@@ -89,26 +92,36 @@ func (s *session) run() *Loss {
 	ended := make(chan struct{})
 	helpers.Go(func() { s.watch(ended) })
 
+	s.mu.Lock()
 	for s.steer(); !s.over(); s.steer() {
+		deliveries := s.deliveries
+		s.mu.Unlock()
 		select {
-		case d, open := <-s.deliveries:
-			if open {
-				s.admit(d)
-			} else {
-				s.consumerEnded()
-			}
-		case next := <-s.steps:
-			s.follow(next)
+		case d, open := <-deliveries:
+			s.mu.Lock()
+			s.receive(&d, open)
 		case <-s.wake:
+			s.mu.Lock()
 			s.checkLoss()
 			s.checkWaiting()
 		}
 	}
 	close(s.starts)
 	s.finish()
+	s.mu.Unlock()
 	close(ended)
 	helpers.Wait()
 	return s.loss
+}
+
+func (s *session) receive(d *amqp091.Delivery, open bool) {
+	switch {
+	case s.loss != nil:
+	case open:
+		s.admit(d)
+	default:
+		s.consumerEnded()
+	}
 }
 
 // over is true once nothing is left but to give the messages back.
@@ -229,26 +242,32 @@ func (s *session) setAside(j *job, task func() fate) {
 		if lingers.Swap(true) {
 			s.lingering.Add(-1)
 		}
-		s.steps <- j.then(next)
+		s.follow(j.then(next))
 	}()
 }
 
 // follow takes a job back from a worker or a task.
 func (s *session) follow(next step) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	j := next.job
 	if j.started.IsZero() {
 		s.endTask(j)
 	} else {
 		s.endWork(j, next.fate)
 	}
-	if s.loss != nil && next.fate != acked {
-		return
-	}
-	if next.fate == busy {
+	switch {
+	case s.loss != nil && next.fate != acked:
+	case next.fate == busy:
 		s.setAside(j, next.task)
-		return
+	default:
+		s.settle(j, next.fate)
 	}
-	s.settle(j, next.fate)
+	deliveries := s.deliveries
+	s.steer()
+	if s.deliveries != deliveries || s.over() {
+		s.rouse()
+	}
 }
 
 func (s *session) settle(j *job, next fate) {

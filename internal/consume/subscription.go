@@ -45,7 +45,7 @@ type Subscription struct {
 	// noMovesUntil is a time in Unix nanoseconds.
 	noMovesUntil atomic.Int64
 
-	// What one session learns for the next. The running session's loop owns it.
+	// What one session learns for the next. The running session's lock guards it.
 	pace      pace
 	takenBack *takenBack
 	position  position

@@ -97,7 +97,7 @@ func (s *session) misfits(wanted int) bool {
 	return starved || wanted >= 2*s.size || wanted == s.pace.ceiling
 }
 
-// steer does whatever the session's state calls for. The loop runs it after every event.
+// steer does whatever the session's state calls for.
 func (s *session) steer() {
 	if s.loss != nil {
 		return

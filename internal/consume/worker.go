@@ -18,7 +18,7 @@ func (s *session) work() {
 	slot := attempt.NewSlot()
 	defer slot.Close()
 	for j := range s.starts {
-		s.steps <- j.handOut(slot)
+		s.follow(j.handOut(slot))
 	}
 }
 
