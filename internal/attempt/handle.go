@@ -42,8 +42,6 @@ type Delivery struct {
 	FailedAt time.Time
 	// Repeat tells the deliveries of one message apart. It is empty on the first.
 	Repeat string
-	// Interrupted is true on shutdown, and once the broker has taken the message back.
-	Interrupted func() bool
 	// Owner carries verdicts out.
 	Owner Owner
 }
@@ -54,6 +52,8 @@ type Owner interface {
 	Preserve()
 	// Enforce carries out a verdict on a message that has been acked already.
 	Enforce(Verdict) error
+	// Interrupted is true on shutdown, and once the broker has taken the message back.
+	Interrupted() bool
 }
 
 // Handle is one delivery in the hands of a handler.

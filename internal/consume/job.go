@@ -87,6 +87,12 @@ func (j *job) Preserve() {
 	}
 }
 
+// Interrupted implements attempt.Owner. A failure is then no longer the message's own.
+func (j *job) Interrupted() bool {
+	s := j.session
+	return s.handlers.Err() != nil || s.subscriber.Err() != nil || isClosed(s.channel.Lost())
+}
+
 // mayBeCopied is true if a nack or a shutdown could need the payload as it arrived.
 func (j *job) mayBeCopied() bool {
 	return j.repeated || j.bulky || j.session.config.Kind == Stream || j.session.traits.Limit.threshold() == 1

@@ -177,11 +177,6 @@ func (s *session) rouse() {
 	}
 }
 
-// interrupted is true once a failure is no longer the message's own.
-func (s *session) interrupted() bool {
-	return s.handlers.Err() != nil || s.subscriber.Err() != nil || isClosed(s.channel.Lost())
-}
-
 // pause is for tasks. It returns false if the session winds down first.
 func (s *session) pause(d time.Duration) bool {
 	select {

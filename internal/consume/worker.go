@@ -77,7 +77,7 @@ func (j *job) newHandle(msg *message.Message) *attempt.Handle {
 	d := attempt.Delivery{
 		UUID: msg.UUID, RoutingKey: j.delivery.RoutingKey, Due: j.record.Due,
 		Number: j.record.Failures + 1, FailedAt: j.record.FailedAt,
-		Interrupted: j.session.interrupted, Owner: j,
+		Owner: j,
 	}
 	switch {
 	case j.repeated:
@@ -145,7 +145,7 @@ func (j *job) conclude(wasAcked bool) step {
 		return j.needs(func() fate { return j.carryOut(*verdict) })
 	case wasAcked:
 		return j.then(acked)
-	case j.session.interrupted():
+	case j.Interrupted():
 		return j.then(queued) // A failure during shutdown is not the message's.
 	case j.handle.HasPolicy():
 		return j.needs(func() fate { return j.carryOut(j.handle.Judge(attempt.ErrNacked)) })

@@ -67,7 +67,7 @@ func (p *policy) try(h *attempt.Handle, msg *message.Message, next message.Handl
 	switch {
 	case err == nil:
 		return out, nil
-	case h.Interrupted() && h.GiveBack():
+	case h.Owner.Interrupted() && h.GiveBack():
 		// The message goes back to its queue, so a PoisonQueue further out must not see an error.
 		return nil, nil
 	}
