@@ -34,6 +34,7 @@ type Conn struct {
 
 	mu        sync.Mutex
 	started   bool
+	dialled   bool // set once the first dial has ended
 	link      *Link
 	connected chan struct{} // closed while there is a link
 	attempt   *attempt
@@ -123,12 +124,12 @@ func (c *Conn) IsConnected() bool {
 	return c.link != nil && !c.link.amqp.IsClosed()
 }
 
-// Ready says why the connection cannot be used now. One that has not been
-// needed yet is ready.
+// Ready says why the connection cannot be used now. One that has not
+// finished its first dial counts as ready.
 func (c *Conn) Ready() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.started {
+	if !c.dialled {
 		return nil
 	}
 	if c.link == nil || c.link.amqp.IsClosed() {
