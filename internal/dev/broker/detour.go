@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// The two messages of Erlang's port mapper protocol that find a node's port.
+// The requests of Erlang's port mapper protocol whose responses name a port.
 const (
+	namesRequest = 110
 	portRequest  = 122
-	portResponse = 119
 )
 
 // detours is the port mapper that one node sees. Asked for a peer's port, it
@@ -48,9 +48,9 @@ func (b *Broker) startDetours(from *Node) (*detours, error) {
 	return d, nil
 }
 
-func (d *detours) environ() string {
-	return "ERL_EPMD_PORT=" + strconv.Itoa(d.listener.Addr().(*net.TCPAddr).Port)
-}
+func (d *detours) port() int { return d.listener.Addr().(*net.TCPAddr).Port }
+
+func (d *detours) environ() string { return "ERL_EPMD_PORT=" + strconv.Itoa(d.port()) }
 
 func (d *detours) accept() {
 	for {
@@ -86,15 +86,18 @@ func (d *detours) serve(node net.Conn) {
 		_ = mapper.Close()
 	}()
 
-	port, isPeer := d.ports[string(request[1:])]
-	if request[0] != portRequest || !isPeer {
+	if request[0] != namesRequest && request[0] != portRequest {
 		_, _ = io.Copy(node, mapper)
 		return
 	}
-	// The response is its tag, a result that is 0 if the node is up, and then the port.
 	response, _ := io.ReadAll(mapper)
-	if len(response) >= 4 && response[0] == portResponse && response[1] == 0 {
-		binary.BigEndian.PutUint16(response[2:], port)
+	detour, isPeer := d.ports[string(request[1:])]
+	switch {
+	case len(response) < 4: // The node asked for is down.
+	case request[0] == namesRequest: // It starts with the mapper's own port, which Erlang checks.
+		binary.BigEndian.PutUint32(response, uint32(d.port()))
+	case isPeer: // A tag and a result come before the port.
+		binary.BigEndian.PutUint16(response[2:], detour)
 	}
 	_, _ = node.Write(response)
 }

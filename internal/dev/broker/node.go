@@ -128,7 +128,7 @@ func (n *Node) Start(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
-	for !n.serves(ctx) {
+	for !n.Serves(ctx) {
 		select {
 		case <-time.After(100 * time.Millisecond):
 			continue
@@ -143,7 +143,8 @@ func (n *Node) Start(ctx context.Context) (err error) {
 	return nil
 }
 
-func (n *Node) serves(ctx context.Context) bool {
+// Serves tells whether the node takes AMQP connections and management requests.
+func (n *Node) Serves(ctx context.Context) bool {
 	conn, err := amqp091.Dial(n.URL())
 	if err != nil {
 		return false
