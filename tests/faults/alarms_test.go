@@ -18,12 +18,12 @@ func diskAlarm(r *rig) { r.alarm("set_disk_free_limit", "1000000GB", "50MB") }
 func (r *rig) alarm(command, raised, lifted string) {
 	// The consumers get through more than they may prefetch only if the broker
 	// reads their acks. The failures get their publishing connections blocked.
-	topic := r.idleTopic("backlog")
-	prefetch := mainLadder.config("").Consume.Qos.PrefetchCount
-	r.send(topic, repeat(10, job{Failures: 1}))
+	t := r.idleTopic("backlog", mainTopic.client)
+	prefetch := t.config("").Consume.Qos.PrefetchCount
+	r.send(t, repeat(10, job{Failures: 1}))
 	var backlog []job
 	for len(backlog) <= programs*prefetch {
-		backlog = append(backlog, r.send(topic, repeat(100, job{}))...)
+		backlog = append(backlog, r.send(t, repeat(100, job{}))...)
 	}
 
 	node := pick(r, r.env.Broker.Nodes)
@@ -34,17 +34,17 @@ func (r *rig) alarm(command, raised, lifted string) {
 		return answer.TimedOut
 	})
 	require.Less(r.t, answer.Took, publishBound+scheduling, "a Publish during an alarm")
-	r.subscribe(topic)
+	r.subscribe(t)
 	r.awaitFinished("acks during an alarm", backlog)
 	r.ctl(node, command, lifted)
 }
 
 // idleTopic returns a new topic that has a queue and no consumer.
-func (r *rig) idleTopic(stem string) string {
-	topic := r.name(userPrefix + stem)
-	subscriber, err := millpond.NewSubscriber(mainLadder.config(r.env.URL), nil)
+func (r *rig) idleTopic(stem string, c client) topic {
+	t := r.newTopic(stem, c)
+	subscriber, err := millpond.NewSubscriber(t.config(r.env.URL), nil, millpond.WithPrefix(string(t.Ladder)))
 	require.NoError(r.t, err)
 	defer subscriber.Close()
-	require.NoError(r.t, subscriber.SubscribeInitialize(topic))
-	return topic
+	require.NoError(r.t, subscriber.SubscribeInitialize(t.Name))
+	return t
 }

@@ -13,14 +13,18 @@ import (
 
 // audit is the verdict on a ledger.
 type audit struct {
-	confirmed, acked, dead int
+	// These count the messages that have no key.
+	confirmed, dead int
 	// doubtful messages had a Publish that failed. They may arrive, but not early.
 	doubtful int
 	// duplicates counts the times that a handler saw an attempt of a message again.
 	duplicates int
 	// lost messages are confirmed, and neither handled nor in the dead letters.
-	// strayed ones are in the dead letters though their handler did not send them there.
-	lost, early, strayed []*entry
+	lost, early []*entry
+	// strayed messages are in the dead letters, and did nothing to get there.
+	strayed []*entry
+	// repeated messages ran again though nothing had failed.
+	repeated []*entry
 	// lateness is sorted. It has the first arrival of each delayed message and each retry.
 	lateness []time.Duration
 }
@@ -32,20 +36,24 @@ func (l *ledger) audit(dead map[int]bool) audit {
 	var a audit
 	for _, e := range l.entries {
 		a.addTries(e)
-		if !e.confirmed {
-			a.doubtful++
-			continue
+		if dead[e.ID] && (!e.doomed() || !e.finished()) {
+			a.strayed = append(a.strayed, e)
 		}
-		a.confirmed++
-		switch {
-		case dead[e.ID]:
-			if a.dead++; !e.doomed() || !e.finished() {
-				a.strayed = append(a.strayed, e)
-			}
-		case e.finished() && !e.doomed():
-			a.acked++
-		default:
+		if e.once && len(e.tries) > 1 {
+			a.repeated = append(a.repeated, e)
+		}
+		if e.owed() && !dead[e.ID] && (e.doomed() || !e.finished()) {
 			a.lost = append(a.lost, e)
+		}
+		switch {
+		case e.keyed:
+		case !e.confirmed:
+			a.doubtful++
+		case dead[e.ID]:
+			a.confirmed++
+			a.dead++
+		default:
+			a.confirmed++
 		}
 	}
 	slices.Sort(a.lateness)
@@ -53,6 +61,9 @@ func (l *ledger) audit(dead map[int]bool) audit {
 }
 
 func (a *audit) addTries(e *entry) {
+	if e.Harm != harmless {
+		return // It has no delay, and comes again by design.
+	}
 	first := e.firstTries()
 	a.duplicates += len(e.tries) - len(first)
 	for attempt := range first {
@@ -101,9 +112,9 @@ func (a audit) percentile(p int) time.Duration {
 }
 
 func (a audit) String() string {
-	return fmt.Sprintf("confirmed %d (acked %d, dead letters %d), not confirmed %d\n"+
-		"lost %d, early %d, strayed %d, duplicates %d\nlateness p50 %s, p99 %s, max %s",
-		a.confirmed, a.acked, a.dead, a.doubtful, len(a.lost), len(a.early), len(a.strayed), a.duplicates,
+	return fmt.Sprintf("confirmed %d (dead letters %d), not confirmed %d\n"+
+		"lost %d, early %d, healthy dead letters %d, duplicates %d\nlateness p50 %s, p99 %s, max %s",
+		a.confirmed, a.dead, a.doubtful, len(a.lost), len(a.early), len(a.strayed), a.duplicates,
 		a.percentile(50), a.percentile(99), a.percentile(100))
 }
 
@@ -112,7 +123,8 @@ func describe(entries []*entry) string {
 	byFault := map[string]int{}
 	var examples strings.Builder
 	for i, e := range entries {
-		if byFault[e.fault]++; i < 10 {
+		byFault[e.fault]++
+		if i < 10 {
 			fmt.Fprintf(&examples, "\n%s %+v %+v", e.topic, e.job, e.tries)
 		}
 	}
@@ -130,12 +142,12 @@ func tally(counts map[string]int) string {
 func TestTheAuditCatchesEveryKindOfFailure(t *testing.T) {
 	due := time.Now()
 	at := func(attempt int, after time.Duration) try { return try{Attempt: attempt, Due: due, At: due.Add(after)} }
-	type verdict struct{ lost, early, strayed, duplicates int }
+	type verdict struct{ lost, early, strayed, repeated, duplicates int }
 	for name, test := range map[string]struct {
-		job   job
-		tries []try
-		dead  bool
-		want  verdict
+		job                  job
+		tries                []try
+		dead, once, doubtful bool
+		want                 verdict
 	}{
 		"on time":               {job: job{Failures: 1}, tries: []try{at(1, 0), at(2, retryWaits[0])}},
 		"buried":                {job: job{Permanent: true}, tries: []try{at(1, 0)}, dead: true},
@@ -143,13 +155,18 @@ func TestTheAuditCatchesEveryKindOfFailure(t *testing.T) {
 		"retry lost":            {job: job{Failures: 1}, tries: []try{at(1, 0)}, want: verdict{lost: 1}},
 		"dead letter lost":      {job: job{Permanent: true}, tries: []try{at(1, 0)}, want: verdict{lost: 1}},
 		"buried unhandled":      {dead: true, want: verdict{strayed: 1}},
+		"buried in doubt":       {dead: true, doubtful: true, want: verdict{strayed: 1}},
+		"buried bystander":      {tries: []try{at(1, 0)}, dead: true, want: verdict{strayed: 1}},
+		"buried for a crash":    {job: job{Harm: crashes}, tries: []try{at(1, 0), at(1, 1)}, dead: true},
+		"dropped for a crash":   {job: job{Harm: crashes}, tries: []try{at(1, 0)}, want: verdict{lost: 1}},
+		"run again for nothing": {tries: []try{at(1, 0), at(1, 1)}, once: true, want: verdict{repeated: 1, duplicates: 1}},
 		"early":                 {tries: []try{at(1, -1)}, want: verdict{early: 1}},
 		"early duplicate":       {tries: []try{at(1, 0), at(1, -1)}, want: verdict{early: 1, duplicates: 1}},
 		"early retry":           {job: job{Failures: 1}, tries: []try{at(1, 0), at(2, retryWaits[0]-1)}, want: verdict{early: 1}},
 		"retry with no failure": {job: job{Failures: 1}, tries: []try{at(2, time.Hour)}, want: verdict{early: 1}},
 	} {
-		l := ledger{entries: []*entry{{job: test.job, confirmed: true, tries: test.tries}}}
+		l := ledger{entries: []*entry{{job: test.job, confirmed: !test.doubtful, once: test.once, tries: test.tries}}}
 		a := l.audit(map[int]bool{0: test.dead})
-		assert.Equal(t, test.want, verdict{len(a.lost), len(a.early), len(a.strayed), a.duplicates}, name)
+		assert.Equal(t, test.want, verdict{len(a.lost), len(a.early), len(a.strayed), len(a.repeated), a.duplicates}, name)
 	}
 }

@@ -19,9 +19,9 @@ func single(r run) bool     { return r.nodes == 1 }
 func cluster(r run) bool    { return r.nodes > 1 }
 func long(r run) bool       { return !r.brief }
 func longSingle(r run) bool { return long(r) && single(r) }
+func keyed(r run) bool      { return r.keyedRate > 0 }
+func longKeyed(r run) bool  { return long(r) && keyed(r) }
 func onLadder(r run) bool   { return r.pluginDir == "" }
-
-var dropHead = fault{"policy max-length with drop-head", policyDropHead, 1, long}
 
 var networkFaults = []fault{
 	{"connections cut", cutConnections, 8, nil},
@@ -31,15 +31,30 @@ var networkFaults = []fault{
 }
 
 var allFaults = slices.Concat(networkFaults, []fault{
-	{"broker killed", killBroker, 3, single},
+	{"broker killed", killBroker, 3, longSingle},
 	{"broker down for longer than the delays", killBrokerForLong, 0, longSingle},
-	{"follower killed", killFollower, 10, cluster},
-	{"leader killed", killLeader, 20, cluster},
+	{"node killed among new queues", killAmongNewQueues, 4, nil},
+	{"follower killed", killFollower, 6, cluster},
+	{"leader killed", killLeader, 12, cluster},
 	{"rolling restart", restartInTurn, 2, cluster},
+	{"partition", partition, 10, cluster},
+	{"silent partition", partitionSilently, 6, cluster},
 	{"memory alarm", memoryAlarm, 1, nil},
 	{"disk alarm", diskAlarm, 1, long},
 	{"consumer killed before its ack", killConsumer, 7, nil},
 	{"publisher killed mid-call", killPublisher, 7, nil},
+	{"rolling deploy", deployInTurn, 3, nil},
+	{"message that crashes replicas", crashReplicas, 2, nil},
+	{"slow handlers", slowHandlers, 1, nil},
+	{"handler outlasts the consumer timeout", overrunHandler, 0, long},
+	{"dispatcher killed", killDispatcher, 6, keyed},
+	{"dispatcher frozen", freezeDispatcher, 4, longKeyed},
+	{"dispatcher cut off", cutOffDispatcher, 4, longKeyed},
+	{"no program for a while", stopEveryProgram, 2, longKeyed},
+	{"index purged", purgeIndex, 1, longKeyed},
+	{"index deleted", deleteIndex, 2, keyed},
+	{"policy message-ttl with no dispatcher", expireInbox, 1, longKeyed},
+	{"policy consumer-timeout", policyConsumerTimeout, 2, long},
 	{"20 starters", startTogether, 0, nil},
 	{"rung deleted", deleteRung, 2, onLadder},
 	{"level deleted", deleteLevel, 4, onLadder},
@@ -47,9 +62,11 @@ var allFaults = slices.Concat(networkFaults, []fault{
 	{"user's queue deleted", deleteUserQueue, 2, nil},
 	{"destination full", fillDestination, 1, nil},
 	{"destination has no queue", omitDestination, 1, nil},
+	{"publisher before the first subscriber", publishFirst, 1, nil},
 	{"policy message-ttl", policyTTL, 2, nil},
 	{"policy max-length", policyMaxLength, 2, nil},
-	dropHead,
+	{"policy drop-head under the shield", policyDropHeadShielded, 1, long},
+	{"policy drop-head with no shield", policyDropHead, 1, onLadder},
 	{"policy expires", policyExpires, 0, long},
 })
 
@@ -59,7 +76,8 @@ func (r *rig) deal(from []fault) []fault {
 	wanted := regexp.MustCompile(*kinds)
 	for _, f := range from {
 		if wanted.MatchString(f.name) && (f.suits == nil || f.suits(r.run)) {
-			hand, deck = append(hand, f), append(deck, slices.Repeat([]fault{f}, f.weight)...)
+			hand = append(hand, f)
+			deck = append(deck, slices.Repeat([]fault{f}, f.weight)...)
 		}
 	}
 	for len(hand) < r.faults && len(deck) > 0 {

@@ -23,6 +23,8 @@ type child struct {
 	input  io.WriteCloser
 	loaded chan reply
 	ended  chan struct{}
+	// elected holds, by the name of an inbox, whether the program is its dispatcher.
+	elected sync.Map
 
 	writing sync.Mutex
 	mu      sync.Mutex
@@ -58,15 +60,16 @@ func (c *child) listen(output io.Reader, l *ledger) {
 		if events.Decode(&e) != nil {
 			break
 		}
-		if e.Try != nil {
+		switch {
+		case e.Try != nil:
 			l.tried(*e.Try)
-			continue
+		case e.Tick != nil:
+			l.ticked(*e.Tick)
+		case e.Dispatcher != nil:
+			c.elected.Store(e.Dispatcher.Inbox, e.Dispatcher.Active)
+		default:
+			c.answer(*e.Reply)
 		}
-		c.mu.Lock()
-		then := c.pending[e.Reply.Ref]
-		delete(c.pending, e.Reply.Ref)
-		c.mu.Unlock()
-		then(*e.Reply)
 	}
 	_ = c.cmd.Wait()
 	c.mu.Lock()
@@ -76,6 +79,19 @@ func (c *child) listen(output io.Reader, l *ledger) {
 	for _, then := range unanswered {
 		then(reply{Err: errGone})
 	}
+}
+
+func (c *child) answer(r reply) {
+	c.mu.Lock()
+	then := c.pending[r.Ref]
+	delete(c.pending, r.Ref)
+	c.mu.Unlock()
+	then(r)
+}
+
+func (c *child) dispatches(inbox string) bool {
+	active, _ := c.elected.Load(inbox)
+	return active == true
 }
 
 // configure lets the program connect. It takes orders once it has.
@@ -90,7 +106,8 @@ func (c *child) tell(o order, then func(reply)) {
 		return
 	}
 	c.refs++
-	o.Ref, c.pending[c.refs] = c.refs, then
+	o.Ref = c.refs
+	c.pending[o.Ref] = then
 	c.mu.Unlock()
 
 	c.writing.Lock()
@@ -102,6 +119,15 @@ func (c *child) ask(o order) <-chan reply {
 	answer := make(chan reply, 1)
 	c.tell(o, func(r reply) { answer <- r })
 	return answer
+}
+
+func (c *child) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
+	}
 }
 
 // receive fails the test if something hangs.
@@ -119,7 +145,7 @@ func receive[T any](r *rig, what string, from <-chan T) (value T) {
 func (r *rig) must(c *child, o order) reply {
 	r.t.Helper()
 	answer := receive(r, string(o.Verb), c.ask(o))
-	require.Empty(r.t, answer.Err, "%s %s", o.Verb, o.Topic)
+	require.Empty(r.t, answer.Err, "%s %s", o.Verb, o.Topic.Name)
 	return answer
 }
 

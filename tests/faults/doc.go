@@ -1,5 +1,6 @@
-// Package faults proves that millpond loses nothing and delivers nothing early
-// while its broker, its network and its own processes fail.
+// Package faults proves that millpond loses nothing, delivers nothing early,
+// makes no dead letter of a healthy message and honours every cancel, while
+// its broker, its network and its own processes fail.
 //
 // The test process keeps a ledger and causes the faults. Every publisher and
 // consumer is a child process that reaches a private broker through a proxy.

@@ -14,7 +14,11 @@ type entry struct {
 	fault string
 	// confirmed says that Publish returned nil.
 	confirmed bool
-	tries     []try
+	// keyed messages are not marked as confirmed. Their story says whether they must come.
+	keyed bool
+	// once says that nothing failed while the message was there, so it has no excuse to run again.
+	once  bool
+	tries []try
 }
 
 // count is how often a handler has seen this attempt.
@@ -27,6 +31,9 @@ func (e *entry) count(attempt int) (n int) {
 	return n
 }
 
+// owed is true of a message that must be handled to the end. A keyed one is ordinary once released.
+func (e *entry) owed() bool { return e.confirmed || e.keyed && len(e.tries) > 0 }
+
 func (e *entry) finished() bool { return e.count(e.lastTry()) > 0 }
 
 // ledger lives in the test process, which no fault touches. A job's ID is its index.
@@ -36,6 +43,11 @@ type ledger struct {
 	fault       string
 	confirmed   int
 	longestCall time.Duration
+
+	stories []*story
+	series  []*series
+	// operations counts the calls on keys that succeeded.
+	operations int
 }
 
 func (l *ledger) begin(fault string) {
@@ -59,7 +71,8 @@ func (l *ledger) enter(topic string, jobs []job) []job {
 func (l *ledger) published(jobs []job, answer reply) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.longestCall = max(l.longestCall, answer.Took); answer.Err != "" {
+	l.longestCall = max(l.longestCall, answer.Took)
+	if answer.Err != "" {
 		return
 	}
 	l.confirmed += len(jobs)
@@ -72,6 +85,14 @@ func (l *ledger) tried(t try) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.entries[t.ID].tries = append(l.entries[t.ID].tries, t)
+}
+
+func (l *ledger) expectOnce(jobs []job) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, j := range jobs {
+		l.entries[j.ID].once = true
+	}
 }
 
 func (l *ledger) confirmedCount() int {
@@ -89,12 +110,12 @@ func (l *ledger) look(id int) *entry {
 	return &e
 }
 
-// unfinished counts the confirmed messages that have not had their last try.
+// unfinished counts the messages that are owed and have not had their last try.
 func (l *ledger) unfinished() (n int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, e := range l.entries {
-		if e.confirmed && !e.finished() {
+		if e.owed() && !e.finished() {
 			n++
 		}
 	}

@@ -15,6 +15,7 @@ var (
 	seed       = flag.Uint64("seed", 1, "picks the faults and the messages")
 	faultCount = flag.Int("faults", 0, "overrides a run's number of faults")
 	messages   = flag.Int("messages", 0, "overrides a run's least number of confirmed messages")
+	operations = flag.Int("operations", 0, "overrides a run's least number of calls on keys")
 	rate       = flag.Int("rate", 0, "overrides a run's messages per second")
 	kinds      = flag.String("kinds", "", "uses only the faults whose name matches this regular expression")
 	logDir     = flag.String("logs", "", "keeps the logs of programs and brokers in this folder")

@@ -15,24 +15,49 @@ func killBroker(r *rig) { r.outage(0) }
 
 func killBrokerForLong(r *rig) { r.outage(r.longest + time.Second) }
 
-// outage first lets every queue come of age. RabbitMQ takes about half a second
-// to record a new quorum queue. A lone node that is killed before then brings
-// the queue back with no leader, whatever the client.
 func (r *rig) outage(length time.Duration) {
-	r.await("a pause in the declaring of queues", func() bool {
-		before := r.env.Queues("")
-		time.Sleep(2 * time.Second)
-		return slices.Equal(before, r.env.Queues(""))
-	})
 	node := r.env.Broker.Nodes[0]
 	node.Kill()
 	time.Sleep(length)
 	r.boot(node)
 }
 
+// killAmongNewQueues kills a node while a rung, a lane, a user's queue and its
+// dead letters are being made, or just after. RabbitMQ takes about half a
+// second to record a new quorum queue, and a lone node that is killed before
+// then brings it back empty and with no leader.
+func killAmongNewQueues(r *rig) {
+	t := r.newTopic("new", client{Ladder: r.newLadder()})
+	jobs := []job{{}, {Permanent: true}, {Failures: 2}, {Delay: 3 * time.Second}, {Delay: 1300 * time.Millisecond}}
+	subscribedFirst := r.random.IntN(2) == 0
+	if subscribedFirst {
+		r.subscribe(t)
+	}
+	answers := make(chan reply, 1)
+	sent := r.offer(r.publishers[0].Load(), order{Topic: t, Jobs: jobs}, func(a reply) { answers <- a })
+	if r.brief || r.random.IntN(2) == 0 {
+		r.await("the first Publish to return", func() bool { return len(answers) > 0 })
+	} else {
+		time.Sleep(r.between(0, 1500*time.Millisecond))
+	}
+	node := pick(r, r.env.Broker.Nodes)
+	node.Kill()
+	r.boot(node)
+
+	r.awaitService()
+	if !subscribedFirst {
+		r.subscribe(t)
+	}
+	if receive(r, "the first Publish", answers).Err == "" && !r.lossy() {
+		r.awaitFinished("messages in queues that were new at the kill", sent)
+	}
+	r.awaitFinished("later messages through those queues", r.send(t, jobs))
+}
+
 // leader returns the index of the node that leads the busiest rung.
 func (r *rig) leader() int {
-	nodes, rung := r.env.Broker.Nodes, mainLadder.root()+"rung.1s"
+	nodes := r.env.Broker.Nodes
+	rung := mainLadder.Root() + "rung.1s"
 	index := -1
 	r.await("a leader of "+rung, func() bool {
 		for _, row := range r.ctl(nodes[0], "list_queues", "name", "leader") {

@@ -47,7 +47,7 @@ func startTogether(r *rig) {
 	for i, c := range children {
 		c.configure(setup{
 			URLs: []string{r.env.Broker.Nodes[i%r.nodes].URL() + vhost}, Timeout: defaultBound,
-			Publishes: true, Consumes: true, Topics: []string{mainTopic}, Plugin: r.pluginDir != "",
+			Publishes: true, Topics: []topic{mainTopic}, Plugin: r.pluginDir != "",
 		})
 		jobs := []job{{}, {Delay: 300 * time.Millisecond, Failures: 1}, {Delay: 1250 * time.Millisecond}}
 		sent = append(sent, r.offer(c, order{Topic: mainTopic, Jobs: jobs}, func(a reply) { answers <- a })...)

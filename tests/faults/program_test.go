@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,20 +29,17 @@ type program struct {
 	setup
 	logger      watermill.LoggerAdapter
 	router      *message.Router
-	publishers  map[ladder]*millpond.Publisher
-	subscribers map[ladder]*millpond.Subscriber
+	publishers  clients[*millpond.Publisher]
+	subscribers clients[*millpond.Subscriber]
 	fuse        fuse
 	dying       atomic.Pointer[order]
 
-	mu  sync.Mutex
-	out *json.Encoder
+	writing sync.Mutex
+	out     *json.Encoder
 }
 
 func runProgram() error {
-	p := &program{
-		logger: watermill.NewStdLogger(false, false), out: json.NewEncoder(os.Stdout),
-		publishers: map[ladder]*millpond.Publisher{}, subscribers: map[ladder]*millpond.Subscriber{},
-	}
+	p := &program{logger: watermill.NewStdLogger(false, false), out: json.NewEncoder(os.Stdout)}
 	in := json.NewDecoder(os.Stdin)
 	p.emit(event{Reply: &reply{}}) // Loaded, and waiting for the setup.
 	if err := in.Decode(&p.setup); err != nil {
@@ -63,23 +61,18 @@ func runProgram() error {
 
 // emit does not buffer, so what was written outlives a kill -9.
 func (p *program) emit(e event) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	_ = p.out.Encode(e)
 }
 
 func (p *program) start() error {
-	for _, l := range []ladder{mainLadder, quietLadder} {
-		err := p.connect(l)
-		for p.Persistent && errors.Is(err, millpond.ErrNotConnected) {
-			time.Sleep(100 * time.Millisecond)
-			err = p.connect(l)
-		}
-		if err != nil {
+	if p.Publishes {
+		if _, err := p.publisher(mainTopic); err != nil {
 			return err
 		}
 	}
-	if !p.Consumes {
+	if len(p.Topics) == 0 {
 		return nil
 	}
 	retries, err := retry.New(retry.Config{Schedule: retryWaits})
@@ -87,12 +80,12 @@ func (p *program) start() error {
 		return err
 	}
 	// The router would log every ack and every failure.
-	if p.router, err = message.NewRouter(message.RouterConfig{}, watermill.NopLogger{}); err != nil {
-		return err
-	}
+	p.router = message.NewDefaultRouter(watermill.NopLogger{})
 	p.router.AddMiddleware(retries)
-	for _, topic := range p.Topics {
-		p.addHandler(topic)
+	for _, t := range p.Topics {
+		if err := p.addHandler(t); err != nil {
+			return err
+		}
 	}
 	stopped := make(chan error, 1)
 	go func() { stopped <- p.router.Run(context.Background()) }()
@@ -104,29 +97,41 @@ func (p *program) start() error {
 	}
 }
 
-func (p *program) connect(l ladder) (err error) {
-	config := l.config(p.URLs[0])
+func (p *program) config(c client) amqp.Config {
+	config := c.config(p.URLs[0])
 	config.Connection.AmqpConfig = &amqp091.Config{Dial: p.fuse.dial}
-	// Watermill's default backs off to a minute, which would only make the run longer.
-	config.Connection.Reconnect = &amqp.ReconnectConfig{BackoffInitialInterval: 200 * time.Millisecond, BackoffMaxInterval: time.Second}
+	return config
+}
+
+func (p *program) options(c client) []millpond.Option {
 	options := []millpond.Option{
-		millpond.WithPrefix(string(l)), millpond.WithFailover(p.URLs[1:]...), millpond.WithTimeout(p.Timeout),
-		millpond.WithConcurrency(32), millpond.WithHooks(observe.Hooks{Retried: p.retried}),
+		millpond.WithPrefix(string(c.Ladder)), millpond.WithFailover(p.URLs[1:]...), millpond.WithTimeout(p.Timeout),
+		millpond.WithHooks(observe.Hooks{Retried: p.retried, Dispatcher: func(d observe.Dispatcher) { p.emit(event{Dispatcher: &d}) }}),
 	}
 	if p.Plugin {
 		options = append(options, millpond.WithPlugin())
 	}
-	if p.Publishes && p.publishers[l] == nil {
-		p.publishers[l], err = millpond.NewPublisher(config, p.logger, options...)
+	if p.WithoutDispatching {
+		options = append(options, millpond.WithoutDispatching())
 	}
-	if p.Consumes && err == nil {
-		p.subscribers[l], err = millpond.NewSubscriber(config, p.logger, options...)
-	}
-	return err
+	return options
 }
 
-func (p *program) addHandler(topic string) {
-	p.router.AddConsumerHandler(topic, topic, p.subscribers[ladderOf(topic)], p.handle)
+func (p *program) publisher(t topic) (*millpond.Publisher, error) {
+	return p.publishers.get(t.client, p.Persistent, func() (*millpond.Publisher, error) {
+		return millpond.NewPublisher(p.config(t.client), p.logger, p.options(t.client)...)
+	})
+}
+
+func (p *program) addHandler(t topic) error {
+	subscriber, err := p.subscribers.get(t.client, p.Persistent, func() (*millpond.Subscriber, error) {
+		options := append(p.options(t.client), millpond.WithConcurrency(cmp.Or(t.Concurrency, 32)))
+		return millpond.NewSubscriber(p.config(t.client), p.logger, options...)
+	})
+	if err == nil {
+		p.router.AddConsumerHandler(t.Name, t.Name, subscriber, p.handle)
+	}
+	return err
 }
 
 func (p *program) handle(msg *message.Message) error {
@@ -135,9 +140,17 @@ func (p *program) handle(msg *message.Message) error {
 	if err := json.Unmarshal(msg.Payload, &j); err != nil {
 		return retry.Permanent(err)
 	}
+	if j.Series != nil {
+		p.handleTick(msg, *j.Series, now)
+		return nil
+	}
 	attempt := retry.Attempt(msg.Context())
+	// A try is written down after its work, so that one which a kill cut short does not count.
+	time.Sleep(j.Work)
 	p.emit(event{Try: &try{ID: j.ID, Attempt: attempt, At: now, Due: j.Due}})
 	switch {
+	case j.Harm == crashes:
+		die()
 	case attempt <= j.Failures:
 		return errors.New("failing as told")
 	case j.Permanent:
@@ -148,22 +161,23 @@ func (p *program) handle(msg *message.Message) error {
 
 // retried runs after a retry's copy is confirmed and before the ack.
 func (p *program) retried(e observe.Retried) {
-	if o := p.dying.Swap(nil); o != nil {
-		id, _ := strconv.Atoi(e.UUID)
-		p.emit(event{Reply: &reply{Ref: o.Ref, Victim: try{ID: id, Attempt: e.Attempt}}})
-		die()
+	o := p.dying.Swap(nil)
+	if o == nil {
+		return
 	}
+	id, _ := strconv.Atoi(e.UUID)
+	p.emit(event{Reply: &reply{Ref: o.Ref, Victim: try{ID: id, Attempt: e.Attempt}}})
+	die()
 }
 
 func (p *program) obey(o order) {
-	r, began := reply{Ref: o.Ref}, time.Now()
+	r := reply{Ref: o.Ref, Began: time.Now()}
 	var err error
 	switch o.Verb {
 	case publish:
 		err = p.publish(o)
 	case subscribe:
-		p.addHandler(o.Topic)
-		err = p.router.RunHandlers(context.Background())
+		err = errors.Join(p.addHandler(o.Topic), p.router.RunHandlers(context.Background()))
 	case dieOnRetry:
 		p.dying.Store(&o)
 		return
@@ -172,43 +186,50 @@ func (p *program) obey(o order) {
 		runtime.GC()
 		runtime.GC() // The first only moves pooled buffers aside.
 		runtime.ReadMemStats(&stats)
-		r.Goroutines, r.Heap = runtime.NumGoroutine(), int(stats.HeapAlloc)
+		r.Goroutines = runtime.NumGoroutine()
+		r.Heap = int(stats.HeapAlloc)
 	case ping:
+	default:
+		err = p.useKey(o, &r)
 	}
-	if r.Took = time.Since(began); err != nil {
-		r.Err, r.TimedOut = err.Error(), errors.Is(err, millpond.ErrTimeout)
+	r.Took = time.Since(r.Began)
+	if err != nil {
+		r.Err = err.Error()
+		r.TimedOut = errors.Is(err, millpond.ErrTimeout)
 	}
 	p.emit(event{Reply: &r})
 }
 
 func (p *program) publish(o order) error {
+	publisher, err := p.publisher(o.Topic)
+	if err != nil {
+		return err
+	}
 	batch := make([]*message.Message, len(o.Jobs))
 	for i, j := range o.Jobs {
-		j.Due = time.Now().Add(j.Delay)
-		payload, err := json.Marshal(j)
-		if err != nil {
-			return err
-		}
-		if batch[i] = message.NewMessage(strconv.Itoa(j.ID), payload); j.Delay > 0 {
-			delay.Message(batch[i], delay.For(j.Delay))
-		}
+		batch[i] = j.message()
 	}
 	if o.Fuse > 0 {
 		p.fuse.left.Store(o.Fuse)
 	}
-	return p.publishers[ladderOf(o.Topic)].Publish(o.Topic, batch...)
+	return publisher.Publish(o.Topic.Name, batch...)
+}
+
+// message stamps the job with its due time. A negative delay is one that has run out.
+func (j job) message() *message.Message {
+	j.Due = time.Now().Add(j.Delay)
+	payload, _ := json.Marshal(j) // A job has no field that can fail.
+	msg := message.NewMessage(strconv.Itoa(j.ID), payload)
+	if j.Delay != 0 {
+		delay.Message(msg, delay.For(j.Delay))
+	}
+	return msg
 }
 
 func (p *program) close() error {
-	var errs []error
+	var err error
 	if p.router != nil {
-		errs = append(errs, p.router.Close())
+		err = p.router.Close()
 	}
-	for _, subscriber := range p.subscribers {
-		errs = append(errs, subscriber.Close())
-	}
-	for _, publisher := range p.publishers {
-		errs = append(errs, publisher.Close())
-	}
-	return errors.Join(errs...)
+	return errors.Join(err, p.subscribers.close(), p.publishers.close())
 }

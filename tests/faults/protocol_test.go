@@ -1,6 +1,10 @@
 package faults
 
-import "time"
+import (
+	"time"
+
+	"github.com/millpond-go/millpond/observe"
+)
 
 // retryWaits is every consumer's retry schedule.
 var retryWaits = []time.Duration{200 * time.Millisecond, 1100 * time.Millisecond, 500 * time.Millisecond}
@@ -13,24 +17,39 @@ type job struct {
 	Failures int
 	// Permanent makes the try after those fail for good.
 	Permanent bool
+	// Work is how long the handler takes.
+	Work time.Duration
+	Harm harm
+	// Series is set on the payload of a recurring message, and then nothing else is.
+	Series *int `json:",omitempty"`
 	// Due is stamped by the publisher, just before it asks for the delay.
 	Due time.Time
 }
 
+// harm is what a message does to its consumer, for which it becomes a dead letter.
+type harm string
+
+const (
+	harmless harm = ""
+	crashes  harm = "kills its process"
+	overruns harm = "outlasts the consumer timeout"
+)
+
 func (j job) lastTry() int { return min(j.Failures, len(retryWaits)) + 1 }
 
 // doomed is true of a job that belongs in the dead letters.
-func (j job) doomed() bool { return j.Permanent || j.Failures > len(retryWaits) }
+func (j job) doomed() bool { return j.Permanent || j.Harm != harmless || j.Failures > len(retryWaits) }
 
 // setup is the first line of a program's input.
 type setup struct {
 	// URLs holds the Config's own address, then those to fail over to.
-	URLs                []string
-	Timeout             time.Duration
-	Publishes, Consumes bool
-	Plugin              bool
-	// Topics are subscribed to at the start.
-	Topics []string
+	URLs      []string
+	Timeout   time.Duration
+	Publishes bool
+	Plugin    bool
+	// Topics are subscribed to at the start. With none, the program is no consumer.
+	Topics             []topic
+	WithoutDispatching bool
 	// Persistent programs keep trying to make their first connection.
 	Persistent bool
 }
@@ -40,10 +59,21 @@ type order struct {
 	// Ref comes back in the reply.
 	Ref   int
 	Verb  verb
-	Topic string
+	Topic topic
 	Jobs  []job
+	Key   string
+	Rule  recurrence
 	// Fuse, if set, kills a publisher once it has sent this many more bytes.
 	Fuse int64
+}
+
+// recurrence is the rule of a series.
+type recurrence struct {
+	ID  int
+	Key string
+	// Interval is the time between ticks, also where there is a Cron line.
+	Interval time.Duration
+	Cron     string
 }
 
 type verb string
@@ -54,12 +84,24 @@ const (
 	dieOnRetry verb = "die on retry"
 	measure    verb = "measure"
 	ping       verb = "ping"
+
+	latest       verb = "latest"
+	first        verb = "first"
+	recur        verb = "recur"
+	cancel       verb = "cancel"
+	cancellation verb = "cancellation"
+	lookUp       verb = "look up"
+	listKeys     verb = "list keys"
+	// loseIndex is no order. It marks the place in a key's story where its index was destroyed.
+	loseIndex verb = "lose index"
 )
 
-// event is a line of a program's output: a handler's try, or else a reply.
+// event is a line of a program's output. It has one of its fields.
 type event struct {
-	Try   *try   `json:",omitempty"`
-	Reply *reply `json:",omitempty"`
+	Try        *try                `json:",omitempty"`
+	Tick       *tick               `json:",omitempty"`
+	Dispatcher *observe.Dispatcher `json:",omitempty"`
+	Reply      *reply              `json:",omitempty"`
 }
 
 type try struct {
@@ -67,11 +109,22 @@ type try struct {
 	At, Due     time.Time
 }
 
+type tick struct {
+	Series  int
+	UUID    string
+	At, Due time.Time
+}
+
 type reply struct {
 	Ref      int
 	Err      string
 	TimedOut bool
+	Began    time.Time
 	Took     time.Duration
+	// Found is the answer of a cancel or a lookup, FoundID the message looked up, and Keys a listing.
+	Found   bool
+	FoundID int
+	Keys    []string
 	// Victim is the try that a consumer had copied, and not acked, when it died.
 	Victim           try
 	Goroutines, Heap int

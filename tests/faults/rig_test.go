@@ -5,14 +5,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/internal/dev/broker"
@@ -34,6 +32,8 @@ type run struct {
 	pluginDir string
 	// rate is in messages per second.
 	rate, messages, faults int
+	// keyedRate is in calls on keys per second, and 0 in a run with no keys.
+	keyedRate, operations int
 	// longest is the longest delay in the steady traffic.
 	longest time.Duration
 	// brief runs leave out the faults that take long.
@@ -52,8 +52,9 @@ type rig struct {
 	run
 	t       *testing.T
 	env     *brokertest.Env
-	version string
-	proxies []*brokertest.Proxy
+	network *brokertest.Network
+	// proxies lead to each node, for each place: the publishers, then the consumers.
+	proxies [2 * programs]brokertest.Proxies
 	ledger  *ledger
 	random  *rand.Rand
 	log     *os.File
@@ -62,29 +63,44 @@ type rig struct {
 
 	publishers [programs]atomic.Pointer[child]
 	consumers  [programs]*child
-	topics     []string // that the consumers subscribe to
-	names      int
+	topics     []topic // that the consumers subscribe to
+	// standing are the series that every publisher publishes as it starts.
+	standing []*series
+	names    int
 	// bystanders is the worst lateness beside a stuck destination.
 	bystanders time.Duration
 }
 
 func newRig(t *testing.T, size run) *rig {
-	size.rate, size.messages, size.faults = cmp.Or(*rate, size.rate), cmp.Or(*messages, size.messages), cmp.Or(*faultCount, size.faults)
+	size.rate = cmp.Or(*rate, size.rate)
+	size.messages = cmp.Or(*messages, size.messages)
+	size.operations = cmp.Or(*operations, size.operations)
+	size.faults = cmp.Or(*faultCount, size.faults)
 	r := &rig{
 		run: size, t: t, ledger: &ledger{}, random: rand.New(rand.NewPCG(*seed, 0)),
-		patience: 2 * brokertest.Patience, topics: []string{mainTopic, quietTopic},
+		patience: 2 * brokertest.Patience, topics: []topic{mainTopic, quietTopic, quietQueue},
+	}
+	if r.nodes > 1 {
+		// A request that a partition swallows keeps its channel waiting for up to a minute, and the next may too.
+		r.patience *= 2
 	}
 	if *slow {
 		r.patience += 2 * 180 * time.Second
 	}
-	r.env = brokertest.Private(t, broker.Options{Nodes: size.nodes, PluginDir: size.pluginDir, QuickRelease: !*slow})
+	options := broker.Options{Nodes: size.nodes, PluginDir: size.pluginDir, QuickRelease: !*slow}
+	if *logDir != "" {
+		options.Config = []string{"log.console.level = info"}
+	}
+	r.env, r.network = brokertest.Cluster(t, options)
 	r.keepLogs()
-	conn, err := amqp091.Dial(r.env.URL)
-	require.NoError(t, err)
-	r.version, _ = conn.Properties["version"].(string)
-	require.NoError(t, conn.Close())
-	for _, node := range r.env.Broker.Nodes {
-		r.proxies = append(r.proxies, brokertest.NewProxy(t, node.URL()+"?heartbeat=2"))
+	if r.keyedRate > 0 {
+		r.topics = append(r.topics, keyedTopics[1])
+		r.planStanding()
+	}
+	for place := range r.proxies {
+		for _, node := range r.env.Broker.Nodes {
+			r.proxies[place] = append(r.proxies[place], brokertest.NewProxy(t, node.URL()+"?heartbeat=2"))
+		}
 	}
 	for i := range programs {
 		r.startConsumer(i)
@@ -106,44 +122,66 @@ func (r *rig) keepLogs() {
 			text, _ := os.ReadFile(filepath.Join(node.Dir, "log"))
 			_ = os.WriteFile(stem+"."+node.Name+".log", text, 0o644)
 		}
-		if text, _ := os.ReadFile(r.log.Name()); r.t.Failed() {
+		if r.t.Failed() {
+			text, _ := os.ReadFile(r.log.Name())
 			r.t.Logf("seed %d; the programs' log ends:\n%s", *seed, text[max(0, len(text)-6000):])
 		}
 	})
 }
 
-// start begins each program on another node of a cluster.
-func (r *rig) start(place int, s setup) *child {
-	for i := range r.proxies {
-		s.URLs = append(s.URLs, r.proxies[(place+i)%len(r.proxies)].URL)
+// launch begins each place's program on another node of a cluster.
+func (r *rig) launch(place int, s setup) *child {
+	for i := range r.nodes {
+		s.URLs = append(s.URLs, r.proxies[place][(place+i)%r.nodes].URL)
 	}
-	s.Plugin, s.Persistent = r.pluginDir != "", true
+	s.Plugin = r.pluginDir != ""
+	s.Persistent = true
 	c := r.spawn()
 	c.configure(s)
+	return c
+}
+
+// start returns once the program has connected and subscribed.
+func (r *rig) start(place int, s setup) *child {
+	c := r.launch(place, s)
 	r.must(c, order{Verb: ping})
 	return c
 }
 
 func (r *rig) startPublisher(i int) {
-	r.publishers[i].Store(r.start(i, setup{Publishes: true, Timeout: publishBound}))
+	publisher := r.start(i, setup{Publishes: true, Timeout: publishBound})
+	for _, s := range r.standing {
+		r.await("a Publish of the series "+s.Key, func() bool { return r.publishSeries(publisher, s) })
+	}
+	r.publishers[i].Store(publisher)
+}
+
+func (r *rig) restart(place int) {
+	if place < programs {
+		r.startPublisher(place)
+	} else {
+		r.startConsumer(place - programs)
+	}
 }
 
 func (r *rig) startConsumer(i int) {
-	r.consumers[i] = r.start(programs+i, setup{Consumes: true, Timeout: defaultBound, Topics: r.topics})
+	r.consumers[i] = r.start(programs+i, r.consumerSetup())
 }
 
-func (r *rig) children() []*child {
-	all := slices.Clone(r.consumers[:])
+func (r *rig) consumerSetup() setup { return setup{Timeout: defaultBound, Topics: r.topics} }
+
+// children are in the order of their places.
+func (r *rig) children() (all []*child) {
 	for i := range r.publishers {
 		all = append(all, r.publishers[i].Load())
 	}
-	return all
+	return append(all, r.consumers[:]...)
 }
 
-func (r *rig) subscribe(topic string) {
-	r.topics = append(r.topics, topic)
+func (r *rig) subscribe(t topic) {
+	r.topics = append(r.topics, t)
 	for _, c := range r.consumers {
-		r.must(c, order{Verb: subscribe, Topic: topic})
+		r.must(c, order{Verb: subscribe, Topic: t})
 	}
 }
 
@@ -172,7 +210,17 @@ func (r *rig) within(limit time.Duration, condition func() bool) bool {
 func (r *rig) await(what string, condition func() bool) {
 	r.t.Helper()
 	if !r.within(r.patience, condition) {
-		r.t.Fatalf("gave up waiting: %s; the queues hold %s", what, tally(r.backlog()))
+		r.t.Errorf("%s gave up waiting: %s", time.Now().Format(time.TimeOnly), what)
+		r.describeQueues()
+		r.t.FailNow()
+	}
+}
+
+// describeQueues asks every node, since those of a split cluster disagree.
+func (r *rig) describeQueues() {
+	for _, node := range r.env.Broker.Nodes {
+		out, err := node.Ctl(r.t.Context(), "list_queues", "--timeout", "15", "name", "leader", "messages", "messages_unacknowledged", "consumers")
+		r.t.Logf("%s: %v\n%s", node.Name, err, out)
 	}
 }
 

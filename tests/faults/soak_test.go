@@ -15,10 +15,13 @@ type footprint struct{ goroutines, heap, channels, connections int }
 func (r *rig) footprint() (f footprint) {
 	for _, c := range r.children() {
 		answer := r.must(c, order{Verb: measure})
-		f.goroutines, f.heap = f.goroutines+answer.Goroutines, f.heap+answer.Heap
+		f.goroutines += answer.Goroutines
+		f.heap += answer.Heap
 	}
 	f.channels = len(r.ctl(r.env.Broker.Nodes[0], "list_channels", "number"))
-	f.connections = r.proxies[0].Connections()
+	for _, proxy := range r.allProxies() {
+		f.connections += proxy.Connections()
+	}
 	return f
 }
 
@@ -36,14 +39,17 @@ func TestASoakWithReconnectsLeaksNothing(t *testing.T) {
 		t.Skip("takes long: pass -soak 20m")
 	}
 	const calm, faultsPerSample, parts = 4 * time.Second, 3, 5
-	r := newRig(t, run{nodes: 1, rate: 50, longest: usualDelay})
-	stop, counts := r.flow(), map[string]int{}
+	r := newRig(t, run{nodes: 1, rate: 50, keyedRate: 20, longest: usualDelay})
+	stop := r.flow()
+	counts := map[string]int{}
 	var samples []footprint
-	for i, end := 0, time.Now().Add(*soak); time.Now().Before(end); i++ {
+	end := time.Now().Add(*soak)
+	for i := 0; time.Now().Before(end); i++ {
 		f := pick(r, networkFaults)
 		r.suffer(i, f)
 		counts[f.name]++
-		if time.Sleep(calm); i%faultsPerSample == 0 {
+		time.Sleep(calm)
+		if i%faultsPerSample == 0 {
 			samples = append(samples, r.footprint())
 			t.Logf("%+v", samples[len(samples)-1])
 		}

@@ -7,38 +7,54 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// ladder is a prefix, with the kind of Config that is used under it.
-type ladder string
-
 const (
 	// mainLadder carries the steady traffic.
-	mainLadder ladder = "main"
+	mainLadder plan.Prefix = "main"
 	// quietLadder is empty between faults. Deleting a queue destroys what is in
 	// it, whatever the client, so queues are deleted here.
-	quietLadder ladder = "quiet"
+	quietLadder plan.Prefix = "quiet"
 
 	// userPrefix starts the name of every queue that is the user's own.
 	userPrefix = "user."
-	mainTopic  = userPrefix + "main"
-	quietTopic = userPrefix + "quiet"
-	quietGroup = "group"
 )
 
-func ladderOf(topic string) ladder {
-	if topic == quietTopic {
-		return quietLadder
-	}
-	return mainLadder
+var (
+	mainTopic  = topic{userPrefix + "main", client{Ladder: mainLadder}}
+	quietTopic = topic{userPrefix + "quiet", client{Ladder: quietLadder, Fanout: true}}
+)
+
+// topic is a name, and the kind of client that programs use for it.
+type topic struct {
+	Name string
+	client
 }
 
-func (l ladder) config(url string) amqp.Config {
-	if l == quietLadder {
-		return millpond.NewPubSubConfig(url, quietGroup)
-	}
-	return millpond.NewQueueConfig(url)
+// client is the settings of a Publisher or a Subscriber.
+type client struct {
+	Ladder plan.Prefix
+	// Fanout selects the pub/sub preset, not the work queue.
+	Fanout bool
+	// DeliveryLimit replaces the preset's, unless it is 0.
+	DeliveryLimit int64
+	// Concurrency is 32 if it is 0.
+	Concurrency int
 }
 
-func queueOf(topic string) string { return ladderOf(topic).config("").Queue.GenerateName(topic) }
+func (c client) config(url string) amqp.Config {
+	config := millpond.NewQueueConfig(url)
+	if c.Fanout {
+		config = millpond.NewPubSubConfig(url, "group")
+	}
+	if c.DeliveryLimit > 0 {
+		config.Queue.Arguments[plan.ArgDeliveryLimit] = c.DeliveryLimit
+	}
+	return config
+}
 
-// root starts the name of every rung, level and lane.
-func (l ladder) root() string { return plan.Prefix(l).Root() }
+func (t topic) queue() string { return t.config("").Queue.GenerateName(t.Name) }
+
+// newTopic returns a topic that has not been used.
+func (r *rig) newTopic(stem string, c client) topic { return topic{r.name(userPrefix + stem), c} }
+
+// newLadder returns a prefix under which nothing has been declared.
+func (r *rig) newLadder() plan.Prefix { return plan.Prefix(r.name("ladder")) }

@@ -15,6 +15,9 @@ const (
 	usualDelay = 3 * time.Second
 )
 
+// probe shows that a delay and a retry work.
+var probe = job{Delay: 50 * time.Millisecond, Failures: 1}
+
 // randomJob is one of the steady mix of delays, retries and dead letters.
 func randomJob(random *rand.Rand, longest time.Duration) (j job) {
 	switch n := random.IntN(100); {
@@ -28,7 +31,8 @@ func randomJob(random *rand.Rand, longest time.Duration) (j job) {
 	case n < 1:
 		j.Failures = len(retryWaits) + 1
 	case n < 3:
-		j.Failures, j.Permanent = random.IntN(2), true
+		j.Failures = random.IntN(2)
+		j.Permanent = true
 	case n < 8:
 		j.Failures = 2 + random.IntN(len(retryWaits)-1)
 	case n < 20:
@@ -39,7 +43,8 @@ func randomJob(random *rand.Rand, longest time.Duration) (j job) {
 
 // offer has a program publish jobs once. It is safe for concurrent use.
 func (r *rig) offer(c *child, o order, then func(reply)) []job {
-	o.Verb, o.Jobs = publish, r.ledger.enter(o.Topic, o.Jobs)
+	o.Verb = publish
+	o.Jobs = r.ledger.enter(o.Topic.Name, o.Jobs)
 	c.tell(o, func(answer reply) {
 		r.ledger.published(o.Jobs, answer)
 		then(answer)
@@ -50,10 +55,14 @@ func (r *rig) offer(c *child, o order, then func(reply)) []job {
 // flow publishes the steady traffic, whatever faults there are. stop returns
 // once every call has.
 func (r *rig) flow() (stop func()) {
-	ctx, cancel := context.WithCancel(r.t.Context())
+	ctx, end := context.WithCancel(r.t.Context())
 	var calls sync.WaitGroup
+	if r.keyedRate > 0 {
+		calls.Go(func() { r.flowKeys(ctx) })
+	}
 	calls.Go(func() {
-		random, places := rand.New(rand.NewPCG(*seed, 1)), make(chan struct{}, maxCalls)
+		random := rand.New(rand.NewPCG(*seed, 1))
+		places := make(chan struct{}, maxCalls)
 		tick := time.NewTicker(time.Second * (1 + maxBatch) / 2 / time.Duration(r.rate))
 		defer tick.Stop()
 		for ; ctx.Err() == nil; <-tick.C {
@@ -70,7 +79,7 @@ func (r *rig) flow() (stop func()) {
 		}
 	})
 	return func() {
-		cancel()
+		end()
 		done := make(chan struct{})
 		go func() {
 			calls.Wait()
@@ -90,11 +99,11 @@ func (r *rig) call(c *child, o order) ([]job, reply) {
 
 // sendBy publishes until it succeeds. Each try has new IDs, so the ledger
 // counts none of them as a duplicate.
-func (r *rig) sendBy(c *child, topic string, jobs []job) (sent []job) {
+func (r *rig) sendBy(c *child, t topic, jobs []job) (sent []job) {
 	r.t.Helper()
-	r.await("a Publish to "+topic+" that succeeds", func() bool {
+	r.await("a Publish to "+t.Name+" that succeeds", func() bool {
 		var answer reply
-		sent, answer = r.call(c, order{Topic: topic, Jobs: jobs})
+		sent, answer = r.call(c, order{Topic: t, Jobs: jobs})
 		if answer.Err == errGone {
 			r.t.Fatalf("a publisher ended with %s", c.cmd.ProcessState)
 		}
@@ -103,9 +112,9 @@ func (r *rig) sendBy(c *child, topic string, jobs []job) (sent []job) {
 	return sent
 }
 
-func (r *rig) send(topic string, jobs []job) []job {
+func (r *rig) send(t topic, jobs []job) []job {
 	r.t.Helper()
-	return r.sendBy(r.publishers[0].Load(), topic, jobs)
+	return r.sendBy(r.publishers[0].Load(), t, jobs)
 }
 
 func (r *rig) awaitFinished(what string, jobs []job) {
@@ -115,12 +124,15 @@ func (r *rig) awaitFinished(what string, jobs []job) {
 	})
 }
 
-// awaitService returns once a delay and a retry work through every publisher.
+// awaitService returns once a delay and a retry work through every publisher, and a dispatcher works.
 func (r *rig) awaitService() {
 	r.t.Helper()
 	var probes []job
 	for i := range r.publishers {
-		probes = append(probes, r.sendBy(r.publishers[i].Load(), mainTopic, []job{{Delay: 50 * time.Millisecond, Failures: 1}})...)
+		probes = append(probes, r.sendBy(r.publishers[i].Load(), mainTopic, []job{probe})...)
+	}
+	if r.keyedRate > 0 {
+		r.awaitDispatcher(r.publishers[0].Load(), mainTopic)
 	}
 	r.awaitFinished("service to resume", probes)
 }

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -12,30 +13,38 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// backlog counts what each queue holds, unacked and held messages included,
-// and leaves out the dead letters.
+// backlog counts what each queue holds, unacked and held messages included.
 func (r *rig) backlog() map[string]int {
 	held := map[string]int{}
 	for _, row := range r.ctl(r.env.Broker.Nodes[0], "list_queues", "name", "messages") {
 		require.Len(r.t, row, 2)
-		if n, err := strconv.Atoi(row[1]); !plan.IsDead(row[0]) && (n > 0 || err != nil) {
+		n, err := strconv.Atoi(row[1])
+		if !isNeverEmpty(row[0]) && (n > 0 || err != nil) {
 			held[row[0]] = n
 		}
 	}
 	return held
 }
 
-func (r *rig) deadLetters() map[int]bool {
-	letters, err := millpond.NewDeadLetters(mainLadder.config(r.env.URL), nil)
+// isNeverEmpty is true of the queues that hold something when all work is done.
+func isNeverEmpty(queue string) bool {
+	name, _, _ := strings.Cut(queue, ".")
+	ladder := plan.Prefix(name)
+	return plan.IsDead(queue) || ladder.IsUpkeep(queue) || strings.HasPrefix(queue, ladder.Root()+"index.")
+}
+
+// deadLetters are listed by ID.
+func (r *rig) deadLetters(topics ...topic) map[int]millpond.DeadLetter {
+	letters, err := millpond.NewDeadLetters(mainTopic.config(r.env.URL), nil)
 	require.NoError(r.t, err)
 	defer letters.Close()
-	dead := map[int]bool{}
-	for _, topic := range r.topics {
-		for letter, err := range letters.List(r.t.Context(), queueOf(topic), millpond.DeadLetterFilter{}) {
+	dead := map[int]millpond.DeadLetter{}
+	for _, t := range topics {
+		for letter, err := range letters.List(r.t.Context(), t.queue(), millpond.DeadLetterFilter{}) {
 			require.NoError(r.t, err)
 			id, err := strconv.Atoi(letter.UUID())
 			require.NoError(r.t, err)
-			dead[id] = true
+			dead[id] = letter
 		}
 	}
 	return dead
@@ -44,21 +53,29 @@ func (r *rig) deadLetters() map[int]bool {
 // judge lets the traffic run out, closes the programs and audits the ledger.
 // A handled message counts as acked because no queue holds anything by then.
 func (r *rig) judge() {
+	r.endSeries()
 	r.within(r.longest+r.patience, func() bool { return r.ledger.unfinished() == 0 })
 	var backlog map[string]int
 	r.within(r.patience, func() bool {
 		backlog = r.backlog()
 		return len(backlog) == 0
 	})
+	if r.keyedRate > 0 {
+		r.judgeKeys()
+	}
 	r.stop(r.children()...)
 
-	a := r.ledger.audit(r.deadLetters())
+	dead := map[int]bool{}
+	for id := range r.deadLetters(r.topics...) {
+		dead[id] = true
+	}
+	a := r.ledger.audit(dead)
 	r.t.Logf("%s\nlongest Publish %s", a, r.ledger.longestCall.Round(time.Millisecond))
 	assert.Empty(r.t, backlog, "messages that are stuck or not acked")
 	assert.Less(r.t, r.ledger.longestCall, brokertest.Patience, "the longest Publish")
-	assert.Positive(r.t, a.acked, "acked messages")
+	assert.Greater(r.t, a.confirmed, a.dead, "confirmed messages")
 	assert.Positive(r.t, a.dead, "dead letters")
-	for what, entries := range map[string][]*entry{"lost": a.lost, "early": a.early, "strayed": a.strayed} {
+	for what, entries := range map[string][]*entry{"lost": a.lost, "early": a.early, "healthy dead letters": a.strayed, "run again with no failure": a.repeated} {
 		report := r.t.Errorf
 		if what == "lost" && r.lossy() {
 			report = r.t.Logf

@@ -1,0 +1,70 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/schedule"
+)
+
+// useKey carries out an order on a key, and puts the answer in the reply.
+func (p *program) useKey(o order, r *reply) error {
+	publisher, err := p.publisher(o.Topic)
+	if err != nil {
+		return err
+	}
+	publish := func(msg *message.Message, rule schedule.Rule) error {
+		schedule.Message(msg, rule)
+		return publisher.Publish(o.Topic.Name, msg)
+	}
+	ctx := context.Background()
+	switch o.Verb {
+	case latest:
+		return publish(o.Jobs[0].message(), schedule.Latest(o.Key))
+	case first:
+		return publish(o.Jobs[0].message(), schedule.First(o.Key))
+	case recur:
+		return publish(job{Series: &o.Rule.ID}.message(), o.Rule.rule())
+	case cancellation:
+		return publisher.Publish(o.Topic.Name, schedule.Cancellation(o.Key))
+	case cancel:
+		r.Found, err = publisher.Cancel(ctx, o.Topic.Name, o.Key)
+		return err
+	case lookUp:
+		entry, err := publisher.Lookup(ctx, o.Topic.Name, o.Key)
+		if errors.Is(err, schedule.ErrNotFound) {
+			return nil
+		}
+		r.Found = err == nil
+		r.FoundID, _ = strconv.Atoi(entry.UUID)
+		return err
+	case listKeys:
+		for entry, err := range publisher.Pending(ctx, o.Topic.Name, "") {
+			if err != nil {
+				return err
+			}
+			r.Keys = append(r.Keys, entry.Key)
+		}
+		return nil
+	default:
+		return fmt.Errorf("no such order: %s", o.Verb)
+	}
+}
+
+func (r recurrence) rule() schedule.Rule {
+	if r.Cron != "" {
+		return schedule.Cron(r.Key, r.Cron, time.UTC)
+	}
+	return schedule.Every(r.Key, r.Interval)
+}
+
+func (p *program) handleTick(msg *message.Message, seriesID int, now time.Time) {
+	due, _ := millpond.DueTime(msg.Context())
+	p.emit(event{Tick: &tick{Series: seriesID, UUID: msg.UUID, Due: due, At: now}})
+}
