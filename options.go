@@ -55,6 +55,20 @@ func WithMaxRounding(most time.Duration) Option {
 	return Option{func(s *settings) { s.plan.MaxRounding = most }}
 }
 
+// WithSpreading makes [Topology] describe four queues for each lane, so that a
+// program that runs [WithoutDeclare] can spread a busy one. With
+// [WithFixedDelays] that gives it what other programs get by themselves.
+func WithSpreading() Option {
+	return Option{func(s *settings) { s.plan.Spreading = plan.SpreadExported }}
+}
+
+// WithoutSpreading keeps equal delays in the order of their calls at any rate.
+// By default a busy delay gets a lane of its own, and is spread over four
+// queues, in which the messages of different calls can overtake one another.
+func WithoutSpreading() Option {
+	return Option{func(s *settings) { s.plan.Spreading = plan.SpreadNever }}
+}
+
 // WithPlugin delays with x-delay on the delayed-message plugin, which RabbitMQ
 // 4.2 and older can load. Waiting messages are then not replicated, and wait
 // 49.7 days at most.

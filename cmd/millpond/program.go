@@ -73,6 +73,7 @@ func (p *programFlags) addAll(cmd *cobra.Command) {
 	p.addRouting(cmd)
 	p.addDestination(cmd)
 	p.addPriority(cmd)
+	p.addSwitch(cmd, "spreading", "four queues for each lane, for a busy program that may not declare", millpond.WithSpreading())
 	flags := cmd.Flags()
 	flags.StringSliceVar(&p.topics, "topic", nil, "a `topic` that the program uses; repeat it, or give a list")
 	flags.StringVar(&p.group, "group", "", "the subscribers' `group` in the pubsub and topic presets; without it they only publish")

@@ -1,6 +1,9 @@
 package plan
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Layout is what a backend keeps on the broker. It does no I/O.
 type Layout interface {
@@ -84,6 +87,14 @@ func (p *Planner) laneSpecs(to Destination, urgent bool) []LaneSpec {
 		specs = append(specs, LaneSpec{Destination: to, Wait: fixed})
 		if urgent {
 			specs = append(specs, LaneSpec{Destination: to, Wait: fixed, Urgent: true})
+		}
+	}
+	if p.Spreading == SpreadExported {
+		for _, spec := range slices.Clone(specs) {
+			for shard := uint8(1); shard < Shards; shard++ {
+				spec.Shard = shard
+				specs = append(specs, spec)
+			}
 		}
 	}
 	return specs

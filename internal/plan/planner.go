@@ -23,7 +23,20 @@ type Config struct {
 	FixedDelays     []time.Duration
 	MaxRounding     time.Duration
 	MaxDestinations int
+	Spreading       Spreading
 }
+
+// Spreading says whether busy delays get more queues.
+type Spreading uint8
+
+const (
+	// SpreadWhenBusy makes them when they are needed.
+	SpreadWhenBusy Spreading = iota
+	// SpreadExported also has an export describe the shards of every lane.
+	SpreadExported
+	// SpreadNever keeps each delay on one way.
+	SpreadNever
+)
 
 // DefaultConfig is the ladder with no options.
 func DefaultConfig() Config {

@@ -20,7 +20,7 @@ import (
 type declarations struct {
 	config Config
 	// register is told of each rung and lane before a message enters it. It may be nil.
-	register func(ctx context.Context, link *transport.Link, queues []string)
+	register func(ctx context.Context, link *transport.Link, queues []string) error
 	requests singleflight.Group
 
 	mu    sync.RWMutex
@@ -52,7 +52,7 @@ func newKnown(link *transport.Link) *known {
 	return &known{link: link, hops: map[plan.Hop]bool{}, objects: map[string]progress{}, leaderless: map[string]bool{}}
 }
 
-func newDeclarations(config Config, register func(context.Context, *transport.Link, []string)) *declarations {
+func newDeclarations(config Config, register func(context.Context, *transport.Link, []string) error) *declarations {
 	return &declarations{
 		config: config, register: register, known: newKnown(nil),
 		usedOnce: map[string]bool{},
@@ -136,7 +136,9 @@ func (d *declarations) ensureOnce(ctx context.Context, link *transport.Link, hop
 		}
 	}
 	if queues := d.waitingQueues(ends); len(queues) > 0 && d.register != nil {
-		d.register(ctx, link, queues)
+		if err := d.register(ctx, link, queues); err != nil {
+			return err
+		}
 	}
 	if err := d.provide(ctx, k, bindings); err != nil {
 		return err

@@ -44,6 +44,7 @@ type Ladder struct {
 	registry *registry
 	policy   *policyCheck
 	dead     *deadLetterQueues
+	traffic  *traffic
 
 	usedLevels atomic.Uint32 // a bit for each level that was used since the keeper looked
 	used       chan struct{} // tells the keeper to look
@@ -66,7 +67,7 @@ func New(conn *transport.Conn, config Config) *Ladder {
 	return &Ladder{
 		Planner: planner, router: &router{planner: planner, objects: objects},
 		config: config, conn: conn, registry: registry, policy: newPolicyCheck(config, objects), dead: newDeadLetterQueues(),
-		used: make(chan struct{}, 1), open: open, stop: stop,
+		traffic: newTraffic(), used: make(chan struct{}, 1), open: open, stop: stop,
 	}
 }
 

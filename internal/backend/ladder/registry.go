@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -26,27 +27,29 @@ type registry struct {
 	// own is the queues that this program uses, and whether each is listed. It
 	// renews the others itself.
 	own map[string]bool
+
 	// looked is set once the vhost has been searched for rungs from before the registry.
-	looked bool
+	looked  atomic.Bool
+	looking chan struct{} // its one place is held during that search
 }
 
 func newRegistry(config Config) *registry {
-	return &registry{config: config, objects: newDeclarations(config, nil), own: map[string]bool{}}
+	return &registry{config: config, objects: newDeclarations(config, nil), own: map[string]bool{}, looking: make(chan struct{}, 1)}
 }
 
-// add lists queues. If that fails their messages still go, and the next sweep tries again.
-func (r *registry) add(ctx context.Context, link *transport.Link, queues []string) {
-	listed := false
+// add lists queues. If the registry fails their messages still go, and the next sweep tries again.
+func (r *registry) add(ctx context.Context, link *transport.Link, queues []string) error {
+	var err error
 	if !r.config.WithoutDeclare {
-		err := r.write(ctx, link, queues)
+		err = r.write(ctx, link, queues)
 		r.config.report(ctx, "list queues in the registry", r.config.Prefix.Registry(), err)
-		listed = err == nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, queue := range queues {
-		r.own[queue] = listed
+		r.own[queue] = err == nil && !r.config.WithoutDeclare
 	}
+	return unlessRegistrysOwn(err)
 }
 
 // renewUnlisted looks after the queues of this program that no one else knows of.
@@ -66,7 +69,7 @@ func (r *registry) renewUnlisted(ctx context.Context, link *transport.Link) {
 		r.mu.Unlock()
 	}
 	r.objects.recheckLeaders(ctx, link)
-	r.add(ctx, link, queues)
+	_ = r.add(ctx, link, queues) // It has reported a failure.
 }
 
 // renew returns the queues that are gone.
@@ -114,14 +117,26 @@ func (r *registry) write(ctx context.Context, link *transport.Link, queues []str
 // listOlderRungs lists the rungs of a ladder that has no registry yet, as after an
 // upgrade. It must come before this program declares anything.
 func (r *registry) listOlderRungs(ctx context.Context, link *transport.Link) error {
-	r.mu.Lock()
-	looked := r.looked
-	r.mu.Unlock()
-	if looked || r.config.WithoutDeclare {
+	if r.looked.Load() || r.config.WithoutDeclare {
+		return nil
+	}
+	if err := link.Acquire(ctx, r.looking); err != nil {
+		return err
+	}
+	defer func() { <-r.looking }()
+	if r.looked.Load() {
 		return nil
 	}
 	prefix := r.config.Prefix
-	exists := func(o plan.Object) bool { return declare.Verify(ctx, link, o) == nil }
+	var failure error
+	exists := func(o plan.Object) bool {
+		if failure != nil {
+			return false
+		}
+		err := declare.Verify(ctx, link, o)
+		failure = unlessRegistrysOwn(err)
+		return err == nil
+	}
 	var rungs []string
 	if exists(prefix.LevelExchange(plan.Start)) && !exists(plan.Object{Kind: plan.Exchange, Name: prefix.Registry()}) {
 		inUse := map[plan.Level]bool{}
@@ -134,13 +149,24 @@ func (r *registry) listOlderRungs(ctx context.Context, link *transport.Link) err
 			}
 		}
 	}
-	// From here on a ladder with no registry is not this program's own.
+	if failure != nil {
+		return failure
+	}
+	// The registry comes before the first level, so that no one takes a new ladder for an old one.
 	err := r.provide(ctx, link)
 	if err == nil && len(rungs) > 0 {
 		err = r.write(ctx, link, rungs)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.looked = err == nil || isRefusal(err) || errors.Is(err, transport.ErrNoLeader)
+	err = unlessRegistrysOwn(err)
+	r.looked.Store(err == nil)
+	return err
+}
+
+// unlessRegistrysOwn keeps only the errors that would stop a message too, and
+// that its caller should not have to wait for twice.
+func unlessRegistrysOwn(err error) error {
+	if isRefusal(err) || errors.Is(err, transport.ErrNoLeader) || errors.Is(err, transport.ErrRejected) || errors.Is(err, transport.ErrUnroutable) {
+		return nil
+	}
 	return err
 }

@@ -53,8 +53,9 @@ func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch backend.
 	if !slices.ContainsFunc(batch.Messages, waits) {
 		return nil
 	}
-	// A failure here is met again at the next step, or is the registry's alone.
-	_ = l.registry.listOlderRungs(ctx, link)
+	if err := l.registry.listOlderRungs(ctx, link); err != nil {
+		return err
+	}
 	atLeastOnce := slices.ContainsFunc(batch.Messages, func(m backend.Message) bool {
 		return m.To.Mode != plan.Discard && m.To.Mode != plan.ToTemporary
 	})
@@ -155,18 +156,16 @@ func (c *call) addressByRoute(ctx context.Context, messages []*transport.Message
 	if len(messages) == 0 {
 		return nil
 	}
-	routes, err := c.planRoutes(messages)
+	waiting := make([]*backend.Message, len(messages))
+	for i, out := range messages {
+		waiting[i] = &c.batch.Messages[out.Index]
+	}
+	routes, err := c.provideRoutes(ctx, waiting)
 	if err != nil {
 		return err
 	}
-	if err := c.Admit(ctx, c.link, c.batch); err != nil {
-		return err
-	}
-	if err := c.provide(ctx, c.link, routes, c.others); err != nil {
-		return err
-	}
 	for i, out := range messages {
-		m := &c.batch.Messages[out.Index]
+		m := waiting[i]
 		m.Hops = len(routes[i].Hops())
 		out.Exchange = routes[i].Exchange
 		out.Key = routes[i].Key
@@ -184,10 +183,29 @@ func (c *call) takesDetour(m *backend.Message) bool {
 	return c.detour.Holds != nil && c.detour.Holds(m.Wait)
 }
 
-func (c *call) planRoutes(messages []*transport.Message) ([]plan.Route, error) {
+func (c *call) provideRoutes(ctx context.Context, messages []*backend.Message) ([]plan.Route, error) {
+	routes, err := c.planRoutes(messages)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Admit(ctx, c.link, c.batch); err != nil {
+		return nil, err
+	}
+	moved := c.speedUp(messages, routes)
+	err = c.provide(ctx, c.link, routes, c.others)
+	if len(moved) == 0 || !isRefusal(err) {
+		return routes, err
+	}
+	// What was only for speed must not fail the call.
+	for id, usual := range moved {
+		c.traffic.refuse(id, usual, time.Now().Add(refusalLasts))
+	}
+	return c.provideRoutes(ctx, messages)
+}
+
+func (c *call) planRoutes(messages []*backend.Message) ([]plan.Route, error) {
 	routes := make([]plan.Route, 0, len(messages))
-	for _, out := range messages {
-		m := &c.batch.Messages[out.Index]
+	for _, m := range messages {
 		wait := m.Wait
 		if c.takesDetour(m) {
 			wait = 0
