@@ -23,6 +23,8 @@ type Scope struct {
 	// Exchange looks only under this exchange. Without the management API it is
 	// needed for a topic that is the name of neither its queue nor its exchange.
 	Exchange string
+	// OnlyDispatched leaves out the inboxes that have no dispatcher, so that looking releases nothing.
+	OnlyDispatched bool
 }
 
 // Scheduled yields what is pending under the keys that start with keyPrefix.
@@ -125,6 +127,11 @@ const DefaultExchange = "amq.default"
 
 // inboxesIn lists the inboxes that may hold a scope's keys, with live counts.
 func (c *Client) inboxesIn(ctx context.Context, scope Scope) ([]inbox, error) {
+	inboxes, err := c.findInboxes(ctx, scope)
+	return slices.DeleteFunc(inboxes, func(in inbox) bool { return scope.OnlyDispatched && in.queue.Consumers == 0 }), err
+}
+
+func (c *Client) findInboxes(ctx context.Context, scope Scope) ([]inbox, error) {
 	s, err := c.list(ctx)
 	if err != nil {
 		return nil, err

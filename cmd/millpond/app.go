@@ -60,7 +60,7 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	a.config.Timeout = admin.DefaultTimeout
 	flags.Var((*duration)(&a.config.Timeout), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
-	root.AddCommand(a.status(), a.dead(), a.scheduled(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair())
+	root.AddCommand(a.status(), a.dead(), a.scheduled(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair(), a.serve())
 	tighten(root)
 	return root
 }

@@ -10,12 +10,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"regexp"
 	"strings"
 	"syscall"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/wording"
 	"github.com/millpond-go/millpond/schedule"
 )
 
@@ -59,11 +59,6 @@ func run() int {
 	case errors.Is(err, millpond.ErrNotConnected):
 		code = exitUnreachable
 	}
-	fmt.Fprintln(os.Stderr, "millpond:", safeLines(withoutPasswords(text)))
+	fmt.Fprintln(os.Stderr, "millpond:", safeLines(wording.WithoutPasswords(text)))
 	return code
 }
-
-var urlPassword = regexp.MustCompile(`(\w://[^:/\s]*:).*@`)
-
-// withoutPasswords covers a URL that was typed in the wrong place, which an error would quote.
-func withoutPasswords(text string) string { return urlPassword.ReplaceAllString(text, "${1}xxxxx@") }

@@ -1,6 +1,7 @@
 package wording
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -25,3 +26,8 @@ func Safe(text string) string {
 	}
 	return b.String()
 }
+
+var urlPassword = regexp.MustCompile(`(\w://[^:/\s]*:).*@`)
+
+// WithoutPasswords covers a URL that was typed in the wrong place, which an error would quote.
+func WithoutPasswords(text string) string { return urlPassword.ReplaceAllString(text, "${1}xxxxx@") }

@@ -1,0 +1,202 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/observe"
+)
+
+const (
+	lookEvery = 2 * time.Second
+	// idleShare spaces out the looks at a large vhost, which then take a tenth of the time at most.
+	idleShare  = 10
+	longestGap = 15 * time.Second
+	// renewEvery is well inside the shortest `expires` that the docs promise to outlast.
+	renewEvery    = 15 * time.Second
+	renewPatience = 2 * time.Second
+)
+
+// MaintainParams says what [Client.Maintain] does besides its upkeep.
+type MaintainParams struct {
+	// Release has the broker try a held lane again within seconds of its
+	// destination's recovery, not within 180 s. It takes the policymaker tag. A
+	// message that is leaving that lane at the instant may arrive twice.
+	Release bool
+	// Logger is told what is done, and once of each failure. Default silent.
+	Logger watermill.LoggerAdapter
+	// Hooks are told of its dispatching and its failures.
+	Hooks []observe.Hooks
+}
+
+// Maintain does for every topic what a running program does for its own: it
+// stands as dispatcher for each inbox, mends parked messages, and renews leases.
+// It outlasts outages, and returns when ctx ends. Any number may run at once.
+//
+// Finding inboxes and held lanes takes the management API.
+func (c *Client) Maintain(ctx context.Context, params MaintainParams) {
+	m := c.newMaintainer(params)
+	defer m.close(ctx)
+	m.ladder.Resume(c.pair.Consume)
+	for {
+		began := time.Now()
+		m.look(ctx)
+		if !transport.Sleep(ctx, min(max(lookEvery, idleShare*time.Since(began)), longestGap)) {
+			return
+		}
+	}
+}
+
+// maintainer is one call of Maintain. It owns a ladder and a candidate for each inbox.
+type maintainer struct {
+	client     *Client
+	logger     watermill.LoggerAdapter
+	ladder     *ladder.Ladder
+	candidates *dispatch.Client
+	// releaser is nil without MaintainParams.Release.
+	releaser *releaser
+
+	standing  map[plan.Inbox]bool
+	renewedAt time.Time
+	// failing has the tasks whose last try failed.
+	failing map[string]bool
+}
+
+func (c *Client) newMaintainer(params MaintainParams) *maintainer {
+	logger := params.Logger
+	if logger == nil {
+		logger = watermill.NopLogger{}
+	}
+	hooks := observe.Join(params.Hooks...)
+	layout := plan.DefaultConfig()
+	layout.Prefix = c.prefix
+	lanes := ladder.New(c.pair.Publish, ladder.Config{Config: layout, Logger: logger, OnError: hooks.Error})
+	m := &maintainer{
+		client: c, logger: logger, ladder: lanes, standing: map[plan.Inbox]bool{}, failing: map[string]bool{},
+		candidates: dispatch.New(dispatch.Config{
+			Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, MaxLanes: plan.DefaultMaxDestinations,
+			Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0,
+		}),
+	}
+	if params.Release {
+		m.releaser = newReleaser(c, logger)
+	}
+	return m
+}
+
+func (m *maintainer) close(ctx context.Context) {
+	m.candidates.Close()
+	m.ladder.Close()
+	if m.releaser != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewPatience)
+		defer cancel()
+		m.report(ctx, "remove the policies that released lanes", m.releaser.tidy(ctx))
+	}
+}
+
+func (m *maintainer) look(ctx context.Context) {
+	s, err := m.survey(ctx)
+	m.report(ctx, "look for inboxes and held lanes", err)
+	if s == nil {
+		return
+	}
+	m.stand(s)
+	if m.releaser != nil {
+		m.report(ctx, "release held lanes", m.releaser.look(ctx, s))
+	}
+	if time.Since(m.renewedAt) >= renewEvery {
+		m.renewedAt = time.Now()
+		m.report(ctx, "keep queues from expiring", m.renew(ctx, s))
+	}
+}
+
+// survey returns nil for a vhost with no ladder, where each survey would write a line in the broker's log.
+func (m *maintainer) survey(ctx context.Context) (*survey, error) {
+	if len(m.standing) == 0 && m.renewedAt.IsZero() {
+		queues, err := m.client.api.queues(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrNoManagement, err)
+		}
+		names := survey{prefix: m.client.prefix}
+		if !slices.ContainsFunc(queues, func(q queueInfo) bool { return names.isOursOrDead(q.Name) }) {
+			return nil, nil
+		}
+	}
+	s, err := m.client.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s.apiErr != nil {
+		return nil, s.apiErr
+	}
+	return s, nil
+}
+
+// report logs when a task begins to fail, and when it works again.
+func (m *maintainer) report(ctx context.Context, task string, err error) {
+	switch {
+	case ctx.Err() != nil:
+	case err != nil && !m.failing[task]:
+		m.logger.Error("Cannot "+task, err, nil)
+	case err == nil && m.failing[task]:
+		m.logger.Info("Can "+task+" again", nil)
+	}
+	m.failing[task] = err != nil
+}
+
+func (m *maintainer) stand(s *survey) {
+	fresh := slices.DeleteFunc(s.inboxes(), func(in inbox) bool { return m.standing[in.Inbox] })
+	if len(fresh) == 0 {
+		return
+	}
+	owners := s.inboxOwners()
+	for _, in := range fresh {
+		m.standing[in.Inbox] = true
+		m.logger.Info("Standing as dispatcher", watermill.LogFields{"inbox": in.Name()})
+		if to, known := owners[in.Inbox]; known {
+			m.candidates.Watch(to) // This way it first checks that it may publish there.
+		} else {
+			m.candidates.Stand(in.Inbox)
+		}
+	}
+}
+
+// inboxOwners maps each inbox that the vhost's exchanges and queues could have to one of its destinations.
+func (s *survey) inboxOwners() map[plan.Inbox]plan.Destination {
+	owners := map[plan.Inbox]plan.Destination{}
+	add := func(to plan.Destination) { owners[s.prefix.InboxOf(to)] = to }
+	for name := range s.exchanges {
+		add(plan.Destination{Mode: plan.Hold, Exchange: name})
+	}
+	for name := range s.queues {
+		add(plan.Destination{Mode: plan.Hold, Key: name})
+		add(plan.Back(name, false))
+	}
+	return owners
+}
+
+// renew covers the queues that no program has put in the registry, such as those of imported definitions.
+func (m *maintainer) renew(ctx context.Context, s *survey) error {
+	policies := m.client.api.policies(ctx)
+	var errs []error
+	for _, q := range s.queuesWhere(s.isOursOrDead) {
+		_, meantToExpire := q.Arguments[plan.ArgExpires]
+		endangered := slices.ContainsFunc(policies.applying(q), func(p policy) bool { return p.sets("expires") })
+		if !endangered || meantToExpire || q.Exclusive {
+			continue
+		}
+		if err := s.link.Renew(ctx, transport.Renewal{Queue: q.Name, Patience: renewPatience}); !errors.Is(err, transport.ErrMissing) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}

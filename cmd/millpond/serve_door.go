@@ -1,0 +1,104 @@
+package main
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+)
+
+const passwordVariable = "MILLPOND_DASHBOARD_PASSWORD"
+
+// door is where the server listens, and whom it lets in.
+type door struct {
+	address *net.TCPAddr
+	// password is empty if none is asked for.
+	password string
+}
+
+// newDoor refuses an address that other machines can reach, unless there is a password.
+func newDoor(listen, passwordFile string) (door, error) {
+	listen = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(listen), "http://"), "/")
+	if _, err := strconv.ParseUint(listen, 10, 16); err == nil {
+		listen = "127.0.0.1:" + listen
+	}
+	if _, _, err := net.SplitHostPort(listen); err != nil {
+		return door{}, usagef("--listen is %q: use HOST:PORT, such as %s", listen, defaultListen)
+	}
+	address, err := net.ResolveTCPAddr("tcp", listen)
+	if err != nil {
+		return door{}, usagef("--listen: %w", err)
+	}
+	password, err := readPassword(passwordFile)
+	if err != nil {
+		return door{}, err
+	}
+	d := door{address: address, password: password}
+	if !d.isLoopback() && password == "" {
+		return door{}, usagef("other machines can reach %s, so it needs a password: give --password-file or set $%s, or listen on %s",
+			listen, passwordVariable, defaultListen)
+	}
+	return d, nil
+}
+
+// readPassword drops what editors and shells put round a password.
+func readPassword(file string) (string, error) {
+	if file == "" {
+		return strings.TrimSpace(os.Getenv(passwordVariable)), nil
+	}
+	content, err := os.ReadFile(file)
+	if err != nil {
+		return "", usagef("--password-file: %w", err)
+	}
+	password := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	if password == "" || strings.ContainsAny(password, "\n\x00") {
+		return "", usagef("--password-file: %s must hold the password alone, on one line of UTF-8", file)
+	}
+	return password, nil
+}
+
+func (d door) isLoopback() bool { return d.address.IP.IsLoopback() }
+
+// network keeps 0.0.0.0 from meaning IPv6 as well.
+func (d door) network() string {
+	if d.address.IP.To4() != nil {
+		return "tcp4"
+	}
+	return "tcp"
+}
+
+func (d door) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case d.isLoopback() && !isLoopbackName(r.Host):
+			// Any site can make its own name resolve to 127.0.0.1, and so read this one as its own.
+			http.Error(w, "This dashboard answers only to localhost, 127.0.0.1 and [::1].", http.StatusForbidden)
+		case d.password != "" && !d.admits(r):
+			w.Header().Set("WWW-Authenticate", `Basic realm="millpond", charset="UTF-8"`)
+			http.Error(w, "Give the dashboard's password, with any user name.", http.StatusUnauthorized)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func isLoopbackName(hostPort string) bool {
+	host := strings.ToLower((&url.URL{Host: hostPort}).Hostname())
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.IsLoopback()
+	}
+	return strings.TrimSuffix(host, ".") == "localhost"
+}
+
+// admits compares digests, so that the time it takes does not tell the password's length.
+func (d door) admits(r *http.Request) bool {
+	_, given, _ := r.BasicAuth()
+	givenSum := sha256.Sum256([]byte(given))
+	wantedSum := sha256.Sum256([]byte(d.password))
+	return subtle.ConstantTimeCompare(givenSum[:], wantedSum[:]) == 1
+}

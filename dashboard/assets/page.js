@@ -1,0 +1,89 @@
+// Every page works without this file. It adds local times, selection, and a
+// refresh that does not reload.
+"use strict";
+
+const localTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const withZone = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
+
+function showLocalTimes(root) {
+  for (const time of root.querySelectorAll("time[datetime]")) {
+    const date = new Date(time.dateTime);
+    if (Number.isNaN(date.getTime())) continue;
+    time.title = withZone.format(date);
+    if (time.hasAttribute("data-local")) time.textContent = localTime.format(date);
+  }
+}
+
+function showSelection() {
+  const all = document.getElementById("select-all");
+  if (!all) return;
+  const boxes = [...document.querySelectorAll("input[name=id]")];
+  const ticked = boxes.filter((box) => box.checked).length;
+  all.hidden = false;
+  all.checked = ticked === boxes.length;
+  all.indeterminate = ticked > 0 && ticked < boxes.length;
+  document.getElementById("selected").textContent = `${ticked} selected`;
+  for (const button of all.form.querySelectorAll("button")) button.disabled = ticked === 0;
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.id === "select-all") {
+    for (const box of document.querySelectorAll("input[name=id]")) box.checked = target.checked;
+  }
+  showSelection();
+});
+
+// replace swaps one part of the page, and keeps what the reader has done in it.
+function replace(old, fresh) {
+  for (const details of old.querySelectorAll("details[id]")) {
+    fresh.querySelector(`#${details.id}`)?.toggleAttribute("open", details.open);
+  }
+  const selection = getSelection();
+  if (old.isEqualNode(fresh) || (!selection.isCollapsed && selection.containsNode(old, true))) return;
+  const focusable = "a[href], button, summary, input, select";
+  const focused = old.contains(document.activeElement) ? document.activeElement : null;
+  const identity = (element) => element.getAttribute("href") ?? element.textContent;
+  old.replaceWith(fresh);
+  if (focused) {
+    [...fresh.querySelectorAll(focusable)].find((other) => identity(other) === identity(focused))?.focus({ preventScroll: true });
+  }
+}
+
+async function refresh() {
+  // An address with a user name in it cannot be fetched.
+  const response = await fetch(location.origin + location.pathname + location.search, { signal: AbortSignal.timeout(20000) });
+  if (response.headers.has("Content-Disposition")) {
+    response.body.cancel();
+    document.querySelector("main").dataset.refresh = "0";
+    location.reload();
+    return;
+  }
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  const main = document.querySelector("main");
+  const freshMain = fresh.querySelector("main[data-page]");
+  if (!freshMain) throw new Error("the answer is not a page of the dashboard");
+  showLocalTimes(fresh);
+  document.title = fresh.title;
+  if (main.dataset.page !== freshMain.dataset.page) {
+    main.replaceWith(freshMain);
+  } else {
+    main.dataset.refresh = freshMain.dataset.refresh;
+    for (const part of main.querySelectorAll("[data-live]")) replace(part, fresh.getElementById(part.id));
+  }
+  showSelection();
+}
+
+async function keepFresh() {
+  for (;;) {
+    const seconds = Number(document.querySelector("main").dataset.refresh);
+    if (!seconds) return;
+    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+    if (document.hidden) continue;
+    document.getElementById("offline").hidden = await refresh().then(() => true, () => false);
+  }
+}
+
+showLocalTimes(document);
+addEventListener("pageshow", showSelection);
+showSelection();
+keepFresh();

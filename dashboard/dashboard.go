@@ -1,0 +1,130 @@
+// Package dashboard is millpond's web page: what waits, what has failed and
+// why, and what is scheduled. It is what `millpond serve` shows.
+//
+// A [Dashboard] has no login of its own. Mount it behind yours:
+//
+//	pages, err := dashboard.New(dashboard.Config{Broker: admin.Config{Connection: config.Connection}})
+//	mux.Handle("/millpond/", requireStaff(http.StripPrefix("/millpond", pages)))
+//
+// Its links are relative, so it need not be told its path.
+package dashboard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+// Config says what a dashboard shows, and what it may do.
+type Config struct {
+	// Broker names the broker, its management API and the prefix.
+	Broker admin.Config
+	// Marshaler decodes dead letters. Default millpond.Marshaler.
+	Marshaler amqp.Marshaler
+	// Queues have their dead letters counted even without the management API,
+	// which is what finds all others. Default none.
+	Queues []string
+	// ReadOnly removes requeue, purge, export and cancel. Default false.
+	ReadOnly bool
+	// Logger gets a line for each action. Default silent.
+	Logger watermill.LoggerAdapter
+}
+
+// Dashboard is an [http.Handler]. It owns its connections to the broker, its
+// copies of dead letters, and the work that its pages have started.
+type Dashboard struct {
+	config  Config
+	broker  brokerName
+	admin   *admin.Client
+	handler http.Handler
+
+	workers   *workers
+	status    *latest[admin.Status]
+	diagnosis *latest[admin.Diagnosis]
+	client    *latest[*millpond.DeadLetters]
+	copies    *copies
+	jobs      *jobs
+	closed    sync.Once
+}
+
+// brokerName tells people which broker they are looking at. It has no credentials.
+type brokerName struct {
+	Address, Vhost, Prefix string
+}
+
+// New checks config. It connects on first use, so a broker that is away is a
+// page that says so, not an error here.
+func New(config Config) (*Dashboard, error) {
+	config.Broker.StandIn = false // Looking must change nothing.
+	client, err := admin.NewClient(config.Broker)
+	if err != nil {
+		return nil, fmt.Errorf("dashboard: %w", err)
+	}
+	if config.Logger == nil {
+		config.Logger = watermill.NopLogger{}
+	}
+	w := newWorkers()
+	d := &Dashboard{config: config, broker: nameBroker(config.Broker), admin: client, workers: w, jobs: newJobs(w)}
+	d.status = newLatest(w, statusAge, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
+	d.diagnosis = newLatest(w, diagnosisAge, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
+	d.client = newLatest(w, forEver, d.connect)
+	d.copies = newCopies(w, d.snapshot)
+	d.handler = d.routes()
+	return d, nil
+}
+
+func nameBroker(config admin.Config) brokerName {
+	uri, _ := transport.URIOf(config.Connection) // admin.NewClient has checked it.
+	return brokerName{
+		Address: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)), Vhost: uri.Vhost,
+		Prefix: cmp.Or(config.Prefix, plan.DefaultPrefix),
+	}
+}
+
+func (d *Dashboard) connect(context.Context) (*millpond.DeadLetters, error) {
+	return millpond.NewDeadLetters(amqp.Config{Connection: d.config.Broker.Connection, Marshaler: d.config.Marshaler}, d.config.Logger,
+		millpond.WithPrefix(d.broker.Prefix), millpond.WithTimeout(cmp.Or(d.config.Broker.Timeout, admin.DefaultTimeout)),
+		millpond.WithoutDispatching())
+}
+
+// deadLetters connects if that has not succeeded yet.
+func (d *Dashboard) deadLetters(ctx context.Context) (*millpond.DeadLetters, error) {
+	return d.client.fresh().result(ctx)
+}
+
+func (d *Dashboard) snapshot(ctx context.Context, queue string) (*millpond.DeadLetterSnapshot, error) {
+	client, err := d.deadLetters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return client.Snapshot(ctx, queue)
+}
+
+// ServeHTTP expects a path from which the mount point has been stripped.
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.handler.ServeHTTP(w, r) }
+
+// Close stops the work that is under way, and waits until every letter that was
+// read is back in its place. It may be called again.
+func (d *Dashboard) Close() error {
+	d.closed.Do(func() {
+		d.workers.close()
+		d.copies.close()
+		if connected := d.client.finished(); connected != nil && connected.err == nil {
+			_ = connected.value.Close()
+		}
+		_ = d.admin.Close()
+	})
+	return nil
+}

@@ -1,0 +1,232 @@
+package dashboard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/pattern"
+	"github.com/millpond-go/millpond/internal/wording"
+)
+
+const (
+	// The reasons after firstReasons are folded away, and those after shownReasons left to a filter.
+	firstReasons = 5
+	shownReasons = 50
+	reasonWidth  = 180
+)
+
+// queuesPage lists the queues that have dead letters.
+type queuesPage struct {
+	Failing, Empty []admin.DeadCount
+	Most           int
+	Status         admin.Status
+}
+
+func (d *Dashboard) showQueues(w http.ResponseWriter, r *http.Request) {
+	if queue := strings.TrimSpace(r.URL.Query().Get("queue")); queue != "" {
+		redirect(w, linksFrom(r).Queue(strings.TrimSuffix(queue, ".dead")))
+		return
+	}
+	if look, found := d.awaitStatus(w, r, deadSection); found {
+		render(d, w, r, view{Template: "queues", Title: "Dead letters", Section: deadSection, Refresh: refreshIdle}, listQueues(look.value))
+	}
+}
+
+func listQueues(status admin.Status) queuesPage {
+	p := queuesPage{Status: status, Most: 1}
+	for _, q := range status.DeadLetters {
+		if q.Count == 0 {
+			p.Empty = append(p.Empty, q)
+			continue
+		}
+		p.Failing = append(p.Failing, q)
+		p.Most = max(p.Most, q.Count)
+	}
+	slices.SortStableFunc(p.Failing, func(a, b admin.DeadCount) int { return cmp.Compare(b.Count, a.Count) })
+	return p
+}
+
+// lettersPage is one page of a queue's dead letters.
+type lettersPage struct {
+	Queue    string
+	Criteria criteria
+	// Invalid says what is wrong with the filter.
+	Invalid string
+	// Reading is how far the copy has come, and Read when it began if it is kept for later pages.
+	Reading millpond.Progress
+	Read    time.Time
+	Again   string
+
+	// Listed is false while Rows are being searched for.
+	Listed bool
+	Rows   []letterRow
+	pager
+
+	// Grouped is false while the fields below are being counted.
+	Grouped              bool
+	Matches              int
+	Reasons, MoreReasons []reasonRow
+	HiddenReasons        int
+}
+
+// letterRow keeps only what a list shows, since a letter may be large.
+type letterRow struct {
+	ID, UUID, Cause, Reason, RoutingKey, Handler, Preview string
+	Attempts                                              int
+	At                                                    time.Time
+}
+
+type reasonRow struct {
+	millpond.ReasonCount
+	// Address is empty for a group that no filter selects.
+	Address string
+	Of      int
+}
+
+func (d *Dashboard) showLetters(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	p := lettersPage{Queue: queueOf(r), Criteria: criteriaOf(query)}
+	address := linksFrom(r).Queue(p.Queue)
+	if query.Has("again") {
+		d.copies.drop(p.Queue)
+		redirect(w, p.Criteria.On(address))
+		return
+	}
+	began := time.Now()
+	c := d.copies.use(p.Queue)
+	defer c.release()
+	if !d.awaitCopy(w, r, c) {
+		return
+	}
+	v := view{Template: "letters", Title: "Dead letters of " + p.Queue, Section: deadSection}
+	filter, err := p.Criteria.filter(c.opening.began)
+	if err != nil {
+		c.shown.Store(true)
+		p.Invalid = err.Error()
+		p.Reading = c.progress()
+		v.status = http.StatusBadRequest
+		render(d, w, r, v, p)
+		return
+	}
+
+	number := pageNumber(query)
+	key := url.Values(p.Criteria).Encode()
+	rows := c.pages.find(c, fmt.Sprint(number, " ", key), func(ctx context.Context, s *millpond.DeadLetterSnapshot) ([]letterRow, error) {
+		return listPage(ctx, s, filter, number)
+	})
+	reasons := c.reasons.find(c, key, func(ctx context.Context, s *millpond.DeadLetterSnapshot) ([]millpond.ReasonCount, error) {
+		return millpond.CountByReason(s.List(ctx, filter))
+	})
+	if c.isSmall() {
+		reasons.await(r.Context(), time.Now().Add(patience))
+	}
+	p.Listed = rows.await(r.Context(), began.Add(shortPatience))
+	p.Grouped = reasons.isDone()
+	if p.Listed {
+		err = rows.err
+		p.Rows = rows.value[:min(len(rows.value), pageSize)]
+		p.pager = newPager(address, query, len(rows.value))
+	}
+	if p.Grouped {
+		err = cmp.Or(err, reasons.err)
+		p.setReasons(reasons.value, address)
+	}
+	if err != nil {
+		d.showQueueError(w, r, c, err)
+		return
+	}
+	p.Reading = c.progress()
+	if !c.isSmall() {
+		p.Read = c.opening.ended
+		p.Again = p.Criteria.with("again", "1").On(address)
+	}
+	if p.Listed && p.Grouped {
+		c.shown.Store(true)
+	} else {
+		v.Refresh = refreshBusy
+	}
+	render(d, w, r, v, p)
+}
+
+// listPage returns one row more than a page has, if there is a next page.
+func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter, number int) (rows []letterRow, err error) {
+	skip := (number - 1) * pageSize
+	filter.Limit = skip + pageSize + 1
+	for l, err := range s.List(ctx, filter) {
+		if err != nil {
+			return nil, err
+		}
+		if skip > 0 {
+			skip--
+			continue
+		}
+		rows = append(rows, letterRow{
+			ID: l.ID(), UUID: wording.Brief(l.UUID(), reasonWidth), Cause: l.Cause, Reason: wording.Brief(l.Reason, reasonWidth),
+			RoutingKey: l.Delivery.RoutingKey, Handler: wording.Brief(l.Handler, reasonWidth), Preview: preview(bodyOf(l)),
+			Attempts: l.Attempts, At: l.At,
+		})
+	}
+	return rows, nil
+}
+
+func (p *lettersPage) setReasons(groups []millpond.ReasonCount, address string) {
+	for _, group := range groups {
+		p.Matches += group.Count
+	}
+	var rows []reasonRow
+	for _, group := range groups[:min(len(groups), shownReasons)] {
+		row := reasonRow{ReasonCount: group, Of: p.Matches}
+		row.Reason = wording.Brief(group.Reason, reasonWidth)
+		if group.Example+group.Cause != "" {
+			row.Address = p.Criteria.inGroup(group).On(address)
+		}
+		rows = append(rows, row)
+	}
+	p.Reasons = rows[:min(len(rows), firstReasons)]
+	p.MoreReasons = rows[len(p.Reasons):]
+	p.HiddenReasons = len(groups) - len(rows)
+}
+
+// awaitCopy tells whether a copy is open. If not, it has answered the request.
+func (d *Dashboard) awaitCopy(w http.ResponseWriter, r *http.Request, c *queueCopy) bool {
+	if !c.opening.await(r.Context(), time.Now().Add(patience)) {
+		d.showNotice(w, r, deadSection, waitingFor("Waiting for the dead letters of "+c.queue,
+			"The broker is slow to answer, or another reader has them. Readers take turns, so that each sees every letter.", millpond.Progress{}))
+		return false
+	}
+	if err := c.failure(); err != nil {
+		d.showQueueError(w, r, c, err)
+		return false
+	}
+	return true
+}
+
+func (d *Dashboard) showQueueError(w http.ResponseWriter, r *http.Request, c *queueCopy, err error) {
+	d.copies.drop(c.queue)
+	if !errors.Is(err, millpond.ErrMissing) {
+		d.showNotice(w, r, deadSection, explain(err))
+		return
+	}
+	to := linksFrom(r)
+	n := notice{status: http.StatusNotFound, Icon: "search", Heading: "There is no queue named " + c.queue}
+	if look := d.status.by(r.Context(), time.Now().Add(patience)); look != nil {
+		var names []string
+		for _, q := range look.value.DeadLetters {
+			names = append(names, q.Queue)
+		}
+		if nearest := pattern.Nearest(c.queue, names); nearest != "" {
+			n.Links = append(n.Links, link{"Did you mean " + nearest + "?", to.Queue(nearest)})
+		}
+	}
+	n.Links = append(n.Links, link{"All queues", to.Page("dead")})
+	d.showNotice(w, r, deadSection, n)
+}

@@ -1,0 +1,130 @@
+package dashboard
+
+import (
+	"fmt"
+	"html/template"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/wording"
+)
+
+const day = 24 * time.Hour
+
+var functions = template.FuncMap{
+	"text":     wording.Safe,
+	"lines":    lines,
+	"number":   number,
+	"counted":  counted,
+	"relative": func(t time.Time) string { return relative(time.Until(t)) },
+	"machine":  func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+	"utc":      func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04:05 UTC") },
+	"prose":    prose,
+	"sentence": sentence,
+	"some":     wording.Some,
+	"rule":     rule,
+}
+
+// lines is wording.Safe for text that is shown with its line breaks and tabs.
+func lines(text string) string {
+	var b strings.Builder
+	text = strings.ReplaceAll(text, "\r\n", "\n")
+	for {
+		end := strings.IndexAny(text, "\n\t")
+		if end < 0 {
+			return b.String() + wording.Safe(text)
+		}
+		b.WriteString(wording.Safe(text[:end]) + text[end:end+1])
+		text = text[end+1:]
+	}
+}
+
+// sentence gives one of our own phrases its capital.
+func sentence(text string) string {
+	if text == "" || text[0] < 'a' || text[0] > 'z' {
+		return text
+	}
+	return strings.ToUpper(text[:1]) + text[1:]
+}
+
+// rule writes "every 1h0m0s" as "every 1h".
+func rule(repeats string) string {
+	if interval, err := time.ParseDuration(strings.TrimPrefix(repeats, "every ")); err == nil {
+		return "every " + wording.FormatDuration(interval)
+	}
+	return repeats
+}
+
+// number groups the thousands of a count.
+func number(n int) string {
+	digits := strconv.Itoa(n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+// counted is wording.Counted with its thousands grouped.
+func counted(n int, noun string) string {
+	return number(n) + strings.TrimPrefix(wording.Counted(n, noun), strconv.Itoa(n))
+}
+
+// compact is a count in at most four characters.
+func compact(n int) string {
+	value := float64(n)
+	unit := ""
+	for _, larger := range []string{"k", "M", "G"} {
+		if value >= 999.5 {
+			value /= 1000
+			unit = larger
+		}
+	}
+	if unit != "" && value < 9.95 {
+		return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + unit
+	}
+	return fmt.Sprintf("%.0f%s", value, unit)
+}
+
+// relative is "in 12 min" for a time that far ahead, or "12 min ago".
+func relative(ahead time.Duration) string {
+	span := ahead.Abs()
+	var amount string
+	switch in := func(unit time.Duration) int { return int(span.Round(unit) / unit) }; {
+	case span < time.Second:
+		return "now"
+	case in(time.Second) < 60:
+		amount = fmt.Sprintf("%d s", in(time.Second))
+	case in(time.Minute) < 120:
+		amount = fmt.Sprintf("%d min", in(time.Minute))
+	case in(time.Hour) < 48:
+		amount = fmt.Sprintf("%d h", in(time.Hour))
+	default:
+		amount = counted(in(day), "day")
+	}
+	if ahead < 0 {
+		return amount + " ago"
+	}
+	return "in " + amount
+}
+
+// span is a piece of text, and the style to show it in.
+type span struct {
+	Class, Text string
+}
+
+// prose finds the `commands` in a sentence that was written for a terminal.
+func prose(text string) []span {
+	parts := strings.Split(wording.Safe(text), "`")
+	if len(parts)%2 == 0 {
+		return []span{{Text: wording.Safe(text)}}
+	}
+	spans := make([]span, len(parts))
+	for i, part := range parts {
+		spans[i].Text = part
+		if i%2 == 1 {
+			spans[i].Class = "code"
+		}
+	}
+	return spans
+}

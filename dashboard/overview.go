@@ -1,0 +1,132 @@
+package dashboard
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// How long one look at the broker serves every page.
+const (
+	statusAge    = 2 * time.Second
+	diagnosisAge = 10 * time.Second
+)
+
+// shownRows is how many queues or inboxes a card of the overview lists at first.
+const shownRows = 5
+
+type overviewPage struct {
+	Status admin.Status
+	At     time.Time
+	Stats  []stat
+	Chart  chart
+	Dead   queuesPage
+	// Inboxes has those with no dispatcher first.
+	Inboxes, MoreInboxes []inboxRow
+
+	// Diagnosis is nil while the doctor is at work, or has failed with DoctorError.
+	Diagnosis   *admin.Diagnosis
+	DoctorError string
+}
+
+// stat is one of the large numbers.
+type stat struct {
+	Label, Note string
+	Count       int
+	// Incomplete makes Count a lower bound, and a zero unknown.
+	Incomplete bool
+	// Tone is the style of a count above zero.
+	Tone string
+	// Path is the page that says more, if there is one.
+	Path string
+}
+
+type inboxRow struct {
+	admin.InboxStatus
+	Name string
+}
+
+// awaitStatus tells whether the broker could be surveyed. If not, it has answered the request.
+func (d *Dashboard) awaitStatus(w http.ResponseWriter, r *http.Request, section string) (*task[admin.Status], bool) {
+	look := d.status.by(r.Context(), time.Now().Add(patience))
+	switch {
+	case look == nil:
+		d.showNotice(w, r, section, waitingFor("Waiting for the broker", "RabbitMQ or its management API is slow to answer.", millpond.Progress{}))
+	case look.err != nil:
+		d.showNotice(w, r, section, explain(look.err))
+	default:
+		return look, true
+	}
+	return nil, false
+}
+
+func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
+	deadline := time.Now().Add(shortPatience)
+	doctor := d.diagnosis.fresh() // It works while the counting is awaited.
+	look, found := d.awaitStatus(w, r, overviewSection)
+	if !found {
+		return
+	}
+	status := look.value
+	inboxes := d.inboxRows(status)
+	p := overviewPage{
+		Status: status, At: look.ended, Stats: statsOf(status), Chart: chartOf(status), Dead: listQueues(status),
+		Inboxes: inboxes[:min(len(inboxes), shownRows)], MoreInboxes: inboxes[min(len(inboxes), shownRows):],
+	}
+	p.Dead.Failing = p.Dead.Failing[:min(len(p.Dead.Failing), shownRows)]
+	v := view{Template: "overview", Title: "Overview", Section: overviewSection, Refresh: refreshIdle}
+	if !doctor.await(r.Context(), deadline) {
+		doctor = d.diagnosis.finished()
+	}
+	switch {
+	case doctor == nil:
+		v.Refresh = refreshBusy
+	case doctor.err != nil:
+		p.DoctorError = errorText(doctor.err)
+	default:
+		p.Diagnosis = &doctor.value
+	}
+	render(d, w, r, v, p)
+}
+
+func statsOf(s admin.Status) []stat {
+	dead := 0
+	for _, q := range s.DeadLetters {
+		dead += q.Count
+	}
+	keysNote := "can be cancelled"
+	switch {
+	case s.Overdue > 0:
+		keysNote = number(s.Overdue) + " overdue"
+	case s.Schedules > 0:
+		keysNote = number(s.Schedules) + " recurring"
+	}
+	return []stat{
+		{Label: "Waiting", Count: s.Waiting, Incomplete: s.Partial, Note: "delays and retries"},
+		{Label: "Held", Count: s.Held, Incomplete: s.HeldUnknown, Tone: "warn", Note: "due, but not taken"},
+		{Label: "Parked", Count: s.Parked, Tone: "warn", Note: "lost their way"},
+		{Label: "Keyed", Count: s.Keys, Incomplete: s.KeysUnknown, Path: "scheduled", Note: keysNote},
+		{Label: "Dead", Count: dead, Incomplete: s.Partial, Tone: "bad", Path: "dead", Note: "given up on"},
+	}
+}
+
+func (d *Dashboard) inboxRows(s admin.Status) []inboxRow {
+	rows := make([]inboxRow, len(s.Inboxes))
+	for i, in := range s.Inboxes {
+		inbox, _ := plan.Prefix(d.broker.Prefix).ParseInbox(in.Queue)
+		readable := inbox.Label[:max(strings.LastIndexByte(inbox.Label, '.'), 0)]
+		rows[i] = inboxRow{InboxStatus: in, Name: readable}
+	}
+	slices.SortStableFunc(rows, func(a, b inboxRow) int {
+		if rank := min(a.Candidates, 1) - min(b.Candidates, 1); rank != 0 {
+			return rank
+		}
+		return b.Keys - a.Keys
+	})
+	return rows
+}

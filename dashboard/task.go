@@ -1,0 +1,156 @@
+package dashboard
+
+import (
+	"context"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millpond-go/millpond"
+)
+
+// workers owns the goroutines whose work outlasts a request.
+type workers struct {
+	// open ends on close, which stops every task.
+	open context.Context
+	stop context.CancelCauseFunc
+
+	mu      sync.Mutex // keeps close from overtaking a start
+	running sync.WaitGroup
+}
+
+func newWorkers() *workers {
+	open, stop := context.WithCancelCause(context.Background())
+	return &workers{open: open, stop: stop}
+}
+
+func (w *workers) close() {
+	w.mu.Lock()
+	w.stop(millpond.ErrClosed)
+	w.mu.Unlock()
+	w.running.Wait()
+}
+
+// task is work in the background. A page waits for it for a moment, and
+// otherwise shows its progress and asks again.
+type task[T any] struct {
+	began time.Time
+	// stop cancels the work.
+	stop     context.CancelFunc
+	progress atomic.Pointer[millpond.Progress]
+
+	// done is closed once the fields below are set.
+	done  chan struct{}
+	value T
+	err   error
+	ended time.Time
+}
+
+func start[T any](w *workers, work func(context.Context) (T, error)) *task[T] {
+	ctx, stop := context.WithCancel(w.open)
+	t := &task[T]{began: time.Now(), stop: stop, done: make(chan struct{})}
+	t.progress.Store(&millpond.Progress{})
+	finish := func(value T, err error) {
+		stop()
+		t.value = value
+		t.err = err
+		t.ended = time.Now()
+		close(t.done)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := context.Cause(w.open); err != nil {
+		finish(t.value, err)
+		return t
+	}
+	reporting := millpond.ReportProgress(ctx, func(p millpond.Progress) { t.progress.Store(&p) })
+	w.running.Go(func() { finish(work(reporting)) })
+	return t
+}
+
+func (t *task[T]) isDone() bool {
+	select {
+	case <-t.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// await tells whether the task was done by the deadline.
+func (t *task[T]) await(ctx context.Context, deadline time.Time) bool {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	_, _ = t.result(ctx)
+	return t.isDone()
+}
+
+// result waits for as long as ctx lasts.
+func (t *task[T]) result(ctx context.Context) (value T, err error) {
+	select {
+	case <-t.done:
+		return t.value, t.err
+	case <-ctx.Done():
+		return value, context.Cause(ctx)
+	}
+}
+
+// forEver is the age limit of a value that never goes stale.
+const forEver = time.Duration(math.MaxInt64)
+
+// latest shares one look at the broker among all who ask, so that the broker's
+// load does not grow with the number of open pages. It keeps no failure.
+type latest[T any] struct {
+	workers *workers
+	maxAge  time.Duration
+	load    func(context.Context) (T, error)
+
+	mu       sync.Mutex
+	current  *task[T]
+	previous *task[T]
+}
+
+func newLatest[T any](w *workers, maxAge time.Duration, load func(context.Context) (T, error)) *latest[T] {
+	return &latest[T]{workers: w, maxAge: maxAge, load: load}
+}
+
+// fresh returns a look that is recent, or under way.
+func (l *latest[T]) fresh() *task[T] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.current
+	if t == nil || t.isDone() && (t.err != nil || time.Since(t.ended) > l.maxAge) {
+		l.previous = t
+		l.current = start(l.workers, l.load)
+	}
+	return l.current
+}
+
+// finished returns the last look that has ended, or nil.
+func (l *latest[T]) finished() *task[T] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.current != nil && l.current.isDone() {
+		return l.current
+	}
+	return l.previous
+}
+
+// by returns a fresh look if there is one by the deadline, and else what finished does.
+func (l *latest[T]) by(ctx context.Context, deadline time.Time) *task[T] {
+	if t := l.fresh(); t.await(ctx, deadline) {
+		return t
+	}
+	return l.finished()
+}
+
+// forget is for after a change, which earlier looks do not show.
+func (l *latest[T]) forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.current != nil && l.current.isDone() {
+		l.previous = l.current
+	}
+	l.current = nil
+}
