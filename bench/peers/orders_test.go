@@ -1,8 +1,8 @@
 package peers
 
 import (
+	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -25,12 +25,10 @@ const (
 	numberDigits = 19
 )
 
-// payloadOf pads a number with random digits. That is JSON, which the tables need.
+// payloadOf pads a number with more digits. That is JSON, which the tables need.
 func payloadOf(number int64) []byte {
-	payload := fmt.Appendf(make([]byte, 0, payloadSize), "%d", 1e18+number)
-	for len(payload) < payloadSize {
-		payload = append(payload, '0'+byte(rand.IntN(10)))
-	}
+	payload := bytes.Repeat([]byte{'7'}, payloadSize)
+	strconv.AppendInt(payload[:0], 1e18+number, 10)
 	return payload
 }
 
