@@ -11,9 +11,10 @@ const (
 	// BundleSize is how many bytes of items share a broker message. A larger item has its own.
 	BundleSize = 128 << 10
 
-	// bundleType and probeType are the AMQP types of our messages in an inbox.
-	bundleType = "millpond.bundle"
-	probeType  = "millpond.probe"
+	// These are the AMQP types of our messages in an inbox.
+	interimType = "millpond.interim"
+	bundleType  = "millpond.bundle"
+	probeType   = "millpond.probe"
 )
 
 // Bundle is the items that share one message in an inbox.
@@ -25,6 +26,9 @@ type Bundle struct {
 	Index uint64
 	// ReplyTo is the routing key of the answer, if one is wanted.
 	ReplyTo string
+	// Interim marks a carrier that goes only part of the way. Its items are never
+	// released, however late it is read, but sent round again.
+	Interim bool
 	Items   []Item
 }
 
@@ -41,7 +45,11 @@ func (b Bundle) Publishing() amqp091.Publishing {
 	for i := range b.Items {
 		body = b.Items[i].appendTo(body)
 	}
-	return amqp091.Publishing{Type: bundleType, DeliveryMode: amqp091.Persistent, Body: appendChecksum(body)}
+	p := amqp091.Publishing{Type: bundleType, DeliveryMode: amqp091.Persistent, Body: appendChecksum(body)}
+	if b.Interim {
+		p.Type = interimType
+	}
+	return p
 }
 
 func parseBundle(body []byte) (Bundle, error) {

@@ -1,6 +1,7 @@
 package keyed
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -24,14 +25,39 @@ func (c Carrier) Seal(inbox plan.Inbox, now time.Time) amqp091.Publishing {
 	return wire.Seal(c.Publishing(), wire.Record{Due: now.Add(c.Wait), Mode: to.Mode, Exchange: to.Exchange, Key: to.Key})
 }
 
-// carriers bundles the items that the backend would bring back at the same
-// time anyway, so sharing makes none of them later. It leaves out those that
-// their own batch has cancelled or replaced.
+// group is items that the backend would bring back at the same time anyway, so
+// sharing a carrier makes none of them later.
+type group struct {
+	items []Item
+	wait  time.Duration // the longest, before rounding
+}
+
+// carriers bundles the items that must wait.
 func (m *Machine) carriers(now time.Time, items []Item) (carriers []Carrier) {
-	type group struct {
-		items []Item
-		wait  time.Duration // the longest, before rounding
+	add := func(items []Item, wait time.Duration, interim bool) {
+		for _, run := range Split(items, BundleSize) {
+			c := m.carrier(run, wait)
+			c.Interim = interim
+			carriers = append(carriers, c)
+		}
 	}
+	for groups := m.groups(now, items); len(groups) > 0; {
+		same, wait := band(groups)
+		groups = groups[len(same):]
+		if together := merged(same); together != nil && wait > 0 {
+			add(together, wait, true)
+			continue
+		}
+		for _, g := range same {
+			add(g.items, g.wait, false)
+		}
+	}
+	return carriers
+}
+
+// groups are in order of their waits. They leave out the items that have been
+// cancelled or replaced.
+func (m *Machine) groups(now time.Time, items []Item) []*group {
 	groups := map[time.Duration]*group{}
 	limit := m.config.Waiter.Limit()
 	for _, item := range items {
@@ -54,12 +80,7 @@ func (m *Machine) carriers(now time.Time, items []Item) (carriers []Carrier) {
 		g.items = append(g.items, item)
 		g.wait = max(g.wait, wait)
 	}
-	for _, rounded := range slices.Sorted(maps.Keys(groups)) {
-		for _, run := range Split(groups[rounded].items, BundleSize) {
-			carriers = append(carriers, m.carrier(run, groups[rounded].wait))
-		}
-	}
-	return carriers
+	return slices.SortedFunc(maps.Values(groups), func(a, b *group) int { return cmp.Compare(a.wait, b.wait) })
 }
 
 func (m *Machine) carrier(items []Item, wait time.Duration) Carrier {

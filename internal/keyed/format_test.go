@@ -48,8 +48,6 @@ func TestThePinnedIndexAndCarriersStillDeliver(t *testing.T) {
 	assert.Empty(t, w.faults)
 }
 
-const day = 24 * time.Hour
-
 func describeFormat(t *testing.T) string {
 	var text strings.Builder
 	prefix := plan.Prefix(plan.DefaultPrefix)

@@ -47,8 +47,9 @@ func ParseInput(d amqp091.Delivery, inbox plan.Inbox, now time.Time) (Input, err
 	switch d.Type {
 	case probeType:
 		return Input{}, nil
-	case bundleType:
+	case bundleType, interimType:
 		bundle, err := parseBundle(d.Body)
+		bundle.Interim = d.Type == interimType
 		return Input{Bundle: bundle, ArrivedBy: arrivedBy(d.Headers), Rescued: rescued}, err
 	}
 	return Input{}, fmt.Errorf("%w: it has no header %s", ErrUnreadable, headerRule)

@@ -107,11 +107,7 @@ func (m *Machine) Release(now time.Time, releases []Release, publish func([]Rele
 
 func (m *Machine) hold(now time.Time, items []Item, l *line, pause time.Duration) (carriers []Carrier) {
 	for _, run := range Split(items, heldSize) {
-		size := 0
-		for i := range run {
-			size += run[i].Size()
-		}
-		carriers = append(carriers, m.carrier(run, l.join(now, pause, size)))
+		carriers = append(carriers, m.carrier(run, l.join(now, pause, sizeOf(run))))
 	}
 	return carriers
 }

@@ -19,6 +19,14 @@ type model struct {
 	// byPayload has every message that was published, and cancels each bundle's right answers.
 	byPayload map[string]*promise
 	cancels   map[uint64][]bool
+	traffic   traffic
+}
+
+// traffic shapes the calls of a play.
+type traffic struct {
+	keys, mostInCall int
+	// A delay is a multiple of unit, and below 450 of them.
+	unit time.Duration
 }
 
 // promise is a message, or a series with all of its payloads.
@@ -31,6 +39,7 @@ type promise struct {
 
 func newModel(w *world) *model {
 	m := &model{w: w, pending: map[string]*promise{}, byPayload: map[string]*promise{}, cancels: map[uint64][]bool{}}
+	m.traffic = traffic{keys: 12, mostInCall: 3, unit: ms}
 	w.onArrival = m.see
 	return m
 }
@@ -74,9 +83,9 @@ func (m *model) play(calls int, outages bool) {
 	rules := []string{rule.Latest, rule.Latest, rule.Latest, rule.First, rule.First, rule.Cancel, rule.Cancel, "every 100ms", "every 100ms", "every 170ms"}
 	for call := range calls {
 		var items []Item
-		for i := range 1 + w.random.IntN(3) {
-			delay := time.Duration(w.random.IntN(4)*w.random.IntN(150)) * ms
-			items = append(items, w.request(fmt.Sprint("k", w.random.IntN(12)), rules[w.random.IntN(len(rules))], fmt.Sprintf("m%d.%d", call, i), delay))
+		for i := range 1 + w.random.IntN(m.traffic.mostInCall) {
+			delay := time.Duration(w.random.IntN(4)*w.random.IntN(150)) * m.traffic.unit
+			items = append(items, w.request(fmt.Sprint("k", w.random.IntN(m.traffic.keys)), rules[w.random.IntN(len(rules))], fmt.Sprintf("m%d.%d", call, i), delay))
 		}
 		w.post(items...)
 		switch pause := time.Duration(w.random.IntN(60)) * ms; {
@@ -94,12 +103,12 @@ func (m *model) play(calls int, outages bool) {
 		}
 	}
 	m.checkKeys()
-	w.run(time.Second)
+	w.run(1000 * m.traffic.unit)
 	for _, key := range slices.Sorted(maps.Keys(m.pending)) {
 		require.Equal(w.t, Repeat, m.pending[key].Op, "key %s was never released", key)
 		w.post(w.request(key, rule.Cancel, "", 0))
 	}
-	w.run(time.Second)
+	w.run(1000 * m.traffic.unit)
 	m.checkKeys()
 	require.Empty(w.t, w.ladder)
 	require.Empty(w.t, w.faults)

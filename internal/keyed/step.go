@@ -40,6 +40,8 @@ func (s *step) apply(in *Input) {
 		case !item.Op.carries():
 		case orphaned && item.Op != Pass:
 			s.adopt(item)
+		case in.Interim:
+			s.waiting = append(s.waiting, item)
 		case item.Due > arrived.UnixMilli():
 			// It came early, so a cancel that was in time may stand behind it.
 			s.waiting = append(s.waiting, item)
