@@ -67,10 +67,11 @@ func TestACancelWinsThoughNoProgramRanUntilAfterTheDueTime(t *testing.T) {
 }
 
 func TestASubscriberDispatchesOnceThePublisherHasGone(t *testing.T) {
-	w := ladder(t)
+	w := managed(t)
 	config, topic := millpond.NewPubSubConfig(w.URL, "g"), w.Name("t")
 	messages := subscribe(t, w.sub(config), topic)
 	none(t, messages) // It has looked for the inbox in vain.
+	assert.Empty(t, w.Queues(w.Prefix+".v1."))
 	pub := w.pub(config, millpond.WithoutDispatching())
 	require.NoError(t, pub.Publish(topic, ruled("m", 100*ms, sched.Latest("k"))))
 	require.NoError(t, pub.Close())

@@ -108,7 +108,7 @@ func (j *journal) endTail() {
 }
 
 func (j *journal) beginSnapshot(s *state, now time.Time) {
-	j.endTail() // A merge must not reach back past what will be the base.
+	j.endTail() // The chunks that it will retire are counted now, so none may be merged away.
 	j.snapshot = &snapshot{first: j.last.seq + 1, began: now, older: j.held}
 	// The older receipts go first, so that a reader forgets them first.
 	changes := s.takeChanges()

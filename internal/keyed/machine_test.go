@@ -173,21 +173,15 @@ func TestMessagesThatAreDueTogetherShareACarrierOfBoundedSize(t *testing.T) {
 }
 
 func TestAKeyTakesUnder200Bytes(t *testing.T) {
-	heap := func() int {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
-	}
 	const keys = 50_000
 	w := newWorld(t, 1)
 	m := Restore(Config{Waiter: steps(time.Hour), Random: w.random.Uint64}, nil, epoch).Machine
-	before := heap()
+	before := heapBytes()
 	for i := range keys {
 		uuid := fmt.Sprintf("%036d", i)
 		m.Step(epoch, []Input{{Bundle: Bundle{ID: uint64(i), Items: []Item{w.request("order-"+uuid, rule.Latest, uuid, time.Minute)}}}})
 	}
-	assert.Less(t, (heap()-before)/keys, 200)
+	assert.Less(t, (heapBytes()-before)/keys, 200)
 	runtime.KeepAlive(m)
 }
 
@@ -232,4 +226,23 @@ func TestAFullQueueIsTriedWithFewMessagesAndHoldsUpNoOther(t *testing.T) {
 	held, wait := offer(100)
 	assert.Equal(t, 30, held)
 	assert.Equal(t, shortestPause, wait, "it is draining")
+}
+
+func TestASuccessorDoesNotReleaseWhatCameEarlyAndWasThenCancelled(t *testing.T) {
+	w := newWorld(t, 1)
+	first := Restore(w.config, nil, epoch)
+	scheduled := first.Machine.Step(epoch, []Input{{Bundle: Bundle{ID: 1, Items: []Item{w.request("k", rule.Latest, "m", time.Second)}}}})
+	early := Input{Bundle: scheduled.Carriers[0].Bundle}
+	_, doubt := first.Machine.Apply(epoch, []Input{early})
+	assert.True(t, doubt)
+	index := [][]byte{first.Opening.Body, scheduled.Chunk.Body, first.Machine.Touch(epoch).Chunk.Body}
+
+	// The cancel is answered at once, and then its chunk and both acks are lost.
+	cancel := Input{Bundle: Bundle{ID: 2, ReplyTo: "caller", Items: []Item{w.request("k", rule.Cancel, "", 0)}}}
+	answers, doubt := first.Machine.Apply(epoch, []Input{cancel})
+	require.False(t, doubt)
+	require.True(t, answers[0].Results[0].Found)
+
+	later := epoch.Add(time.Minute)
+	assert.Empty(t, Restore(w.config, index, later).Machine.Step(later, []Input{early, cancel}).Releases)
 }
