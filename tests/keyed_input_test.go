@@ -203,3 +203,27 @@ func TestKeysWorkWithoutDeclareOnTheExportedTopology(t *testing.T) {
 	w.Must(w.API.UploadDefinitions(&definitions))
 	cancelMoveAndFind(t, pub, "orders", subscribe(t, w.sub(config, millpond.WithoutDeclare()), "orders"))
 }
+
+func TestARoutingKeyThatTheDispatcherMayNotUseHoldsUpNoOther(t *testing.T) {
+	w := managed(t)
+	config := millpond.NewTopicConfig(w.URL, "events", "g")
+	messages := subscribe(t, w.sub(config, millpond.WithoutDispatching()), "#")
+	pub := w.pub(config, millpond.WithoutDispatching())
+	for _, topic := range []string{"secret", "open"} {
+		require.NoError(t, pub.Publish(topic, ruled(topic, 0, sched.Latest("k"))))
+	}
+
+	limited := w.User("limited", rabbithole.Permissions{Configure: ".*", Write: ".*", Read: ".*"})
+	w.Must(w.API.UpdateTopicPermissionsIn(w.Vhost, w.Name("limited"), rabbithole.TopicPermissions{Exchange: "events", Write: "^open$", Read: ".*"}))
+	faults, reporting := dispatchFaults()
+	dispatcher := w.pub(millpond.NewTopicConfig(limited, "events", "g"), reporting)
+	assert.False(t, cancelKey(t, dispatcher, "open", "other"))
+	assert.Equal(t, "open", acked(t, messages).UUID)
+	assert.ErrorContains(t, next(t, faults), "secret")
+
+	require.NoError(t, dispatcher.Close())
+	subscribe(t, w.sub(config), "none")
+	for uuid := ""; uuid != "secret"; {
+		uuid = acked(t, messages).UUID
+	}
+}

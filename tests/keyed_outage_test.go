@@ -192,7 +192,7 @@ func TestADispatcherLearnsToCompactInsideAShortConsumerTimeout(t *testing.T) {
 	faults, reporting := dispatchFaults()
 	pub := w.pub(w.queues(), reporting)
 	require.NoError(t, pub.Publish("t", ruled("m", time.Hour, sched.Latest("k"))))
-	within(t, heldPatience, faults)
+	require.Error(t, within(t, heldPatience, faults))
 	w.Eventually("no more timeouts", func() bool {
 		select {
 		case <-faults:

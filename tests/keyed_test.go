@@ -61,6 +61,7 @@ func cancelMoveAndFind(t *testing.T, pub keyedPublisher, topic string, messages 
 	assert.Equal(t, sched.Entry{Topic: topic, Key: "b", UUID: "old", Due: entry.Due}, entry)
 	assert.WithinRange(t, entry.Due, start.Add(time.Hour), time.Now().Add(time.Hour+ms))
 	assert.Equal(t, []string{"a", "b"}, pendingKeys(t, pub, topic, ""))
+	assert.Equal(t, []string{"b"}, pendingKeys(t, pub, topic, "b"))
 	assert.True(t, cancelKey(t, pub, topic, "a"))
 	assert.False(t, cancelKey(t, pub, topic, "a"))
 
@@ -187,7 +188,8 @@ func TestReplicasThatPublishOneScheduleGetOneMessageATick(t *testing.T) {
 	ticksUntil("v2", 2)
 	assert.True(t, cancelKey(t, last, topic, "report"))
 	require.NoError(t, last.Publish(topic, plain("end")))
-	for acked(t, messages).UUID != "end" {
+	for uuid := ""; uuid != "end"; {
+		uuid = acked(t, messages).UUID
 	}
 	none(t, messages)
 }

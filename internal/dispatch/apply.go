@@ -45,7 +45,7 @@ func (t *term) applyAll(first amqp091.Delivery) error {
 		}
 		// A nil channel leaves its case out.
 		deliveries := t.requests.deliveries
-		if t.gathering.bytes >= batchBytes {
+		if t.gathering.bytes >= batchBytes || t.machine.Full() {
 			deliveries = nil
 		}
 		senderIdle := t.senderIdle

@@ -94,10 +94,40 @@ func (t *term) release(releases []keyed.Release) ([]keyed.Verdict, error) {
 			}
 		}
 	}
+	if transport.Code(err) == amqp091.AccessRefused {
+		if err := t.releaseApart(releases, verdicts); err != nil {
+			return nil, err
+		}
+	}
 	if slices.Contains(verdicts, keyed.NoQueue) {
 		t.client.report(t.Name(), fmt.Errorf("messages that are due are held: %w", err))
 	}
 	return verdicts, nil
+}
+
+// releaseApart tries each destination again by itself. A topic permission that
+// refuses one routing key closes the channel for those behind it too.
+func (t *term) releaseApart(releases []keyed.Release, verdicts []keyed.Verdict) error {
+	places := map[plan.Destination][]int{}
+	for i, verdict := range verdicts {
+		if verdict == keyed.NoQueue {
+			places[releases[i].To] = append(places[releases[i].To], i)
+		}
+	}
+	for _, group := range places {
+		round := make([]keyed.Release, len(group))
+		for i, place := range group {
+			round[i] = releases[place]
+		}
+		again, err := t.client.publish(t.ctx, t.link, round)
+		if again == nil {
+			return err
+		}
+		for i, place := range group {
+			verdicts[place] = again[i]
+		}
+	}
+	return nil
 }
 
 // setAside makes a dead letter of a message that cannot be read.

@@ -143,6 +143,9 @@ func (m *Machine) Apply(now time.Time, inputs []Input) (answers []Answer, doubt 
 	return s.answers, s.doubt
 }
 
+// Full tells whether it is time to Flush, so that the chunk stays under 1 MiB.
+func (m *Machine) Full() bool { return len(m.state.changes) >= m.config.Limits.ChunkSize }
+
 // Flush returns what the messages since the last Flush have caused.
 func (m *Machine) Flush(now time.Time) Output { return m.flush(now, false) }
 

@@ -190,7 +190,7 @@ func TestAFullQueueIsTriedWithFewMessagesAndHoldsUpNoOther(t *testing.T) {
 	w.drain()
 	other := plan.Destination{Mode: plan.Hold, Key: "other"}
 	room, rejected, taken := 0, 0, map[plan.Destination]int{}
-	publish := func(round []Release) (verdicts []Verdict, _ error) {
+	publish := func(round []Release) (verdicts []Verdict, _ error) { //nolint:unparam // Release sets the signature.
 		for _, r := range round {
 			if r.To == orders && taken[orders] >= room {
 				rejected++

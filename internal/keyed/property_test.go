@@ -88,12 +88,13 @@ func (m *model) play(calls int, outages bool) {
 			items = append(items, w.request(fmt.Sprint("k", w.random.IntN(m.traffic.keys)), rules[w.random.IntN(len(rules))], fmt.Sprintf("m%d.%d", call, i), delay))
 		}
 		w.post(items...)
-		switch pause := time.Duration(w.random.IntN(60)) * ms; {
+		pause := time.Duration(w.random.IntN(60)) * ms
+		switch die := w.random.IntN(10); {
 		case !outages:
 			w.run(pause)
-		case w.random.IntN(10) == 0:
+		case die == 0:
 			w.advance(20 * pause)
-		case w.random.IntN(10) == 0:
+		case die == 1:
 			m.checkKeys()
 		default:
 			w.advance(pause)
