@@ -83,7 +83,6 @@ func (l DeadLetter) ID() string {
 	return hex.EncodeToString(hash.Sum(nil)[:12])
 }
 
-// decodeDeadLetter reads a delivery from a dead-letter queue.
 // ReadDeadLetter decodes a delivery that a bare AMQP client got from a dead-letter queue.
 func ReadDeadLetter(raw amqp091.Delivery, marshaler amqp.Marshaler) DeadLetter {
 	return decodeDeadLetter(raw, unmarshaler(marshaler))

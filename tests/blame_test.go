@@ -18,11 +18,11 @@ import (
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
-// withArgument is a preset with one more queue argument.
-func withArgument(name string, value int64) func(string) amqp.Config {
+// withLimit is a preset with another delivery limit.
+func withLimit(n int64) func(string) amqp.Config {
 	return func(url string) amqp.Config {
 		config := millpond.NewQueueConfig(url)
-		config.Queue.Arguments[name] = value
+		config.Queue.Arguments["x-delivery-limit"] = n
 		return config
 	}
 }
@@ -109,9 +109,8 @@ func live(ctx context.Context, w *world, configure func(string) amqp.Config, que
 
 func TestAMessageThatKillsItsProcessIsTheOnlyDeadLetter(t *testing.T) {
 	t.Parallel()
-	limit := func(n int64) func(string) amqp.Config { return withArgument("x-delivery-limit", n) }
 	singleActive := func(url string) amqp.Config {
-		config := limit(6)(url)
+		config := withLimit(6)(url)
 		config.Queue.Arguments["x-single-active-consumer"] = true
 		return config
 	}
@@ -120,10 +119,10 @@ func TestAMessageThatKillsItsProcessIsTheOnlyDeadLetter(t *testing.T) {
 		replicas, concurrency int
 	}{
 		"a preset":                 {millpond.NewQueueConfig, 2, 1},
-		"one replica":              {limit(5), 1, 1},
-		"a limit of 1":             {limit(1), 2, 8},
-		"a limit of 3":             {limit(3), 4, 32},
-		"a limit of 3, in order":   {limit(3), 3, 1},
+		"one replica":              {withLimit(5), 1, 1},
+		"a limit of 1":             {withLimit(1), 2, 8},
+		"a limit of 3":             {withLimit(3), 4, 32},
+		"a limit of 3, in order":   {withLimit(3), 3, 1},
 		"a bare quorum queue":      {bareQuorum, 2, 8},
 		"a single active consumer": {singleActive, 2, 1},
 	} {
@@ -189,7 +188,7 @@ func TestShortLivedWorkersHarmNoMessageAndKeepTheOrder(t *testing.T) {
 		configure             func(string) amqp.Config
 		messages, lives, each int
 	}{
-		"one message each, a limit of 3": {withArgument("x-delivery-limit", 3), 30, 25, 1},
+		"one message each, a limit of 3": {withLimit(3), 30, 25, 1},
 		"twenty each":                    {millpond.NewQueueConfig, 400, 12, 20},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -241,7 +240,7 @@ func TestRestartsWithABacklogCostNoConcurrencyAndNoMessage(t *testing.T) {
 		restart   func(*world, amqp.Config, string)
 	}{
 		"a preset":           {millpond.NewQueueConfig, restartOurs},
-		"a limit of 2":       {withArgument("x-delivery-limit", 2), restartOurs},
+		"a limit of 2":       {withLimit(2), restartOurs},
 		"another's restarts": {millpond.NewQueueConfig, restartBare},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -268,7 +267,7 @@ func TestRestartsWithABacklogCostNoConcurrencyAndNoMessage(t *testing.T) {
 
 func TestCutConnectionsAreNotHeldAgainstAMessage(t *testing.T) {
 	w := ladder(t)
-	configure, proxy := withArgument("x-delivery-limit", 3), brokertest.NewProxy(t, w.URL)
+	configure, proxy := withLimit(3), brokertest.NewProxy(t, w.URL)
 	queue := w.backlog(configure(w.URL), many(1, 0))
 	var runs atomic.Int32
 	done := make(chan bool, 1)

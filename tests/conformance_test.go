@@ -28,6 +28,7 @@ func TestARuleRepeatsUntilItIsCancelledOnEveryBackend(t *testing.T) {
 		first, second := acked(t, messages), acked(t, messages)
 		assert.NotEqual(t, first.UUID, second.UUID)
 		assert.Equal(t, first.Payload, second.Payload)
+		assert.Equal(t, []string{"beat"}, pendingKeys(t, b.pub, b.topic, "be"))
 		assert.True(t, cancelKey(t, b.pub, b.topic, "beat"))
 		assert.Empty(t, pendingKeys(t, b.pub, b.topic, ""))
 	})

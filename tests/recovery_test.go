@@ -74,6 +74,18 @@ func TestHeadersThatFillTheFrameAreRetriedKeptWholeAndStopNothing(t *testing.T) 
 	assert.Empty(t, lost)
 }
 
+func TestHeadersThatFillTheFrameSurviveANackThatDiscards(t *testing.T) {
+	w := ladder(t)
+	queue, config := w.Name("q"), w.queues()
+	config.Consume.NoRequeueOnNack = true
+	messages := subscribe(t, w.sub(config), queue)
+	w.rawPublish("", queue, amqp091.Publishing{Headers: amqp091.Table{"large": strings.Repeat("x", 130_900)}})
+	next(t, messages).Nack()
+	letter := w.awaitDead(queue, 1)[0]
+	assert.Equal(t, millpond.CauseRejected, letter.Cause)
+	assert.Len(t, letter.Delivery.Headers["large"], 130_900)
+}
+
 func TestAStreamResumesWhereItWas(t *testing.T) {
 	t.Parallel()
 	for name, row := range map[string]struct {

@@ -23,8 +23,6 @@ const (
 	stickyCaution = 1000
 	// patienceInPlace is the count of returns up to which a suspect may share its process.
 	patienceInPlace = 10
-	// nackMemory is how long a nack explains returns that the broker counted.
-	nackMemory = time.Minute
 )
 
 // turn is taken while a suspect is with a handler anywhere in this process. So
@@ -185,96 +183,4 @@ func (j *job) moveOr(otherwise fate, next history, wait time.Duration) fate {
 		return otherwise
 	}
 	return acked
-}
-
-// nacksInPlace is true where a nacked message must not be moved: a prefetch of
-// 1 keeps the order through nacks, and an unknown limit needs the broker's count.
-func (s *session) nacksInPlace() bool { return s.pace.ceiling == 1 || s.traits.Limit.Keeper == Unknown }
-
-// onNack brings a message back that no retry policy looks after.
-func (s *session) onNack(j *job) {
-	s.lastNack = time.Now()
-	s.nacksInARow++
-	limit, stream := s.traits.Limit, s.config.Kind == Stream
-	switch {
-	case s.config.NoRequeueOnNack && stream:
-		s.settle(j, acked)
-		return
-	case s.config.NoRequeueOnNack:
-		s.settle(j, discarded)
-		return
-	}
-	r := limit.onNack(j.history, s.nacksInPlace() && !j.bulky)
-	if j.bulky && r.course == proceed && !stream {
-		r = ruling{course: move, next: history{carried: j.history.total() + 1}}
-	}
-	back := rejected
-	if stream {
-		r = ruling{course: proceed}
-		back = queued
-	}
-	if j.history.total() == 0 && r.course == proceed {
-		r.wait = uncountedPause(s.nacksInARow)
-	}
-	switch {
-	case r.course == convict:
-		reason := fmt.Sprintf("the message was nacked, and had come back %d times", j.history.total())
-		s.setAside(j, func() fate { return j.giveUp(reason) })
-	case r.course == proceed && r.wait == 0:
-		s.settle(j, back)
-	default:
-		s.setAside(j, func() fate {
-			if r.course == move && j.move(r.next, r.wait) == nil {
-				return acked
-			}
-			s.pause(r.wait)
-			return back
-		})
-	}
-}
-
-// uncountedPause slows a run of nacks down where the queue counts no returns,
-// and so has no limit to keep away from.
-func uncountedPause(nacksInARow int) time.Duration {
-	const free, each, longest = 3, 200 * time.Microsecond, time.Second
-	return min(time.Duration(max(nacksInARow-free, 0))*each, longest)
-}
-
-// endangered tells whether a return would harm a blameless message, and what
-// history its copy has instead.
-func (s *session) endangered(j *job) (history, bool) {
-	if s.config.Kind == Stream {
-		return history{}, false
-	}
-	r := s.traits.Limit.onRelease(j.history, s.ordered())
-	if r.course != move && j.bulky {
-		return history{carried: j.history.carried}, true
-	}
-	return r.next, r.course == move
-}
-
-func (s *session) anyEndangered() bool {
-	for _, j := range s.held {
-		if _, endangered := s.endangered(j); endangered {
-			return true
-		}
-	}
-	return false
-}
-
-// moveEndangered is for the end of a session. What it cannot move goes back with the rest.
-func (s *session) moveEndangered() {
-	moving := 0
-	steps := make(chan step)
-	for _, j := range s.held {
-		if next, endangered := s.endangered(j); endangered {
-			moving++
-			go func() { steps <- j.then(j.moveOr(queued, next, 0)) }()
-		}
-	}
-	for range moving {
-		if done := <-steps; done.fate == acked {
-			s.settle(done.job, acked)
-		}
-	}
 }

@@ -11,12 +11,13 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// The causes of a dead letter. The broker adds "rejected" and "maxlen".
+// The causes of a dead letter. The broker adds "maxlen".
 const (
 	CauseFailed        = "failed"
 	CauseUndecodable   = "undecodable"
 	CauseExpired       = "expired"
 	CauseDeliveryLimit = "delivery_limit"
+	CauseRejected      = "rejected"
 )
 
 const (

@@ -61,7 +61,7 @@ func Fit(p amqp091.Publishing, frame int) amqp091.Publishing {
 	}
 	table := codec.AppendTable(nil, folded)
 	p.Headers[headerFolded] = strconv.Itoa(len(table))
-	p.Body = append(table, whole.Body...)
+	p.Body = slices.Concat(table, whole.Body)
 	return p
 }
 

@@ -33,3 +33,13 @@ func TestACopyFitsAnyFrameAndOpensAsItWas(t *testing.T) {
 		require.Equal(t, headers, opened.Headers)
 	}
 }
+
+// Messages wait in this form, so the literals must never change.
+func TestAMovedAndFoldedCopyOfFormatVersion2Opens(t *testing.T) {
+	d, r := Open(amqp091.Delivery{Body: []byte("\x01\x05largeS\x03xyzbody"), Headers: amqp091.Table{
+		"x-millpond-mode": "queue", "x-millpond-queue": "q", "x-millpond-key": "k",
+		"x-millpond-returns": "7", "x-millpond-suspicion": "2", "x-millpond-folded": "12",
+	}}, "q")
+	require.Equal(t, Record{Mode: plan.ToQueue, Queue: "q", Key: "k", Moved: true, Returns: 7, Suspicion: Isolated}, r)
+	require.Equal(t, amqp091.Delivery{RoutingKey: "k", Redelivered: true, Body: []byte("body"), Headers: amqp091.Table{"large": "xyz"}}, d)
+}
