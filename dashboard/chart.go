@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // The chart's heights, in pixels. Its widths are shares, so text keeps its size on any screen.
@@ -61,11 +62,13 @@ func chartOf(s admin.Status) chart {
 	for i, h := range horizons {
 		height := max(counts[i]*plot/max(slices.Max(counts), 1), thinnestBar)
 		when := "within " + h.label
+		tick := wording.FormatDuration(h.limit) // Short enough for a phone.
 		if h.limit == forEver {
 			when = h.label
+			tick = h.label
 		}
 		c.Bars = append(c.Bars, bar{
-			Label: h.label, Title: counted(counts[i], "message") + " due " + when, Short: compact(counts[i]), Count: counts[i],
+			Label: tick, Title: counted(counts[i], "message") + " due " + when, Short: compact(counts[i]), Count: counts[i],
 			X: share(float64(i) + 0.17), Middle: share(float64(i) + 0.5), Width: share(0.66),
 			Y: chartFloor - height, Height: height, CountY: chartFloor - height - 7,
 		})

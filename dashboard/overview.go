@@ -22,10 +22,12 @@ const shownRows = 5
 
 type overviewPage struct {
 	Status admin.Status
-	At     time.Time
-	Stats  []stat
-	Chart  chart
-	Dead   queuesPage
+	// At is when it was counted, and Stale says that a newer count is overdue.
+	At    time.Time
+	Stale bool
+	Stats []stat
+	Chart chart
+	Dead  queuesPage
 	// Inboxes has those with no dispatcher first.
 	Inboxes, MoreInboxes []inboxRow
 
@@ -75,7 +77,8 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 	status := look.value
 	inboxes := d.inboxRows(status)
 	p := overviewPage{
-		Status: status, At: look.ended, Stats: statsOf(status), Chart: chartOf(status), Dead: listQueues(status),
+		Status: status, At: look.ended, Stale: time.Since(look.ended) > statusAge+patience,
+		Stats: statsOf(status), Chart: chartOf(status), Dead: listQueues(status),
 		Inboxes: inboxes[:min(len(inboxes), shownRows)], MoreInboxes: inboxes[min(len(inboxes), shownRows):],
 	}
 	p.Dead.Failing = p.Dead.Failing[:min(len(p.Dead.Failing), shownRows)]

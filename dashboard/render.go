@@ -60,6 +60,7 @@ const (
 const (
 	refreshBusy = 1
 	refreshIdle = 5
+	refreshKeys = 15
 )
 
 // view is how a page is sent.

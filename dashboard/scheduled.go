@@ -70,6 +70,9 @@ func (d *Dashboard) showScheduled(w http.ResponseWriter, r *http.Request) {
 		Exchange: strings.TrimSpace(query.Get("exchange")), Recurring: query.Has("recurring"),
 	}}
 	v := view{Template: "scheduled", Title: "Scheduled", Section: scheduledSection}
+	if !p.Search.Recurring { // That search may read every key.
+		v.Refresh = refreshKeys
+	}
 	entries, err := d.listKeys(r.Context(), p.Search, pageNumber(query))
 	if err != nil {
 		failure := explain(err)

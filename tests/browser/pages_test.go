@@ -68,7 +68,7 @@ func TestEveryPageIsLegibleInLightInDarkAndOnAPhone(t *testing.T) {
 	openShop(t, env)
 	home, _ = mount(t, configOf(env))
 	v.open(home, "184 keys")
-	v.sees("RabbitMQ ")
+	v.sees("No problems found")
 	v.inspect("overview")
 	assert.GreaterOrEqual(t, evaluate[int](v, `[...document.querySelectorAll(".chart rect")].filter((bar) => bar.getBBox().width > 20).length`), 7)
 	v.open(home+"dead", "payments")

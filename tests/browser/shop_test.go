@@ -109,4 +109,11 @@ func openShop(t *testing.T, env *brokertest.Env) {
 		schedule.Message(msg, rule)
 		require.NoError(t, publisher.Publish("jobs", msg))
 	}
+	// An answer that follows a batch comes once that batch is on the ladder.
+	for range 2 {
+		for _, topic := range []string{"jobs", "orders.timeout"} {
+			_, err := publisher.Cancel(t.Context(), topic, "none")
+			require.NoError(t, err)
+		}
+	}
 }

@@ -1,0 +1,69 @@
+package dashboard
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+func TestTimesAndCountsReadAsPeopleSayThem(t *testing.T) {
+	for ahead, want := range map[time.Duration]string{
+		0: "now", 59600 * time.Millisecond: "in 1 min", 12 * time.Minute: "in 12 min", -3 * time.Hour: "3 h ago", 3650 * day: "in 3,650 days",
+	} {
+		assert.Equal(t, want, relative(ahead))
+	}
+	for n, want := range map[int]string{999: "999", 1000: "1k", 1260: "1.3k", 9990: "10k", 999_600: "1M"} {
+		assert.Equal(t, want, compact(n))
+	}
+}
+
+func shown(p payload) string {
+	var b strings.Builder
+	for _, s := range p.Spans {
+		b.WriteString(s.Text)
+	}
+	return b.String()
+}
+
+func TestJSONIsLaidOutAsTheStandardLibraryWould(t *testing.T) {
+	for _, text := range []string{`1e999`, `"a"`, ` [ ] `, `{"a\"":{ },"b":[1,[2,"\\",":"],null],"a\"":-0.10}`} {
+		var want bytes.Buffer
+		require.NoError(t, json.Indent(&want, []byte(strings.TrimSpace(text)), "", "  "))
+		assert.Equal(t, want.String(), shown(layOut([]byte("\ufeff"+text))))
+	}
+}
+
+func TestAHugeOrDeepPayloadMakesASmallPage(t *testing.T) {
+	const depth = 9000
+	for kind, body := range map[string]string{
+		"JSON":   strings.Repeat("[", depth) + strings.Repeat(`"é",`, 1<<20) + "1" + strings.Repeat("]", depth),
+		"text":   strings.Repeat("€", 1<<20),
+		"binary": strings.Repeat("\x00", 1<<20),
+	} {
+		p := layOut([]byte(body))
+		assert.Equal(t, kind, p.Kind)
+		assert.Less(t, p.Shown, p.Size)
+		assert.Less(t, len(shown(p)), 2<<20)
+	}
+}
+
+func TestAMessageIsDueWithinTheTimeOfItsBar(t *testing.T) {
+	rungs := plan.Rungs(false)
+	for i, rung := range rungs[:len(rungs)-1] {
+		// What is left after a rung is less than it takes to reach the next one.
+		latest := rungs[i+1].Wait()
+		for column, b := range chartOf(admin.Status{Rungs: []admin.RungStatus{{Wait: rung.Wait(), Occupancy: admin.Occupancy{Waiting: 1}}}}).Bars {
+			if b.Count > 0 {
+				assert.LessOrEqual(t, latest, horizons[column].limit, rung)
+			}
+		}
+	}
+}

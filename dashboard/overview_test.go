@@ -1,0 +1,127 @@
+package dashboard_test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/dashboard"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	"github.com/millpond-go/millpond/schedule"
+)
+
+func (s site) publisher(options ...millpond.Option) *millpond.Publisher {
+	publisher, err := millpond.NewPublisher(millpond.NewQueueConfig(s.URL), nil, options...)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = publisher.Close() })
+	return publisher
+}
+
+func delayed(wait time.Duration) *message.Message {
+	msg := message.NewMessage(watermill.NewUUID(), nil)
+	delay.Message(msg, delay.For(wait))
+	return msg
+}
+
+func keyed(wait time.Duration, rule schedule.Rule) *message.Message {
+	msg := delayed(wait)
+	schedule.Message(msg, rule)
+	return msg
+}
+
+func TestTheOverviewCountsAndNamesTheDispatcherAndTheCure(t *testing.T) {
+	s := newSite(t)
+	s.bury("orders", letter("a", "why"), letter("b", "why"))
+	publisher := s.publisher(millpond.WithFixedDelays(90 * time.Minute))
+	require.NoError(t, publisher.Publish("orders", delayed(30*time.Minute), delayed(20*time.Minute), delayed(90*time.Minute)))
+	require.NoError(t, publisher.Publish("orders", keyed(72*time.Hour, schedule.Latest("k"))))
+	require.NoError(t, publisher.Publish("gone", delayed(10*time.Millisecond)))
+	_, err := s.Channel().QueueDelete("gone", false, false, false)
+	require.NoError(t, err)
+	require.NoError(t, publisher.Publish("gone", delayed(10*time.Millisecond)))
+
+	p := s.get("").shows(`held for queue "gone", which does not exist`).shows("Waiting 4 ")
+	for _, text := range []string{
+		"Parked 0 ", "Keyed 1 ", "Dead 2 ", "2 messages due within 1 h", "1 message due within 6 h", "1 message due within 7 d",
+		fmt.Sprintf("process %d", os.Getpid()), "Declare it",
+	} {
+		assert.Contains(t, p.text, text)
+	}
+	assert.Regexp(t, "Held [12] ", p.text)
+}
+
+func TestWithoutTheManagementAPIUnknownIsNotShownAsZero(t *testing.T) {
+	s := newSite(t, withoutAPI)
+	s.bury("orders", letter("a", "why"))
+	require.NoError(t, s.publisher().Publish("orders", delayed(time.Hour), keyed(time.Hour, schedule.Latest("k"))))
+
+	p := s.get("").shows("Waiting 2 or more")
+	for _, text := range []string{"The management API is away", "Held unknown", "Keyed unknown", "Dead unknown", "Parked 0"} {
+		assert.Contains(t, p.text, text)
+	}
+	assert.Equal(t, []string{"a"}, s.get("dead?queue=orders").uuids())
+	assert.Contains(t, s.get("scheduled").text, "The management API is away")
+	assert.Contains(t, s.get("scheduled?topic=orders").text, "k orders in 60 min")
+	named := s.with(withoutAPI, func(c *dashboard.Config) { c.Queues = []string{"orders"} })
+	named.get("").shows("Dead 1 or more")
+}
+
+func TestPagesComeBackWithTheBroker(t *testing.T) {
+	s := newSite(t)
+	s.bury("orders", letter("a", "why"))
+	proxy := brokertest.NewProxy(t, s.URL)
+	back := proxy.Away()
+	s = s.with(func(c *dashboard.Config) { c.Broker.Connection.AmqpURI = proxy.URL })
+	for range 2 {
+		overview := s.get("").shows("The broker is away")
+		letters := s.get("dead/orders").shows("The broker is away")
+		back()
+		overview.shows("Dead 1 ")
+		letters.shows("body of a")
+		back = proxy.Away()
+	}
+}
+
+func TestKeysAreSearchedPagedAndCancelled(t *testing.T) {
+	s := newSite(t)
+	publisher := s.publisher()
+	var orders []*message.Message
+	for i := range 60 {
+		orders = append(orders, keyed(3*time.Hour, schedule.Latest(fmt.Sprintf("order-%02d", i))))
+	}
+	require.NoError(t, publisher.Publish("timeouts", orders...))
+	require.NoError(t, publisher.Publish("reports", keyed(6*time.Hour, schedule.Every("sales\n&more", 6*time.Hour))))
+
+	assert.Contains(t, s.get("scheduled?topic=timeouts").follow("Next").text, "order-59 timeouts in 3 h")
+	found := s.get("scheduled?topic=timeouts&prefix=order-1")
+	assert.Contains(t, found.text, "1 to 10,")
+	recurring := s.get("scheduled?recurring=on")
+	assert.Contains(t, recurring.text, "every 6h then in 12 h , in 18 h , in 24 h")
+	assert.NotContains(t, recurring.text, "order-")
+
+	question := found.follow("Cancel")
+	assert.Contains(t, question.confirm().text, "Cancelled order-10")
+	_, err := publisher.Lookup(t.Context(), "timeouts", "order-10")
+	assert.ErrorIs(t, err, schedule.ErrNotFound)
+	assert.Equal(t, http.StatusNotFound, question.confirm().status, "a second time")
+	assert.Contains(t, recurring.follow("Cancel").confirm().text, "No key was found")
+}
+
+func TestLookingAtAnInboxWithNoDispatcherSaysSoAndReleasesNothing(t *testing.T) {
+	s := newSite(t)
+	s.declare("orders")
+	require.NoError(t, s.publisher(millpond.WithoutDispatching()).Publish("orders", keyed(0, schedule.Latest("k"))))
+	assert.Contains(t, s.get("").shows("No dispatcher").text, "Keyed unknown")
+	s.get("scheduled").shows("No program dispatches orders")
+	assert.Equal(t, 1, s.Ready(s.Queues(".inbox.orders.")[0]))
+	assert.Equal(t, 0, s.Ready("orders"))
+}
