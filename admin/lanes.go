@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -101,20 +102,15 @@ func (s *survey) unbound(exchangeName, key string) bool {
 	if _, alternate := exchange.Arguments[plan.ArgAlternateExchange]; alternate || exchangeName == "" {
 		return false
 	}
-	return len(s.bindingsFor(exchangeName, key)) == 0
-}
-
-// bindingsFor lists the bindings of an exchange that could take a message with this key.
-func (s *survey) bindingsFor(exchangeName, key string) (bindings []plan.Object) {
-	kind := s.exchanges[exchangeName].Type
-	for _, b := range s.bindings {
+	return !slices.ContainsFunc(s.bindings, func(b plan.Object) bool {
 		switch {
 		case b.Source != exchangeName:
-		case kind == "direct" && b.Key != key:
-		case kind == "topic" && !pattern.MatchesTopic(b.Key, key):
-		default:
-			bindings = append(bindings, b)
+			return false
+		case exchange.Type == "direct":
+			return b.Key == key
+		case exchange.Type == "topic":
+			return pattern.MatchesTopic(b.Key, key)
 		}
-	}
-	return bindings
+		return true
+	})
 }

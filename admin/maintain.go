@@ -28,9 +28,9 @@ const (
 
 // MaintainParams says what [Client.Maintain] does besides its upkeep.
 type MaintainParams struct {
-	// Release has the broker try a held lane again within seconds of its
-	// destination's recovery, not within 180 s. It takes the policymaker tag. A
-	// message that is leaving that lane at the instant may arrive twice.
+	// Release has the broker try a held lane again within seconds of its missing
+	// queue, exchange or binding coming back, not within 180 s. It takes the
+	// policymaker tag. Nothing can hurry messages that a full queue has refused.
 	Release bool
 	// Logger is told what is done, and once of each failure. Default silent.
 	Logger watermill.LoggerAdapter
@@ -45,7 +45,7 @@ type MaintainParams struct {
 // Finding inboxes and held lanes takes the management API.
 func (c *Client) Maintain(ctx context.Context, params MaintainParams) {
 	m := c.newMaintainer(params)
-	defer m.close(ctx)
+	defer m.close()
 	m.ladder.Resume(c.pair.Consume)
 	for {
 		began := time.Now()
@@ -65,8 +65,9 @@ type maintainer struct {
 	// releaser is nil without MaintainParams.Release.
 	releaser *releaser
 
-	standing  map[plan.Inbox]bool
-	renewedAt time.Time
+	hasSeenQueues bool
+	standing      map[plan.Inbox]bool
+	renewedAt     time.Time
 	// failing has the tasks whose last try failed.
 	failing map[string]bool
 }
@@ -88,19 +89,14 @@ func (c *Client) newMaintainer(params MaintainParams) *maintainer {
 		}),
 	}
 	if params.Release {
-		m.releaser = newReleaser(c, logger)
+		m.releaser = &releaser{client: c, logger: logger}
 	}
 	return m
 }
 
-func (m *maintainer) close(ctx context.Context) {
+func (m *maintainer) close() {
 	m.candidates.Close()
 	m.ladder.Close()
-	if m.releaser != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewPatience)
-		defer cancel()
-		m.report(ctx, "remove the policies that released lanes", m.releaser.tidy(ctx))
-	}
 }
 
 func (m *maintainer) look(ctx context.Context) {
@@ -121,15 +117,16 @@ func (m *maintainer) look(ctx context.Context) {
 
 // survey returns nil for a vhost with no ladder, where each survey would write a line in the broker's log.
 func (m *maintainer) survey(ctx context.Context) (*survey, error) {
-	if len(m.standing) == 0 && m.renewedAt.IsZero() {
+	if !m.hasSeenQueues {
 		queues, err := m.client.api.queues(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrNoManagement, err)
 		}
 		names := survey{prefix: m.client.prefix}
-		if !slices.ContainsFunc(queues, func(q queueInfo) bool { return names.isOursOrDead(q.Name) }) {
+		if !slices.ContainsFunc(queues, func(q queueInfo) bool { return names.owns(q.Name) }) {
 			return nil, nil
 		}
+		m.hasSeenQueues = true
 	}
 	s, err := m.client.list(ctx)
 	if err != nil {

@@ -22,19 +22,10 @@ func releases(look func(second int) (held int, blocked bool)) (seconds []int) {
 
 func TestALaneIsReleasedWhenItsDestinationRecoversAndNotBefore(t *testing.T) {
 	assert.Empty(t, releases(func(int) (int, bool) { return 40, true }))
-	assert.Equal(t, []int{60}, releases(func(second int) (int, bool) {
-		if second >= 66 { // The statistics lag.
-			return 0, false
-		}
-		return 40, second < 60
-	}))
+	assert.Empty(t, releases(func(int) (int, bool) { return 0, false }))
+	assert.Equal(t, []int{60}, releases(func(second int) (int, bool) { return 0, second < 60 }), "before the statistics show anything")
 }
 
-func TestALaneThatIsStuckForNoVisibleReasonIsReleasedEverLessOften(t *testing.T) {
-	assert.Equal(t, []int{8, 22, 50, 106}, releases(func(second int) (int, bool) { return 40 + second, false }))
-}
-
-func TestALaneThatIsMerelyBusyIsLeftAlone(t *testing.T) {
-	samples := []int{3, 9, 1, 0, 31, 250, 12, 0, 4}
-	assert.Empty(t, releases(func(second int) (int, bool) { return samples[second/5%len(samples)], false }))
+func TestALaneThatStaysHeldIsReleasedEverLessOften(t *testing.T) {
+	assert.Equal(t, []int{0, 2, 6, 14, 30, 60, 90}, releases(func(int) (int, bool) { return 40, false }))
 }

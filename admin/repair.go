@@ -48,8 +48,8 @@ type RepairParams struct {
 	Programs []Program
 	// Shield sets the policy that keeps other policies off the ladder.
 	Shield bool
-	// Release makes the broker try held messages now, not within 180 s. A
-	// message that is between two queues at that instant may arrive twice.
+	// Release makes the broker try messages that are held for want of a queue now,
+	// not within 180 s. Nothing can hurry those that a full queue has refused.
 	Release bool
 }
 
@@ -80,7 +80,7 @@ func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, err
 	if s != nil && ctx.Err() == nil {
 		mendErr = c.mend(ctx, s, &done)
 		if params.Release {
-			releaseErr = c.release(ctx)
+			releaseErr = c.release(ctx, c.prefix.Shield(c.api.vhost).Pattern)
 			done.Released = releaseErr == nil
 		}
 	}
@@ -132,10 +132,12 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 }
 
 // release sets a harmless policy and takes it away again. On any change of
-// policy a quorum queue starts its dead-lettering afresh.
-func (c *Client) release(ctx context.Context) error {
+// policy a quorum queue routes again the messages that had no route. Those that
+// a queue refused, or has not confirmed, wait out their 180 s regardless.
+func (c *Client) release(ctx context.Context, pattern string) error {
 	nudge := c.prefix.Shield(c.api.vhost)
 	nudge.Name = c.prefix.Root() + "release"
+	nudge.Pattern = pattern
 	nudge.Priority++
 	ctx = context.WithoutCancel(ctx)
 	if err := c.api.putPolicy(ctx, nudge); err != nil {

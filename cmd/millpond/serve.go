@@ -59,7 +59,7 @@ Without the management API, dead letters are counted only for the queues named.`
 	flags.StringVar(&f.listen, "listen", defaultListen, "the `address` to listen on; port 0 takes a free one")
 	flags.StringVar(&f.passwordFile, "password-file", "", "ask for the password in this `file` (default $"+passwordVariable+")")
 	flags.BoolVar(&f.readOnly, "read-only", false, "remove every action from the pages")
-	flags.BoolVar(&f.release, "release", false, "have the broker try a held lane again as soon as its destination is back")
+	flags.BoolVar(&f.release, "release", false, "have the broker try a held lane again as soon as its missing destination is back")
 	flags.BoolVar(&f.noUpkeep, "no-upkeep", false, "do not dispatch, mend or renew")
 	cmd.MarkFlagsMutuallyExclusive("release", "no-upkeep")
 	return cmd

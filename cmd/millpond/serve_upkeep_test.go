@@ -65,7 +65,8 @@ func TestServeDoesNotTakeAnInboxWhoseTopicItMayNotWriteTo(t *testing.T) {
 
 func TestServeMendsForAProgramInAnotherLanguage(t *testing.T) {
 	u := online(t)
-	u.ok("publish", "orders", "far", "--in", "1h", "--force")
+	u.declare("orders")
+	u.ok("publish", "orders", "far", "--in", "1h")
 	due := time.Now().Add(500 * time.Millisecond)
 	require.NoError(t, u.Channel().Publish("millpond.v1.parked", "", false, false, amqp091.Publishing{Body: []byte("x"), Headers: amqp091.Table{
 		"x-millpond-due": strconv.FormatInt(due.UnixMilli()+1, 10), "x-millpond-key": "orders",
@@ -107,20 +108,12 @@ func TestReleaseFreesAHeldLaneOnceItsDestinationIsBack(t *testing.T) {
 	}
 	ch := u.Channel()
 	send("unbound", 40)
-	require.NoError(t, ch.ExchangeDeclare("full", "fanout", true, false, false, false, nil))
-	_, err = ch.QueueDeclare("small", true, false, false, false, amqp091.Table{"x-max-length": int64(2), "x-overflow": "reject-publish"})
-	require.NoError(t, err)
-	require.NoError(t, ch.QueueBind("small", "", "full", false, nil))
-	send("full", 4)
 
 	s := u.serve("--release")
-	u.Eventually("all are held", func() bool { return ask[admin.Status](u, "status").Held == 42 })
+	u.Eventually("all are held", func() bool { return ask[admin.Status](u, "status").Held == 40 })
 	assert.NotContains(t, s.err.String(), "Released")
 	u.declare("orders")
 	require.NoError(t, ch.QueueBind("orders", "", "unbound", false, nil))
-	_, err = ch.QueuePurge("small", false)
-	require.NoError(t, err)
-	u.AwaitReady("small", 2)
 	u.AwaitReady("orders", 40)
 	u.Eventually("only the shield is left", func() bool {
 		policies, err := u.API.ListPoliciesIn(u.Vhost)
