@@ -22,14 +22,14 @@ type text = letters.Text
 // record is one line of an export.
 type record struct {
 	// UUID is for readers. The message's own is among its headers.
-	UUID       text      `json:"uuid,omitempty"`
-	Cause      text      `json:"cause"`
-	Reason     text      `json:"reason"`
-	Topic      text      `json:"topic,omitempty"`
-	Handler    text      `json:"handler,omitempty"`
-	Subscriber text      `json:"subscriber,omitempty"`
-	Attempts   int       `json:"attempts"`
-	At         time.Time `json:"at,omitzero"`
+	UUID       text   `json:"uuid,omitempty"`
+	Cause      text   `json:"cause"`
+	Reason     text   `json:"reason"`
+	Topic      text   `json:"topic,omitempty"`
+	Handler    text   `json:"handler,omitempty"`
+	Subscriber text   `json:"subscriber,omitempty"`
+	Attempts   int    `json:"attempts"`
+	At         string `json:"at,omitempty"`
 
 	Exchange   text            `json:"exchange"`
 	RoutingKey text            `json:"routing_key"`
@@ -59,13 +59,16 @@ func newRecord(l DeadLetter) record {
 	payload := text(d.Body)
 	r := record{
 		UUID: text(l.UUID()), Cause: text(l.Cause), Reason: text(l.Reason),
-		Topic: text(l.Topic), Handler: text(l.Handler), Subscriber: text(l.Subscriber), Attempts: l.Attempts, At: l.At.UTC(),
+		Topic: text(l.Topic), Handler: text(l.Handler), Subscriber: text(l.Subscriber), Attempts: l.Attempts,
 		Exchange: text(d.Exchange), RoutingKey: text(d.RoutingKey), Headers: letters.EncodeTable(d.Headers), Payload: &payload,
 		Properties: properties{
 			ContentType: text(d.ContentType), ContentEncoding: text(d.ContentEncoding), DeliveryMode: d.DeliveryMode, Priority: d.Priority,
 			CorrelationID: text(d.CorrelationId), ReplyTo: text(d.ReplyTo), Expiration: text(d.Expiration),
 			MessageID: text(d.MessageId), Type: text(d.Type), UserID: text(d.UserId), AppID: text(d.AppId),
 		},
+	}
+	if !l.At.IsZero() {
+		r.At = l.At.UTC().Format(time.RFC3339Nano)
 	}
 	if !d.Timestamp.IsZero() {
 		seconds := d.Timestamp.Unix()
@@ -83,7 +86,11 @@ func parseRecord(object json.RawMessage) (amqp091.Publishing, error) {
 	var r record
 	decoder := json.NewDecoder(bytes.NewReader(object))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&r); err != nil {
+	var wrongType *json.UnmarshalTypeError
+	switch err := decoder.Decode(&r); {
+	case errors.As(err, &wrongType) && wrongType.Field != "":
+		return amqp091.Publishing{}, fmt.Errorf("%q is a JSON %s, where an export has %s", wrongType.Field, wrongType.Value, wrongType.Type.Kind())
+	case err != nil:
 		return amqp091.Publishing{}, fmt.Errorf("it is not an exported dead letter: %w", err)
 	}
 	letter, err := r.letter()
@@ -104,11 +111,12 @@ func (r record) letter() (DeadLetter, error) {
 	case r.Attempts < 0:
 		return DeadLetter{}, fmt.Errorf(`"attempts" is %d: use 0 or more`, r.Attempts)
 	}
-	headers, err := letters.DecodeTable(r.Headers)
+	at, atErr := r.diedAt()
+	headers, headersErr := letters.DecodeTable(r.Headers)
 	p := r.Properties
 	l := DeadLetter{
 		Cause: cause, Reason: string(r.Reason),
-		Topic: string(r.Topic), Handler: string(r.Handler), Subscriber: string(r.Subscriber), Attempts: r.Attempts, At: r.At,
+		Topic: string(r.Topic), Handler: string(r.Handler), Subscriber: string(r.Subscriber), Attempts: r.Attempts, At: at,
 		Delivery: amqp091.Delivery{
 			Exchange: string(r.Exchange), RoutingKey: string(r.RoutingKey), Headers: headers, Body: []byte(*r.Payload),
 			ContentType: string(p.ContentType), ContentEncoding: string(p.ContentEncoding), DeliveryMode: p.DeliveryMode, Priority: p.Priority,
@@ -119,5 +127,18 @@ func (r record) letter() (DeadLetter, error) {
 	if p.Timestamp != nil {
 		l.Delivery.Timestamp = time.Unix(*p.Timestamp, 0)
 	}
-	return l, err
+	return l, errors.Join(atErr, headersErr)
+}
+
+// diedAt also reads RFC 3339 as databases and data tools write it again.
+func (r record) diedAt() (time.Time, error) {
+	if r.At == "" {
+		return time.Time{}, nil
+	}
+	for _, offset := range []string{"Z07:00", "Z0700", "Z07"} {
+		if at, err := time.Parse("2006-01-02T15:04:05"+offset, strings.Replace(strings.TrimSpace(r.At), " ", "T", 1)); err == nil {
+			return at, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf(`"at" is %.40q: write a time with its offset, such as 2030-01-31T09:00:00Z`, r.At)
 }

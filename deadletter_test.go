@@ -92,6 +92,8 @@ func TestARecordThatWouldLoseDataIsRefused(t *testing.T) {
 		`{"payload":"","metadata":{}}`:   "unknown field",
 		`{"payload":"","cause":"oops"}`:  `"cause" is "oops": use one of failed`,
 		`{"payload":"","attempts":-1}`:   `"attempts" is -1`,
+		`{"payload":"","attempts":"3"}`:  `"attempts" is a JSON string`,
+		`{"payload":"","at":"31/01/30"}`: `"at" is "31/01/30"`,
 		"{\"payload\":\"\xe9\"}":         "not UTF-8",
 		`{"payload":"","exchange":"\n"}`: "line break",
 
@@ -117,4 +119,12 @@ func TestAnImportedLetterIsTheOneThatWasExported(t *testing.T) {
 	sealed, err := parseRecord(bytes.Replace(export.Bytes(), []byte(`"failed"`), []byte(`"FAILED"`), 1))
 	require.NoError(t, err)
 	assert.Equal(t, letter.ID(), decodeDeadLetter(wire.Deliver(sealed, "", ""), Marshaler{}.Unmarshal).ID())
+}
+
+func TestTheTimeOfAnImportedLetterMayBeSpeltAsOtherToolsDo(t *testing.T) {
+	for _, text := range []string{"2030-01-31T09:00:00.5Z", "2030-01-31 09:00:00.500Z", "2030-01-31T10:00:00.5+0100", "2030-01-31 10:00:00.5+01"} {
+		at, err := record{At: text}.diedAt()
+		require.NoError(t, err)
+		assert.Equal(t, time.Date(2030, 1, 31, 9, 0, 0, 5e8, time.UTC), at.UTC(), text)
+	}
 }

@@ -39,16 +39,13 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 	d.checkSetAside(s)
 	d.checkVersion(s.isClustered())
 	if s.apiErr != nil {
-		return d, nil
+		return d, nil //nolint:nilerr // Unseen has the reason.
 	}
 	d.checkHeld(s)
 	d.checkDeliveryLimits(s)
 	d.checkPolicies(s, c.api.policies(ctx))
-	// Under an alarm no dispatcher can be asked.
-	alarmed := d.checkCluster(s, c.api.client(ctx))
-	if !alarmed {
-		d.checkInboxes(s, c.countKeys(ctx, s.inboxes(), false))
-	}
+	d.checkCluster(s, c.api.client(ctx))
+	d.checkInboxes(s, c.countKeys(ctx, s.inboxes(), false))
 	return d, d.checkBacklogs(ctx, s)
 }
 

@@ -45,8 +45,7 @@ func (s *survey) isClustered() bool {
 	return slices.ContainsFunc(s.queuesWhere(s.owns), func(q *queueInfo) bool { return len(q.Members) > 1 })
 }
 
-// checkCluster tells whether there is an alarm.
-func (d *Diagnosis) checkCluster(s *survey, api *rabbithole.Client) (alarmed bool) {
+func (d *Diagnosis) checkCluster(s *survey, api *rabbithole.Client) {
 	health, err := api.HealthCheckAlarms()
 	if err != nil {
 		d.couldNotSee(wording.Alarms, err)
@@ -59,7 +58,6 @@ func (d *Diagnosis) checkCluster(s *survey, api *rabbithole.Client) (alarmed boo
 		d.couldNotSee(wording.ClusterSize, err)
 	}
 	d.checkReplicas(s, len(nodes))
-	return len(health.Alarms) > 0
 }
 
 // checkReplicas takes 0 nodes for an unknown number.

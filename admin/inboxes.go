@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-go/millpond/internal/dispatch"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
 )
 
 // KeyCounts is how many keys are pending.
@@ -94,6 +95,8 @@ func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) [
 	if len(inboxes) == 0 {
 		return nil
 	}
+	// Asking means publishing, which under an alarm would only time out.
+	health, _ := c.api.client(ctx).HealthCheckAlarms()
 	dispatchers := c.newDispatchers()
 	defer dispatchers.close()
 	statuses := make([]InboxStatus, len(inboxes))
@@ -104,6 +107,10 @@ func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) [
 		*status = InboxStatus{Queue: in.Name(), Candidates: in.queue.Consumers, Unread: in.queue.MessagesReady + in.queue.Held}
 		if status.Candidates == 0 && !standIn {
 			status.Err = errNoCandidate
+			continue
+		}
+		if len(health.Alarms) > 0 {
+			status.Err = transport.ErrBlocked
 			continue
 		}
 		group.Go(func() error {

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/dev/broker"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
@@ -37,6 +38,9 @@ func TestRabbitmqctlImportsAnExportAndDoctorSeesAnAlarm(t *testing.T) {
 	_, err = node.Ctl(t.Context(), "set_vm_memory_high_watermark", "0")
 	require.NoError(t, err)
 	u.Eventually("the alarm", func() bool { return u.finds("memory alarm") })
+	status := ask[admin.Status](u, "status")
+	assert.True(t, status.KeysUnknown)
+	assert.Contains(t, status.Unseen[0], millpond.ErrBlocked.Error())
 }
 
 func TestTLSServesBothAMQPAndTheManagementAPI(t *testing.T) {

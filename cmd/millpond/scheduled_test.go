@@ -4,11 +4,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 func (u user) keys(args ...string) (keys []string) {
@@ -85,4 +89,25 @@ func TestRepairAndRemoveKnowInboxes(t *testing.T) {
 	}
 	u.ok("topology", "remove")
 	assert.Equal(t, []string{"orders"}, u.Queues(""))
+}
+
+func TestAnOperatorWhoMayOnlyReadIsToldThatKeysAreUnknown(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	u.ok("publish", "orders", "x", "--key", "k", "--in", "1h")
+	u.url = u.User("watcher", rabbithole.Permissions{Configure: "^$", Write: "^$", Read: ".*"})
+	assert.Regexp(t, `(?s)Waiting: 1.*Keys: unknown.*Could not see the keys of inbox .*ACCESS_REFUSED`, u.ok("status"))
+}
+
+func TestDoctorFindsAnOverdueKey(t *testing.T) {
+	u := online(t)
+	program, err := millpond.NewPublisher(millpond.NewPubSubConfig(u.URL, "g"), nil)
+	require.NoError(t, err)
+	defer program.Close()
+	// No queue is bound, so the message cannot be released.
+	msg := message.NewMessage("m", nil)
+	delay.Message(msg, delay.Until(time.Now().Add(-time.Hour)))
+	schedule.Message(msg, schedule.Latest("k"))
+	require.NoError(t, program.Publish("orders", msg))
+	u.Eventually("the finding", func() bool { return u.finds("1 key overdue") })
 }

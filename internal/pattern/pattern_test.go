@@ -1,8 +1,8 @@
 package pattern
 
 import (
-	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/google/uuid"
@@ -56,11 +56,11 @@ func TestAShapeKeepsEveryByte(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pieces := []string{"a", "7", ".", "-", " ", "é", "\xff", "\x00", uuid.Nil.String()}
 	for range 2000 {
-		var text string
+		var b strings.Builder
 		for range random.IntN(12) {
-			text += pieces[random.IntN(len(pieces))]
+			b.WriteString(pieces[random.IntN(len(pieces))])
 		}
-		assert.Equal(t, text, ShapeOf(text).String(), fmt.Sprintf("%q", text))
+		assert.Equal(t, b.String(), ShapeOf(b.String()).String())
 	}
 }
 
