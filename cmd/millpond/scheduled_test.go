@@ -1,18 +1,17 @@
 package main
 
 import (
+	"flag"
 	"testing"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/components/delay"
-	"github.com/ThreeDotsLabs/watermill/message"
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/schedule"
+	"github.com/millpond-go/millpond/internal/keyed"
 )
 
 func (u user) keys(args ...string) (keys []string) {
@@ -99,15 +98,27 @@ func TestAnOperatorWhoMayOnlyReadIsToldThatKeysAreUnknown(t *testing.T) {
 	assert.Regexp(t, `(?s)Waiting: 1.*Keys: unknown.*Could not see the keys of inbox .*ACCESS_REFUSED`, u.ok("status"))
 }
 
-func TestDoctorFindsAnOverdueKey(t *testing.T) {
+var patient = flag.Bool("patient", false, "run the tests that wait for over a minute")
+
+func TestDoctorFindsAKeyWhoseMessageWasPurged(t *testing.T) {
+	if !*patient {
+		t.Skip("a key is overdue only after a minute: pass -patient")
+	}
 	u := online(t)
-	program, err := millpond.NewPublisher(millpond.NewPubSubConfig(u.URL, "g"), nil)
+	u.declare("orders")
+	due := ask[published](u, "publish", "orders", "x", "--key", "k", "--in", "10s").Due
+	for _, rung := range u.Queues(".rung.") {
+		_, err := u.Channel().QueuePurge(rung, false)
+		require.NoError(t, err)
+	}
+	program, err := millpond.NewPublisher(millpond.NewQueueConfig(u.URL), nil)
 	require.NoError(t, err)
 	defer program.Close()
-	// No queue is bound, so the message cannot be released.
-	msg := message.NewMessage("m", nil)
-	delay.Message(msg, delay.Until(time.Now().Add(-time.Hour)))
-	schedule.Message(msg, schedule.Latest("k"))
-	require.NoError(t, program.Publish("orders", msg))
+	_, err = program.Lookup(t.Context(), "orders", "k")
+	require.NoError(t, err)
+	u.ok("doctor")
+
+	time.Sleep(time.Until(due.Add(keyed.OverdueAfter)))
 	u.Eventually("the finding", func() bool { return u.finds("1 key overdue") })
+	assert.Contains(t, u.ok("status"), "1 overdue")
 }

@@ -160,7 +160,7 @@ func SilentDispatcher(inbox string) Finding {
 func Overdue(n int, inbox string) Finding {
 	return Finding{
 		Counted(n, "key") + " overdue in inbox " + plan.Quote(inbox),
-		"Their messages are held or parked, or their destination is full or has no queue. " +
+		"Their messages may be held or parked on the ladder. " +
 			"If a rung was purged or deleted they are lost: see `millpond scheduled list`, and cancel or publish them again.",
 	}
 }
