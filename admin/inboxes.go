@@ -69,7 +69,9 @@ type dispatchers struct {
 
 func (c *Client) newDispatchers() dispatchers {
 	lanes := c.newLadder()
-	standing := dispatch.Config{Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, MaxLanes: plan.DefaultMaxDestinations}
+	standing := dispatch.Config{
+		Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, MaxLanes: plan.DefaultMaxDestinations, CloseGrace: c.pair.Publish.Timeout(),
+	}
 	asking := standing
 	asking.WithoutDispatching = true
 	return dispatchers{ladder: lanes, asking: dispatch.New(asking), standIn: dispatch.New(standing)}

@@ -253,3 +253,15 @@ func TestADelayedRetryPolicyHidesNoDeadLetter(t *testing.T) {
 	_, err = tryList(t.Context(), w.deadLettersOn(w.queues(), millpond.WithTimeout(3*time.Second)), old, everyLetter)
 	assert.ErrorContains(t, err, "delayed-retry-type")
 }
+
+func TestDeadLettersInAClassicQueueKeepTheirOrderToo(t *testing.T) {
+	w := ladder(t)
+	_, err := w.Channel().QueueDeclare(millpond.DeadLetterQueue(w.Name("q")), true, false, false, false, amqp091.Table{"x-queue-type": "classic"})
+	require.NoError(t, err)
+	queue, dead, uuids := w.bury(200)
+	assert.Equal(t, uuids, uuidsOf(list(t, dead, queue, everyLetter)))
+	n, err := dead.Purge(t.Context(), queue, millpond.DeadLetterFilter{UUIDs: uuids[50:150]})
+	require.NoError(t, err)
+	assert.Equal(t, 100, n)
+	assert.Equal(t, slices.Concat(uuids[:50], uuids[150:]), uuidsOf(list(t, dead, queue, everyLetter)))
+}

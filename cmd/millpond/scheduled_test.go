@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -12,6 +13,7 @@ import (
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 func (u user) keys(args ...string) (keys []string) {
@@ -19,6 +21,14 @@ func (u user) keys(args ...string) (keys []string) {
 		keys = append(keys, entry.Key)
 	}
 	return keys
+}
+
+// publishKey leaves nothing in the inbox. On a busy machine publish may leave
+// its request to the next dispatcher, which the listing then is.
+func (u user) publishKey(key, in string) published {
+	done := ask[published](u, "publish", "orders", key, "--key", key, "--in", in)
+	require.Contains(u.t, u.keys(), key)
+	return done
 }
 
 func TestKeysAreScheduledListedAndCancelledWithNoProgram(t *testing.T) {
@@ -51,11 +61,15 @@ func TestKeysAreScheduledListedAndCancelledWithNoProgram(t *testing.T) {
 func TestDoctorFindsAnInboxWithNoDispatcher(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
-	u.ok("publish", "orders", "x", "--key", "later", "--in", "1h")
+	u.publishKey("later", "1h")
 	assert.Contains(t, u.ok("doctor"), "has no dispatcher, so keyed messages will be late")
 
-	// It is due well after the command has gone.
-	u.ok("publish", "orders", "soon", "--key", "soon", "--in", "5s")
+	sender, err := millpond.NewPublisher(millpond.NewQueueConfig(u.URL), nil, millpond.WithoutDispatching())
+	require.NoError(t, err)
+	defer sender.Close()
+	msg := message.NewMessage("m", []byte("soon"))
+	schedule.Message(msg, schedule.Latest("soon"))
+	require.NoError(t, sender.Publish("orders", msg))
 	u.Eventually("the finding", func() bool { return u.finds("has no dispatcher, and holds 1 message") })
 	assert.Zero(t, u.Ready("orders"), "the doctor changes nothing")
 
@@ -72,7 +86,7 @@ func TestDoctorFindsAnInboxWithNoDispatcher(t *testing.T) {
 func TestRepairAndRemoveKnowInboxes(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
-	u.ok("publish", "orders", "x", "--key", "k", "--in", "1h")
+	u.publishKey("k", "1h")
 	index := u.Queues(".index.")[0]
 	u.deleteQueue(index)
 	assert.True(t, u.finds("missing", index))
@@ -81,7 +95,6 @@ func TestRepairAndRemoveKnowInboxes(t *testing.T) {
 
 	assert.Empty(t, ask[admin.Removed](u, "topology", "remove", "--prune", "--force").Deleted)
 	assert.Contains(t, u.exits(exitAttention, "topology", "remove"), "rung.")
-	u.ok("scheduled", "list")
 	for _, rung := range u.Queues(".rung.") {
 		_, err := u.Channel().QueuePurge(rung, false)
 		require.NoError(t, err)
@@ -93,7 +106,7 @@ func TestRepairAndRemoveKnowInboxes(t *testing.T) {
 func TestAnOperatorWhoMayOnlyReadIsToldThatKeysAreUnknown(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
-	u.ok("publish", "orders", "x", "--key", "k", "--in", "1h")
+	u.publishKey("k", "1h")
 	u.url = u.User("watcher", rabbithole.Permissions{Configure: "^$", Write: "^$", Read: ".*"})
 	assert.Regexp(t, `(?s)Waiting: 1.*Keys: unknown.*Could not see the keys of inbox .*ACCESS_REFUSED`, u.ok("status"))
 }
@@ -106,7 +119,7 @@ func TestDoctorFindsAKeyWhoseMessageWasPurged(t *testing.T) {
 	}
 	u := online(t)
 	u.declare("orders")
-	due := ask[published](u, "publish", "orders", "x", "--key", "k", "--in", "10s").Due
+	due := u.publishKey("k", "10s").Due
 	for _, rung := range u.Queues(".rung.") {
 		_, err := u.Channel().QueuePurge(rung, false)
 		require.NoError(t, err)

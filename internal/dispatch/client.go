@@ -46,6 +46,8 @@ type Config struct {
 	WithoutDeclare bool
 	// WithoutDispatching never stands for election.
 	WithoutDispatching bool
+	// CloseGrace raises the time that Close allows, for a client that expects no successor.
+	CloseGrace time.Duration
 	// Logger and Hooks may be left out.
 	Logger watermill.LoggerAdapter
 	Hooks  observe.Hooks
@@ -107,7 +109,7 @@ func (c *Client) Close() {
 	c.mu.Lock()
 	c.beginClose()
 	c.mu.Unlock()
-	impatience := time.AfterFunc(closeGrace, func() { c.abort(transport.ErrClosed) })
+	impatience := time.AfterFunc(max(closeGrace, c.config.CloseGrace), func() { c.abort(transport.ErrClosed) })
 	c.background.Wait()
 	impatience.Stop()
 	c.abort(transport.ErrClosed)
