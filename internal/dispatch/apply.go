@@ -12,6 +12,9 @@ import (
 const (
 	// batchBytes bounds how much of the inbox one batch takes.
 	batchBytes = 1 << 20
+	// batchTags is the most messages that a batch waits for. Three are under way at
+	// once, and must not use the prefetch up.
+	batchTags = keyed.Prefetch / 4
 	// proofLasts is how long a dispatcher trusts that it is still in office. After
 	// a partition the broker can elect a deposed one again, and tells it nothing.
 	proofLasts = 2 * time.Second
@@ -35,8 +38,8 @@ type batch struct {
 
 // applyAll returns nil once the client is closing and the last batch is handed on.
 func (t *term) applyAll(first amqp091.Delivery) error {
-	compaction := time.NewTimer(0)
-	defer compaction.Stop()
+	flushDue := time.NewTimer(0)
+	defer flushDue.Stop()
 	var sizeDue <-chan time.Time
 	err := t.apply(first)
 	for err == nil {
@@ -45,15 +48,13 @@ func (t *term) applyAll(first amqp091.Delivery) error {
 		}
 		// A nil channel leaves its case out.
 		deliveries := t.requests.deliveries
-		if t.gathering.bytes >= batchBytes || t.machine.Full() {
+		if t.batchIsFull() {
 			deliveries = nil
 		}
 		senderIdle := t.senderIdle
-		if len(t.gathering.tags) == 0 {
-			if wait := time.Until(t.machine.NextFlush(time.Now())); wait > 0 {
-				compaction.Reset(wait)
-				senderIdle = nil
-			}
+		if wait := t.untilFlush(); wait > 0 {
+			flushDue.Reset(wait)
+			senderIdle = nil
 		}
 
 		select {
@@ -68,7 +69,7 @@ func (t *term) applyAll(first amqp091.Delivery) error {
 			err = t.apply(d)
 		case <-senderIdle:
 			t.flush(t.machine.Flush)
-		case <-compaction.C:
+		case <-flushDue.C:
 		case <-t.probes.C:
 			t.listenForExpired()
 			err = t.sendProbe(t.ctx, t.link, t.probes)
@@ -79,6 +80,20 @@ func (t *term) applyAll(first amqp091.Delivery) error {
 		}
 	}
 	return err
+}
+
+func (t *term) batchIsFull() bool { return t.gathering.bytes >= batchBytes || t.machine.Full() }
+
+// untilFlush is how long the batch may go on gathering, even if the sender is idle.
+func (t *term) untilFlush() time.Duration {
+	b := &t.gathering
+	switch {
+	case len(b.tags) == 0:
+		return time.Until(t.machine.NextFlush(time.Now()))
+	case len(b.tags) >= batchTags, t.batchIsFull(), b.doubt, len(b.heldAnswers) > 0:
+		return 0
+	}
+	return time.Until(t.machine.FlushBy())
 }
 
 func (t *term) apply(d amqp091.Delivery) error {

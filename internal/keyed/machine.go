@@ -47,6 +47,8 @@ type Machine struct {
 	// round, through the backend and the inbox.
 	out     Output
 	waiting []Item
+	// flushBy is how long they may gather. It is zero until the first Apply of a batch.
+	flushBy time.Time
 }
 
 // Output is what a batch asks for. The package's comment gives the order.
@@ -137,9 +139,11 @@ func (m *Machine) load(chunks []stored, seqs []uint64) error {
 // and all later ones must wait until the next Flush is committed.
 func (m *Machine) Apply(now time.Time, inputs []Input) (answers []Answer, doubt bool) {
 	s := step{Machine: m, now: now}
+	waitingBefore := len(m.waiting)
 	for i := range inputs {
 		s.apply(&inputs[i])
 	}
+	m.limitLinger(now, m.waiting[waitingBefore:])
 	return s.answers, s.doubt
 }
 
@@ -159,6 +163,7 @@ func (m *Machine) flush(now time.Time, force bool) Output {
 	out.Chunk = m.journal.flush(m.state, now, force)
 	m.out = Output{}
 	m.waiting = nil
+	m.flushBy = time.Time{}
 	return out
 }
 
