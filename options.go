@@ -91,7 +91,7 @@ func WithoutDeclare() Option {
 // WithMaxDestinations sets how many routing keys of one exchange get a lane, a
 // queue of their own for delays, counting all programs and restarts. Delays to
 // further keys go through the exchange's dispatcher, so a program must be
-// running when they are due. Default 63, which with that one's lane makes 64.
+// running when they are due. Default 60, so at most 64 with the inbox's own.
 func WithMaxDestinations(n int) Option {
 	return Option{func(s *settings) { s.plan.MaxDestinations = n }}
 }

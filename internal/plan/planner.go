@@ -9,7 +9,7 @@ import (
 )
 
 // DefaultMaxDestinations is how many routing keys of one exchange get a lane.
-const DefaultMaxDestinations = 63
+const DefaultMaxDestinations = 60
 
 // The ways in which planning fails.
 var (
