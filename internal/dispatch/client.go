@@ -28,6 +28,8 @@ type Ladder interface {
 	backend.Backend
 	// SendOn is Send on one connection.
 	SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error
+	// Keep has queues renewed, so that they do not expire while they have no consumer.
+	Keep(ctx context.Context, link *transport.Link, queues ...string) error
 	// Admit tells beforehand whether a policy would have a batch refused.
 	Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error
 }

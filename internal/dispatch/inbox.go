@@ -83,6 +83,9 @@ func (in *inbox) provide(ctx context.Context, link *transport.Link) error {
 	if err := in.stand(); err != nil {
 		return err
 	}
+	if err := in.client.config.Ladder.Keep(ctx, link, in.Name(), in.Index()); err != nil {
+		return err
+	}
 	in.providedOn.Store(link)
 	return nil
 }

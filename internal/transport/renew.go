@@ -42,7 +42,7 @@ func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
 
 	reused := r.side != nil
 	err := r.renew(ctx, l, renewal)
-	if reused && err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoLeader) && !errors.Is(err, ErrMissing) {
+	if reused && err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoLeader) && !errors.Is(err, ErrMissing) && Code(err) == 0 {
 		err = r.renew(ctx, l, renewal) // The connection may have died while idle.
 	}
 	if err != nil {

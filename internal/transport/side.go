@@ -89,6 +89,9 @@ func (s side10) consumeNothing(ctx context.Context, queue string) error {
 	if errors.As(err, &refusal) && refusal.Condition == amqp10.ErrCondNotFound {
 		return fmt.Errorf("it is %w: %w", ErrMissing, err)
 	}
+	if refusal != nil && refusal.Condition == amqp10.ErrCondUnauthorizedAccess {
+		return &amqp091.Error{Code: amqp091.AccessRefused, Reason: refusal.Description, Server: true}
+	}
 	if err != nil {
 		return err
 	}

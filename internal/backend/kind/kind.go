@@ -16,6 +16,8 @@ type Backend interface {
 	backend.Backend
 	// SendOn is Send on one connection, for a caller that must fail with it.
 	SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error
+	// Keep has queues renewed, so that they do not expire while they have no consumer.
+	Keep(ctx context.Context, link *transport.Link, queues ...string) error
 	// Admit tells beforehand whether a policy would have a batch refused.
 	Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error
 }

@@ -42,7 +42,10 @@ func (l *Ladder) StoreDeadLetters(ctx context.Context, queue plan.Destination, l
 func (l *Ladder) provideDeadLetters(ctx context.Context, link *transport.Link, queue plan.Destination) error {
 	if queue.Mode != plan.ToTemporary {
 		l.keepDeadLetters(l.conn, queue.Key, time.Now().Add(shortestSweep)) // Its first use renews it.
-		return l.objects.ensure(ctx, link, nil, plan.DeadObjects(queue.Key, false))
+		if err := l.objects.ensure(ctx, link, nil, plan.DeadObjects(queue.Key, false)); err != nil {
+			return err
+		}
+		return l.listDeadLetters(ctx, plan.DeadName(queue.Key))
 	}
 	// Declaring each time renews the lease of this classic queue, and remembers
 	// nothing of queues that come and go.
@@ -54,8 +57,20 @@ func (l *Ladder) provideDeadLetters(ctx context.Context, link *transport.Link, q
 	return nil
 }
 
-// deadLetterQueues are those that this program keeps from expiring. They are not in
-// the registry: a vhost with no delays has none, and other users may not read them.
+// listDeadLetters has other programs keep the queue too, if the vhost has a registry.
+func (l *Ladder) listDeadLetters(ctx context.Context, name string) error {
+	if !l.keptUp.Load() || !l.MayDeclare() {
+		return nil
+	}
+	link, err := l.conn.Link(ctx)
+	if err != nil {
+		return err
+	}
+	return l.registry.addOnce(ctx, link, name)
+}
+
+// deadLetterQueues are those that this program keeps from expiring. It cannot leave
+// that to the registry: a vhost with no delays has none, and other users may not read them.
 type deadLetterQueues struct {
 	started sync.Once
 
@@ -88,7 +103,10 @@ func (l *Ladder) renewDeadLetters(conn *transport.Conn) {
 			return
 		}
 		for _, name := range l.dead.takeDue() {
-			err := renewDeadLetterQueue(l.open, link, name)
+			holdsLetters, err := renewDeadLetterQueue(l.open, link, name)
+			if err == nil && holdsLetters {
+				err = l.listDeadLetters(l.open, name)
+			}
 			if isRefusal(err) || errors.Is(err, transport.ErrMissing) {
 				l.dead.drop(name)
 			} else {
@@ -119,9 +137,9 @@ func (d *deadLetterQueues) drop(name string) {
 
 // renewDeadLetterQueue leaves a queue to whoever is reading it. It spares the side
 // connection while the queue is empty: a basic.get then counts as a use, and takes nothing.
-func renewDeadLetterQueue(ctx context.Context, link *transport.Link, name string) error {
+func renewDeadLetterQueue(ctx context.Context, link *transport.Link, name string) (holdsLetters bool, err error) {
 	var state amqp091.Queue
-	err := link.Request(ctx, func(ch *amqp091.Channel) (err error) {
+	err = link.Request(ctx, func(ch *amqp091.Channel) (err error) {
 		state, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
 		if err != nil || state.Messages+state.Consumers > 0 {
 			return err
@@ -137,7 +155,7 @@ func renewDeadLetterQueue(ctx context.Context, link *transport.Link, name string
 		return err
 	})
 	if err != nil || state.Messages == 0 || state.Consumers > 0 {
-		return err
+		return false, err
 	}
 	// Every subscriber does this, also where nothing is delayed, and each new
 	// connection is a line in the broker's log. RabbitMQ 3 needs none after the first.
@@ -145,5 +163,5 @@ func renewDeadLetterQueue(ctx context.Context, link *transport.Link, name string
 	if link.AtLeast(4, 0) {
 		renewal.Linger = 2 * longestSweep
 	}
-	return link.Renew(ctx, renewal)
+	return true, link.Renew(ctx, renewal)
 }

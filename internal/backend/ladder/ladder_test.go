@@ -90,8 +90,8 @@ func TestOnlyARepeatedDelayTakesItsLaneAndNeverWaitsLess(t *testing.T) {
 	}
 }
 
-func TestTheRegistryTakesOnlyNamesUnderItsOwnPrefix(t *testing.T) {
+func TestTheRegistryTakesOnlyTheNamesOfOurOwnQueues(t *testing.T) {
 	listed := list{"millpond.v1.rung.1s": true}
-	newRegistry(testConfig()).read(amqp091.Delivery{Body: []byte("millpond.v1.rung.1s\r\nmillpond.v1.rung.2s\n\norders\nother.v1.rung.1s")}, listed)
-	assert.Equal(t, list{"millpond.v1.rung.1s": true, "millpond.v1.rung.2s": false}, listed)
+	newRegistry(testConfig()).read(amqp091.Delivery{Body: []byte("millpond.v1.rung.1s\r\nmillpond.v1.rung.2s\n\norders\nother.v1.rung.1s\nmy orders.dead")}, listed)
+	assert.Equal(t, list{"millpond.v1.rung.1s": true, "millpond.v1.rung.2s": false, "my orders.dead": false}, listed)
 }

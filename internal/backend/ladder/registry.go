@@ -27,6 +27,8 @@ type registry struct {
 	// own is the queues that this program uses, and whether each is listed. It
 	// renews the others itself.
 	own map[string]bool
+	// forbidden is the dead-letter queues of other programs that this user may not read.
+	forbidden map[string]bool
 
 	// looked is set once the vhost has been searched for rungs from before the registry.
 	looked  atomic.Bool
@@ -34,13 +36,16 @@ type registry struct {
 }
 
 func newRegistry(config Config) *registry {
-	return &registry{config: config, objects: newDeclarations(config, nil), own: map[string]bool{}, looking: make(chan struct{}, 1)}
+	return &registry{
+		config: config, objects: newDeclarations(config, nil),
+		own: map[string]bool{}, forbidden: map[string]bool{}, looking: make(chan struct{}, 1),
+	}
 }
 
 // add lists queues. If the registry fails their messages still go, and the next sweep tries again.
 func (r *registry) add(ctx context.Context, link *transport.Link, queues []string) error {
-	var err error
-	if !r.config.WithoutDeclare {
+	err := r.listOlderRungs(ctx, link)
+	if err == nil && !r.config.WithoutDeclare {
 		err = r.write(ctx, link, queues)
 		r.config.report(ctx, "list queues in the registry", r.config.Prefix.Registry(), err)
 	}
@@ -50,6 +55,17 @@ func (r *registry) add(ctx context.Context, link *transport.Link, queues []strin
 		r.own[queue] = err == nil && !r.config.WithoutDeclare
 	}
 	return unlessRegistrysOwn(err)
+}
+
+// addOnce is add for a caller that does not remember what it has listed.
+func (r *registry) addOnce(ctx context.Context, link *transport.Link, queue string) error {
+	r.mu.Lock()
+	_, added := r.own[queue]
+	r.mu.Unlock()
+	if added {
+		return nil
+	}
+	return r.add(ctx, link, []string{queue})
 }
 
 // renewUnlisted looks after the queues of this program that no one else knows of.
@@ -76,10 +92,20 @@ func (r *registry) renewUnlisted(ctx context.Context, link *transport.Link) {
 func (r *registry) renew(ctx context.Context, link *transport.Link, queues []string) (gone []string) {
 	var first error
 	for _, queue := range queues {
+		r.mu.Lock()
+		forbidden := r.forbidden[queue]
+		r.mu.Unlock()
+		if forbidden {
+			continue
+		}
 		err := link.Renew(ctx, transport.Renewal{Queue: queue, Patience: min(link.Timeout(), leaderPatience)})
 		switch {
 		case errors.Is(err, transport.ErrMissing):
 			gone = append(gone, queue)
+		case transport.Code(err) == amqp091.AccessRefused && plan.IsDead(queue):
+			r.mu.Lock()
+			r.forbidden[queue] = true
+			r.mu.Unlock()
 		case first == nil:
 			first = err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // serve stands for election, and renews what is listed while it is the active consumer.
@@ -82,10 +83,12 @@ func (r *registry) renewListed(ctx context.Context, link *transport.Link, feed *
 	}
 }
 
-// read takes only names under our own prefix.
+// read takes only the names of our own queues.
 func (r *registry) read(d amqp091.Delivery, listed list) {
-	for queue := range strings.FieldsSeq(string(d.Body)) {
-		if !listed[queue] && strings.HasPrefix(queue, r.config.Prefix.Root()) && len(queue) <= plan.MaxName {
+	for line := range strings.Lines(string(d.Body)) {
+		queue := strings.TrimRight(line, "\r\n")
+		ours := strings.HasPrefix(queue, r.config.Prefix.Root()) || plan.IsDead(queue)
+		if ours && !listed[queue] && wire.CheckName("queue", queue) == nil {
 			listed[queue] = false
 		}
 	}
@@ -102,7 +105,7 @@ func (r *registry) renewAll(ctx context.Context, link *transport.Link, listed li
 			delete(listed, queue)
 			continue
 		}
-		if err != nil {
+		if err != nil && !isRefusal(err) {
 			break
 		}
 		listed[queue] = true

@@ -74,6 +74,11 @@ func (p *Plugin) Admit(ctx context.Context, link *transport.Link, batch backend.
 	return p.ladder.Admit(ctx, link, batch)
 }
 
+// Keep is as on the ladder.
+func (p *Plugin) Keep(ctx context.Context, link *transport.Link, queues ...string) error {
+	return p.ladder.Keep(ctx, link, queues...)
+}
+
 // SendOn is Send on one connection, for a caller that must fail with it.
 func (p *Plugin) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
 	for i := range batch.Messages {
