@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -67,6 +66,7 @@ func TrySave(ctx context.Context, link *transport.Link, prefix plan.Prefix) erro
 	if s.refused[prefix] {
 		return ErrCannotSave
 	}
+	deleteAbandoned(ctx, link)
 	round := s.begun.Add(1)
 	err := makeScratch(ctx, link, prefix, plan.ScratchNames)
 	switch transport.Code(err) {
@@ -81,37 +81,4 @@ func TrySave(ctx context.Context, link *transport.Link, prefix plan.Prefix) erro
 	}
 	s.finished = round
 	return nil
-}
-
-// makeScratch picks one of so many names that no other program is using. A broker
-// closes the connection that declares a queue while another deletes it, so an
-// exclusive queue locks the name.
-func makeScratch(ctx context.Context, link *transport.Link, prefix plan.Prefix, names int) error {
-	for {
-		scratch := prefix.Scratch(rand.N(names))
-		lock := scratch.Name + ".lock"
-		unlock := func(ch *amqp091.Channel) error {
-			_, err := ch.QueueDelete(lock, false, false, false)
-			return err
-		}
-		err := link.Request(ctx, func(ch *amqp091.Channel) error {
-			if _, err := ch.QueueDeclare(lock, false, false, true, false, amqp091.Table{plan.ArgQueueType: "classic"}); err != nil {
-				return err
-			}
-			if err := On(ch, scratch); err != nil {
-				return err
-			}
-			if _, err := ch.QueueDelete(scratch.Name, false, false, false); err != nil {
-				return err
-			}
-			return unlock(ch)
-		})
-		if transport.Code(err) == amqp091.PreconditionFailed {
-			// The lock may have taken the last place under a limit on queues.
-			_ = link.Request(ctx, unlock)
-		}
-		if transport.Code(err) != amqp091.ResourceLocked {
-			return err
-		}
-	}
 }

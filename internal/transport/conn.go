@@ -51,6 +51,7 @@ type attempt struct {
 // NewConn returns a connection that has not dialled yet.
 func NewConn(config Config, role string) *Conn {
 	ctx, stop := context.WithCancel(context.Background())
+	config.values = &sync.Map{}
 	return &Conn{
 		config: config, role: role, ctx: ctx, stop: stop, wanted: make(chan struct{}, 1),
 		connected: make(chan struct{}), attempt: &attempt{done: make(chan struct{})},

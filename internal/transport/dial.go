@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -31,6 +32,9 @@ type Config struct {
 	// OnState and OnError may be nil.
 	OnState func(observe.Connection)
 	OnError func(observe.Error)
+
+	// values outlive each link of a Conn. They are by *PerConn.
+	values *sync.Map
 }
 
 func (c Config) urls() []string { return append([]string{c.AmqpURI}, c.Failover...) }

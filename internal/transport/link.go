@@ -63,10 +63,18 @@ type PerLink[T any] struct {
 }
 
 // Of returns the link's value.
-func (p *PerLink[T]) Of(link *Link) *T {
-	value, found := link.values.Load(p)
+func (p *PerLink[T]) Of(link *Link) *T { return p.in(&link.values) }
+
+// PerConn holds one value for all the links that a Conn makes in turn.
+type PerConn[T any] PerLink[T]
+
+// Of returns the value of the link's Conn.
+func (p *PerConn[T]) Of(link *Link) *T { return (*PerLink[T])(p).in(link.config.values) }
+
+func (p *PerLink[T]) in(values *sync.Map) *T {
+	value, found := values.Load(p)
 	if !found {
-		value, _ = link.values.LoadOrStore(p, p.New())
+		value, _ = values.LoadOrStore(p, p.New())
 	}
 	return value.(*T)
 }

@@ -29,7 +29,9 @@ func TestAReturnIsBlamedOnlyOnItsOwnMessage(t *testing.T) {
 		headers := amqp091.Table{amqp.DefaultMessageUUIDHeaderKey: uuid}
 		return &Message{Key: key, Publishing: amqp091.Publishing{Headers: headers, Body: []byte(body)}}
 	}
-	returnOf := func(m *Message) amqp091.Return { return amqp091.Return{RoutingKey: m.Key, Headers: m.Headers, Body: m.Body} }
+	returnOf := func(m *Message) amqp091.Return {
+		return amqp091.Return{RoutingKey: m.Key, Headers: m.Headers, Body: m.Body}
+	}
 	earlier := message("q", "0", "body")
 	guilty := message("q", "1", "body")
 	before := (&returned{}).append(returnOf(earlier))

@@ -29,6 +29,13 @@ func (p *program) useKey(o order, r *reply) error {
 		return publish(o.Jobs[0].message(), schedule.Latest(o.Key))
 	case first:
 		return publish(o.Jobs[0].message(), schedule.First(o.Key))
+	case latestOfMany:
+		batch := make([]*message.Message, len(o.Jobs))
+		for i, j := range o.Jobs {
+			batch[i] = j.message()
+			schedule.Message(batch[i], schedule.Latest(o.Keys[i]))
+		}
+		return publisher.Publish(o.Topic.Name, batch...)
 	case recur:
 		return publish(job{Series: &o.Rule.ID}.message(), o.Rule.rule())
 	case cancellation:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
-	"strconv"
 	"sync"
 	"time"
 
@@ -16,19 +15,12 @@ const (
 	maxStories = 500
 	// maxSteps is the length of the longest story in the steady traffic.
 	maxSteps = 5
+	// bulk is how many keys one call schedules, once in bulkEvery times.
+	bulk, bulkEvery = 30, 100
 )
 
 // keyedTopics have an inbox each: one for a queue, and one for an exchange.
 var keyedTopics = []topic{mainTopic, {userPrefix + "events", client{Ladder: mainLadder, Fanout: true}}}
-
-// planStanding enters the series that last the whole run.
-func (r *rig) planStanding() {
-	r.standing = []*series{
-		r.ledger.newSeries(keyedTopics[0], recurrence{Key: "second", Interval: time.Second}),
-		r.ledger.newSeries(keyedTopics[0], recurrence{Key: "cron", Interval: 2 * time.Second, Cron: "*/2 * * * * *"}),
-		r.ledger.newSeries(keyedTopics[1], recurrence{Key: "quick", Interval: 300 * time.Millisecond}),
-	}
-}
 
 // take has a program do one step of a story. It is safe for concurrent use on different stories.
 func (r *rig) take(c *child, s *story, v verb, j job) step {
@@ -38,40 +30,78 @@ func (r *rig) take(c *child, s *story, v verb, j job) step {
 		o.Jobs = r.ledger.enter(s.topic.Name, []job{j})
 		call.id = o.Jobs[0].ID
 	}
-	began := time.Now()
-	answer := <-c.ask(o)
-	if answer.Err != errGone {
-		began = answer.Began
-	}
-	call.due = began.Add(j.Delay)
-	call.ended = began.Add(answer.Took)
-	call.failed = answer.Err != ""
-	call.found = answer.Found
-	call.foundID = answer.FoundID
+	answer := c.askTimed(o)
+	call = answer.complete(call, j)
 	r.ledger.took(s, call)
 	return call
 }
 
-// tellStory schedules under a new key, and then moves, cancels or looks at it
-// through any publisher. Some steps aim at the very moment that it is due.
+// askTimed also dates the call of a program that ended first.
+func (c *child) askTimed(o order) reply {
+	began := time.Now()
+	answer := <-c.ask(o)
+	answer.Began = cmp.Or(answer.Began, began)
+	return answer
+}
+
+// complete adds a reply's times and answer to a step.
+func (r reply) complete(call step, j job) step {
+	call.due = r.Began.Add(j.Delay)
+	call.ended = r.Began.Add(r.Took)
+	call.failed = r.Err != ""
+	call.found = r.Found
+	call.foundID = r.FoundID
+	return call
+}
+
+// tellStory schedules under a new key, and goes on from there.
 func (r *rig) tellStory(random *rand.Rand) {
-	s := r.ledger.newStory(keyedTopics[random.IntN(len(keyedTopics))])
-	verbs := []verb{latest, latest, latest, first}
-	var due time.Time
-	for i := range 1 + random.IntN(maxSteps) {
-		switch {
-		case i == 0:
-		case random.IntN(4) == 0:
-			time.Sleep(min(time.Until(due), usualDelay) + time.Duration(random.Int64N(int64(40*time.Millisecond))) - 15*time.Millisecond)
-		default:
-			time.Sleep(time.Duration(random.Int64N(int64(time.Second))))
+	s := r.ledger.newStory(pickFrom(random, keyedTopics))
+	opening := pickFrom(random, []verb{latest, latest, latest, first})
+	r.goOn(random, s, r.take(r.anyPublisher(random), s, opening, randomJob(random, r.longest)).due)
+}
+
+// tellMany schedules new keys in one call. Their scattered due times make the
+// dispatcher send them through the ladder together.
+func (r *rig) tellMany(random *rand.Rand) {
+	o := order{Verb: latestOfMany, Topic: pickFrom(random, keyedTopics)}
+	stories := make([]*story, bulk)
+	for i := range stories {
+		stories[i] = r.ledger.newStory(o.Topic)
+		o.Keys = append(o.Keys, stories[i].key)
+		o.Jobs = append(o.Jobs, job{Delay: time.Second + time.Duration(random.Int64N(int64(r.longest/2)))})
+	}
+	o.Jobs = r.ledger.enter(o.Topic.Name, o.Jobs)
+	answer := r.anyPublisher(random).askTimed(o)
+	var tellers sync.WaitGroup
+	for i, s := range stories {
+		call := answer.complete(step{verb: latest, id: o.Jobs[i].ID}, o.Jobs[i])
+		r.ledger.took(s, call)
+		own := rand.New(rand.NewPCG(random.Uint64(), 0))
+		tellers.Go(func() { r.goOn(own, s, call.due) })
+	}
+	tellers.Wait()
+}
+
+// goOn moves, cancels or looks at a key through any publisher. Some steps aim
+// at the very moment that it is due.
+func (r *rig) goOn(random *rand.Rand, s *story, due time.Time) {
+	for range random.IntN(maxSteps) {
+		pause := time.Duration(random.Int64N(int64(time.Second)))
+		if random.IntN(4) == 0 {
+			pause = min(time.Until(due), usualDelay) - 15*time.Millisecond + pause/25
 		}
-		call := r.take(r.publishers[random.IntN(programs)].Load(), s, verbs[random.IntN(len(verbs))], randomJob(random, r.longest))
+		time.Sleep(pause)
+		next := pickFrom(random, []verb{latest, latest, latest, first, cancel, cancel, cancellation, lookUp})
+		call := r.take(r.anyPublisher(random), s, next, randomJob(random, r.longest))
 		if call.schedules() {
 			due = call.due
 		}
-		verbs = []verb{latest, latest, latest, first, cancel, cancel, cancellation, lookUp}
 	}
+}
+
+func (r *rig) anyPublisher(random *rand.Rand) *child {
+	return r.publishers[random.IntN(programs)].Load()
 }
 
 // flowKeys uses keys until ctx ends, whatever faults there are, and returns once every call has.
@@ -85,51 +115,15 @@ func (r *rig) flowKeys(ctx context.Context) {
 	for n := uint64(0); ctx.Err() == nil; n++ {
 		places <- struct{}{}
 		calls.Go(func() {
-			r.tellStory(rand.New(rand.NewPCG(*seed, 1<<32+n)))
+			random := rand.New(rand.NewPCG(*seed, 1<<32+n))
+			if n%bulkEvery == 0 {
+				r.tellMany(random)
+			} else {
+				r.tellStory(random)
+			}
 			<-places
 		})
 		<-tick.C
-	}
-}
-
-// publishSeries tells whether the rule was confirmed. It is safe for concurrent use.
-func (r *rig) publishSeries(c *child, s *series) bool {
-	answer := <-c.ask(order{Verb: recur, Topic: s.topic, Rule: s.recurrence})
-	r.ledger.locked(func() { s.published = append(s.published, time.Now()) })
-	return answer.Err == ""
-}
-
-// rotateSeries gives one key after another a rule, the same rule, another rule and a cancel.
-func (r *rig) rotateSeries(ctx context.Context) {
-	random := rand.New(rand.NewPCG(*seed, 2))
-	publisher := func() *child { return r.publishers[random.IntN(programs)].Load() }
-	for n := 0; ctx.Err() == nil; n++ {
-		t := keyedTopics[n%len(keyedTopics)]
-		key := "rotating-" + strconv.Itoa(n)
-		old := r.ledger.newSeries(t, recurrence{Key: key, Interval: 200 * time.Millisecond})
-		changed := r.ledger.newSeries(t, recurrence{Key: key, Interval: 330 * time.Millisecond})
-		for _, stage := range []struct{ starts, ends *series }{{old, nil}, {old, nil}, {changed, old}, {nil, changed}} {
-			began := time.Now()
-			var confirmed bool
-			if stage.starts != nil {
-				confirmed = r.publishSeries(publisher(), stage.starts)
-			} else {
-				confirmed = (<-publisher().ask(order{Verb: cancel, Topic: t, Key: key})).Err == ""
-			}
-			r.ledger.locked(func() {
-				if !confirmed {
-					old.doubted, changed.doubted = began, began
-				} else if stage.ends != nil {
-					stage.ends.ended = time.Now()
-				}
-			})
-			time.Sleep(time.Second + time.Duration(random.Int64N(int64(time.Second))))
-			if !confirmed {
-				// A rule that outlives this is cancelled at the end of the run.
-				<-publisher().ask(order{Verb: cancellation, Topic: t, Key: key})
-				break
-			}
-		}
 	}
 }
 
@@ -152,31 +146,6 @@ func (r *rig) awaitDispatcher(c *child, t topic) {
 		return !call.failed
 	})
 	r.awaitFinished("a dispatcher of "+t.Name, []job{{ID: call.id}})
-}
-
-func (r *rig) awaitTick(s *series) {
-	r.t.Helper()
-	now := time.Now()
-	r.await("a tick of "+s.Key, func() bool { return r.ledger.ticksBetween(s, now, time.Now()) > 0 })
-}
-
-// endSeries shows that the standing series have lived through every fault, and cancels all that recurs.
-func (r *rig) endSeries() {
-	for _, s := range r.standing {
-		r.awaitTick(s)
-	}
-	for _, s := range r.ledger.allSeries() {
-		if s.ended.IsZero() || !s.doubted.IsZero() {
-			r.cancelSeries(s)
-		}
-	}
-}
-
-func (r *rig) cancelSeries(s *series) {
-	r.await("the cancel of "+s.Key, func() bool {
-		return receive(r, "Cancel", r.publishers[0].Load().ask(order{Verb: cancel, Topic: s.topic, Key: s.Key})).Err == ""
-	})
-	r.ledger.locked(func() { s.ended = cmp.Or(s.ended, time.Now()) })
 }
 
 // judgeKeys comes once nothing waits in the broker.

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,6 +21,29 @@ func (r *rig) outage(length time.Duration) {
 	node.Kill()
 	time.Sleep(length)
 	r.boot(node)
+	r.awaitService()
+	r.elect(anyQueue)
+}
+
+// Patterns for elect. Programs delete their own scratch queues.
+const (
+	anyQueue  = `^(?!.*[.]scratch[.])`
+	userQueue = `^user[.]`
+)
+
+// elect is the runbook's cure for a queue that a lone broker was making when it
+// was killed. Such a queue has confirmed nothing, and millpond goes round its
+// own, but each one holds up every change of a policy for 30 s.
+func (r *rig) elect(pattern string) {
+	if r.nodes > 1 {
+		return
+	}
+	cured := r.ctl(r.env.Broker.Nodes[0], "eval", fmt.Sprintf(`[{Name, catch ra:trigger_election(Server)} ||
+		Q <- rabbit_amqqueue:list_by_type(quorum), {resource, _, _, Name} <- [amqqueue:get_name(Q)], re:run(Name, %q) =/= nomatch,
+		{Id, _} = Server <- [amqqueue:get_pid(Q)], ra_leaderboard:lookup_leader(Id) =:= undefined].`, pattern))
+	if cured[0][0] != "[]" {
+		r.t.Log("queues with no leader:", cured)
+	}
 }
 
 // killAmongNewQueues kills a node while a rung, a lane, a user's queue and its
@@ -45,6 +69,7 @@ func killAmongNewQueues(r *rig) {
 	r.boot(node)
 
 	r.awaitService()
+	r.elect(userQueue)
 	if !subscribedFirst {
 		r.subscribe(t)
 	}
@@ -52,6 +77,7 @@ func killAmongNewQueues(r *rig) {
 		r.awaitFinished("messages in queues that were new at the kill", sent)
 	}
 	r.awaitFinished("later messages through those queues", r.send(t, jobs))
+	r.elect(anyQueue)
 }
 
 // leader returns the index of the node that leads the busiest rung.

@@ -62,7 +62,9 @@ type order struct {
 	Topic topic
 	Jobs  []job
 	Key   string
-	Rule  recurrence
+	// Keys has one for each job of a latestOfMany.
+	Keys []string
+	Rule recurrence
 	// Fuse, if set, kills a publisher once it has sent this many more bytes.
 	Fuse int64
 }
@@ -86,6 +88,7 @@ const (
 	ping       verb = "ping"
 
 	latest       verb = "latest"
+	latestOfMany verb = "latest of many"
 	first        verb = "first"
 	recur        verb = "recur"
 	cancel       verb = "cancel"

@@ -196,7 +196,9 @@ func (r *rig) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(r.random.Int64N(int64(most-least)))
 }
 
-func pick[T any](r *rig, among []T) T { return among[r.random.IntN(len(among))] }
+func pick[T any](r *rig, among []T) T { return pickFrom(r.random, among) }
+
+func pickFrom[T any](random *rand.Rand, among []T) T { return among[random.IntN(len(among))] }
 
 func (r *rig) within(limit time.Duration, condition func() bool) bool {
 	for deadline := time.Now().Add(limit); !condition(); time.Sleep(25 * time.Millisecond) {

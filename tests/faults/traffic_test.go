@@ -72,7 +72,7 @@ func (r *rig) flow() (stop func()) {
 			}
 			places <- struct{}{}
 			calls.Add(1)
-			r.offer(r.publishers[random.IntN(programs)].Load(), order{Topic: mainTopic, Jobs: jobs}, func(reply) {
+			r.offer(r.anyPublisher(random), order{Topic: mainTopic, Jobs: jobs}, func(reply) {
 				<-places
 				calls.Done()
 			})

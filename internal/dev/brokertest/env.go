@@ -4,7 +4,6 @@ package brokertest
 import (
 	"context"
 	"crypto/rand"
-	"net/http"
 	"net/url"
 	"os"
 	"strings"
@@ -152,8 +151,6 @@ func (e *Env) manage(management string) {
 	e.ManagementURL = management
 	e.API, err = rabbithole.NewClient(parsed.Scheme+"://"+parsed.Host, parsed.User.Username(), password)
 	require.NoError(e.t, err)
-	// The broker closes an idle connection after 5 s, and a PUT that meets the close is not sent again.
-	e.API.SetTransport(&http.Transport{DisableKeepAlives: true})
 }
 
 // Name makes a topic, queue or exchange name that no other test uses.
