@@ -27,6 +27,15 @@ func withLimit(n int64) func(string) amqp.Config {
 	}
 }
 
+// singleActive is the same with a single active consumer.
+func singleActive(limit int64) func(string) amqp.Config {
+	return func(url string) amqp.Config {
+		config := withLimit(limit)(url)
+		config.Queue.Arguments["x-single-active-consumer"] = true
+		return config
+	}
+}
+
 // bareQuorum has no dead-letter exchange, and the broker's own delivery limit.
 func bareQuorum(url string) amqp.Config {
 	config := amqp.NewDurableQueueConfig(url)
@@ -109,11 +118,6 @@ func live(ctx context.Context, w *world, configure func(string) amqp.Config, que
 
 func TestAMessageThatKillsItsProcessIsTheOnlyDeadLetter(t *testing.T) {
 	t.Parallel()
-	singleActive := func(url string) amqp.Config {
-		config := withLimit(6)(url)
-		config.Queue.Arguments["x-single-active-consumer"] = true
-		return config
-	}
 	for name, row := range map[string]struct {
 		configure             func(string) amqp.Config
 		replicas, concurrency int
@@ -124,7 +128,7 @@ func TestAMessageThatKillsItsProcessIsTheOnlyDeadLetter(t *testing.T) {
 		"a limit of 3":             {withLimit(3), 4, 32},
 		"a limit of 3, in order":   {withLimit(3), 3, 1},
 		"a bare quorum queue":      {bareQuorum, 2, 8},
-		"a single active consumer": {singleActive, 2, 1},
+		"a single active consumer": {singleActive(6), 2, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := ladder(t)
@@ -189,6 +193,7 @@ func TestShortLivedWorkersHarmNoMessageAndKeepTheOrder(t *testing.T) {
 		messages, lives, each int
 	}{
 		"one message each, a limit of 3": {withLimit(3), 30, 25, 1},
+		"a single active consumer":       {singleActive(100), 30, 8, 2},
 		"twenty each":                    {millpond.NewQueueConfig, 400, 12, 20},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -283,4 +288,17 @@ func TestCutConnectionsAreNotHeldAgainstAMessage(t *testing.T) {
 	}, schedule(t, time.Hour))
 	next(t, done)
 	w.awaitDead(queue, 0)
+}
+
+func TestASubscriberOfDeadLettersLeavesTheirRecordAlone(t *testing.T) {
+	w := ladder(t)
+	queue, dead, _ := w.bury(1)
+	for range 4 {
+		list(t, dead, queue, millpond.DeadLetterFilter{})
+	}
+	sub := w.sub(w.queues(), millpond.WithConcurrency(2))
+	letter := next(t, subscribe(t, sub, millpond.DeadLetterQueue(queue)))
+	context.AfterFunc(letter.Context(), func() { letter.Nack() })
+	require.NoError(t, sub.Close())
+	assert.Equal(t, millpond.CauseFailed, w.awaitDead(queue, 1)[0].Cause)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -256,4 +257,62 @@ func TestASingleActiveConsumerKeepsItsPlaceWhileItIsQuick(t *testing.T) {
 		require.Equal(t, want.UUID, acked(t, active).UUID)
 	}
 	none(t, standby)
+}
+
+func TestAShutdownDuringALongJobKeepsTheOrder(t *testing.T) {
+	onQueueTypes(t, func(t *testing.T, w *world, config amqp.Config) {
+		messages := many(60, 0)
+		queue, sub := w.backlog(config, messages), w.sub(config)
+		out := subscribe(t, sub, queue)
+		ackAll(t, out, 20)
+		long := next(t, out)
+		w.AwaitReady(queue, 39) // The rest were given back.
+		context.AfterFunc(long.Context(), func() { long.Nack() })
+		require.NoError(t, sub.Close())
+
+		out = subscribe(t, w.sub(config), queue)
+		for _, want := range messages[20:] {
+			require.Equal(t, want.UUID, acked(t, out).UUID)
+		}
+	})
+}
+
+func TestTheWindowStaysBoundedWhenQuickWorkTurnsSlowAmongReplicas(t *testing.T) {
+	w := ladder(t)
+	queue := w.backlog(w.queues(), many(900, 0))
+	idle := w.Channel()
+	require.NoError(t, idle.Qos(1, 0, false))
+	_, err := idle.Consume(queue, "", false, false, false, false, nil)
+	require.NoError(t, err)
+	out := subscribe(t, w.sub(w.queues(), millpond.WithConcurrency(9)), queue)
+	ackAll(t, out, 300)
+	var inHand []*message.Message
+	for range 9 {
+		inHand = append(inHand, next(t, out))
+	}
+	w.AwaitReady(queue, 900-300-9-1)
+	for done := 1; done <= 20; done++ {
+		time.Sleep(100 * ms)
+		require.GreaterOrEqual(t, w.Ready(queue), 900-300-done-256, "past the prefetch")
+		inHand[0].Ack()
+		inHand = append(inHand[1:], next(t, out))
+	}
+	for _, msg := range inHand {
+		msg.Ack()
+	}
+}
+
+func TestAnIdleExpiryNeverDeletesAQueueDuringALongJob(t *testing.T) {
+	w := managed(t)
+	config := classicWithPrefetch(w.URL)
+	queue := w.backlog(config, many(50, 0))
+	out := subscribe(t, w.sub(config, millpond.WithoutDeclare()), queue)
+	w.Policy("expiry", "^q-", rabbithole.PolicyDefinition{"expires": 15_000})
+	ackAll(t, out, 10)
+	long := next(t, out)
+	time.Sleep(19 * time.Second)
+	long.Ack()
+	for range 39 {
+		acked(t, out)
+	}
 }

@@ -63,6 +63,8 @@ type circumstances struct {
 	ordered bool
 	// single is a window of 1, in which every message is alone anyway.
 	single bool
+	// sticky is a window that cannot shrink for one message.
+	sticky bool
 	// excused says that the last return was no crash: this process saw it happen.
 	excused bool
 }
@@ -96,6 +98,8 @@ func (l Limit) onArrival(h history, c circumstances) ruling {
 		return ruling{course: isolate}
 	case h.counted == 0, !suspected && h.counted < l.threshold():
 		return ruling{course: proceed}
+	case c.sticky && c.ordered && !c.single && !suspected && l.Keeper != Unknown && h.counted < l.Returns/2:
+		return ruling{course: proceed} // Restarts return its whole window, and must not upset the order.
 	case c.excused && !suspected && h.counted < l.Returns-1 && c.ordered:
 		return ruling{course: proceed}
 	case c.excused:
@@ -119,7 +123,7 @@ func (h history) isolated() history { return history{carried: h.total(), suspici
 func (l Limit) onRelease(h history, ordered bool) ruling {
 	harmless := h.counted+1 < l.threshold()
 	if ordered {
-		harmless = h.counted+1 < l.Returns
+		harmless = h.counted < l.Returns/2 // The other half is left for its own failures.
 	}
 	if h.suspicion != wire.Unsuspected {
 		return ruling{course: move, next: history{carried: h.total(), suspicion: h.suspicion}}

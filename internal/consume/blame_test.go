@@ -22,7 +22,7 @@ func TestNoRunOfCrashesAndRestartsEndsABystander(t *testing.T) {
 		limit, ordered := anyLimit(random), random.IntN(2) == 0
 		var h history
 		for range 500 {
-			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0})
+			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
 			require.NotEqual(t, convict, r.course, "%+v under %+v", h, limit)
 			if r.course == proceed && random.IntN(2) == 0 {
 				h.counted++ // A crash.
@@ -45,7 +45,7 @@ func TestAKillerEndsSoonAfterItsLimitAndIsNeverDropped(t *testing.T) {
 		var h history
 		crashes := 0
 		for h.counted <= limit.Returns {
-			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0})
+			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
 			if r.course == convict {
 				break
 			}

@@ -70,7 +70,7 @@ func (j *job) expire() fate {
 
 // giveUp ends a message that is past its delivery limit.
 func (j *job) giveUp(reason string) fate {
-	if j.session.traits.Limit.Keeper == OwnExchange {
+	if j.session.traits.Limit.Keeper == OwnExchange && !j.bulky {
 		return discarded
 	}
 	return j.refuse(wire.CauseDeliveryLimit, reason)

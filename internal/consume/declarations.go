@@ -51,9 +51,11 @@ func (d *declarations) ProvideWayBack(ctx context.Context) error {
 	return err
 }
 
-// restore declares everything again from time to time, until ctx ends.
+// restore declares everything again from time to time, until ctx ends. Even
+// the look-up of WithoutDeclare keeps a classic queue from expiring while it has
+// no consumer, as during a long job.
 func (d *declarations) restore(ctx context.Context) {
-	for !d.queue.Declarer.WithoutDeclare && transport.Sleep(ctx, restoreEvery) {
+	for transport.Sleep(ctx, restoreEvery) {
 		err := d.queue.Declarer.Queue(ctx, d.link, d.queue.Queue)
 		if d.needsWayBack.Load() {
 			err = errors.Join(err, declare.Unsaved(ctx, d.link, d.exchange, d.binding))

@@ -54,6 +54,7 @@ func (s *session) release(jobs []*job) {
 		delete(s.held, j.tag)
 	}
 	s.channel.Release(s.copying, tags)
+	s.amongReturned = s.amongReturned || len(tags) > 0 && !s.additive
 	// Until now an ack of many must not cover them.
 	for _, tag := range tags {
 		s.acker.Forget(tag)

@@ -57,11 +57,15 @@ func newJob(s *session, raw *amqp091.Delivery, now time.Time) *job {
 	}
 	queue := s.config.Back.Key
 	j.delivery, j.record = wire.Open(*raw, queue)
-	if plan.IsDead(queue) {
-		j.delivery = wire.Explain(*raw, j.delivery)
-	}
 	j.repeated = j.delivery.Redelivered || wire.HasDied(*raw)
 	j.history = history{counted: wire.Returns(*raw), carried: j.record.Returns, suspicion: j.record.Suspicion}
+	if plan.IsDead(queue) {
+		j.delivery = wire.Explain(*raw, j.delivery)
+		// A letter is never moved, which would erase why it died. Listing it counts
+		// as a return, and its queue has no limit.
+		j.history = history{}
+		j.bulky = false
+	}
 	j.fingerprint = s.takenBack.fingerprint(&j.delivery, &j.record)
 	if s.config.Kind == Stream {
 		j.offset, _ = wire.Integer(raw.Headers[streamOffset])

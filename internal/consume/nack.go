@@ -23,7 +23,7 @@ func (s *session) onNack(j *job) {
 	case s.config.NoRequeueOnNack && stream:
 		s.settle(j, acked)
 		return
-	case s.config.NoRequeueOnNack && j.bulky && limit.Keeper == DeadLetters:
+	case s.config.NoRequeueOnNack && j.bulky && limit.Keeper != Nobody:
 		// The broker's record of its death would not fit the frame.
 		s.setAside(j, func() fate { return j.refuse(wire.CauseRejected, "the message was nacked") })
 		return

@@ -38,11 +38,16 @@ func (s *session) hold(d *amqp091.Delivery) *job {
 	s.held[j.tag] = j
 	s.flowed = j.arrived
 	s.pace.received(j.size)
-	s.amongReturned = j.cameBack && !s.traits.Classic && (s.traits.Quorum || j.history.counted > 0)
+	if j.cameBack && wire.IsCounted(*d) && !s.traits.Classic {
+		s.quorum = true
+		s.additive = false
+	}
+	s.amongReturned = j.cameBack && s.quorum
 	if s.config.Kind == Stream {
 		s.position.received(j.offset)
 	}
-	if len(s.held) > s.most && !s.additive && s.config.Kind == Elastic {
+	// A quorum queue can overshoot too, if the new consumer overtook some nacks.
+	if len(s.held) > s.most && !s.additive && !s.quorum && s.config.Kind == Elastic {
 		s.additive = true
 		s.cancel() // The next consumer allows for that.
 	}
@@ -67,9 +72,9 @@ func (s *session) admit(d *amqp091.Delivery) {
 	}
 
 	limit := s.traits.Limit
-	r := limit.onArrival(j.history, circumstances{ordered: s.ordered(), single: s.size == 1, excused: excused})
+	r := limit.onArrival(j.history, circumstances{ordered: s.ordered(), single: s.size == 1, sticky: s.config.Kind != Elastic, excused: excused})
 	nackedHere := s.nacksInPlace() && j.cameBack && time.Since(s.lastNack) < nackMemory
-	if nackedHere && (limit.Keeper != Nobody || j.history.counted < limit.Returns) {
+	if nackedHere && (limit.Keeper != Nobody || limit.EndlessNacks || j.history.counted < limit.Returns) {
 		r = ruling{course: proceed}
 	}
 	switch r.course {

@@ -72,6 +72,7 @@ func newSession(sub *Subscription, channel Channel) *session {
 	s.overdue = time.AfterFunc(time.Hour, s.rouse)
 	s.overdue.Stop()
 	s.additive = s.traits.Classic
+	s.quorum = s.quorum || s.traits.Quorum
 	return s
 }
 

@@ -53,6 +53,8 @@ type Subscription struct {
 	caution int
 	// troubled is set once a window at the ceiling has proved too large.
 	troubled bool
+	// quorum is set once the queue is known to be one, which the Config need not say.
+	quorum bool
 	// amongReturned is true while a quorum queue delivers what it had taken back.
 	amongReturned bool
 	nacksInARow   int

@@ -126,7 +126,7 @@ func (s *session) steer() {
 	case s.shedding:
 		s.giveBackWaiting()
 		s.steer()
-	case !paused && (len(s.held) < wanted || len(s.held) == wanted && (s.traits.Quorum || s.suspect != nil)):
+	case !paused && (len(s.held) < wanted || len(s.held) == wanted && s.quorum):
 		// A failure closes the channel, and is then a loss.
 		_ = s.consume(s.grace, wanted)
 	case s.moving == 0:
@@ -186,8 +186,8 @@ func (s *session) consume(ctx context.Context, size int) error {
 	s.acker.Flush()
 	prefetch := size
 	// Where the kind of queue is not known, too small a window does harm only if it is small.
-	if s.additive || !s.traits.Quorum && size >= 4*max(len(s.held), s.config.Concurrency) {
-		prefetch -= len(s.held)
+	if s.additive || !s.quorum && size >= 4*max(len(s.held), s.config.Concurrency) {
+		prefetch = max(size-len(s.held), 1) // Zero would mean no limit.
 	}
 	deliveries, err := s.channel.Consume(ctx, prefetch, s.position.from)
 	if err != nil {

@@ -34,6 +34,11 @@ func Returns(d amqp091.Delivery) int {
 	return readCount(d.Headers[headerDeliveryCount])
 }
 
+// IsCounted tells whether a delivery carries either of a quorum queue's counts.
+func IsCounted(d amqp091.Delivery) bool {
+	return d.Headers[headerDeliveryCount] != nil || d.Headers[headerAcquiredCount] != nil
+}
+
 // HasDied tells whether a raw delivery is, or once was, a dead letter.
 func HasDied(d amqp091.Delivery) bool {
 	return d.Headers[headerDeadAt] != nil || len(ownDeaths(d.Headers)) > 0
