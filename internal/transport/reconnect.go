@@ -70,6 +70,7 @@ func (c *Conn) announce(link *Link, err error) {
 	if link != nil {
 		close(c.connected)
 	}
+	c.dialled = true
 	c.failure = err
 	c.attempt.link = link
 	c.attempt.err = err
