@@ -4,7 +4,7 @@ WITHBROKER = go run ./internal/dev/withbroker
 BENCH = -run '^$$' -benchtime 1x -timeout 90m
 RATIOS = $(CURDIR)/bin/ratios.jsonl
 
-.PHONY: demo test examples lint faults soak bench load
+.PHONY: demo test examples browser lint faults soak bench load
 
 demo:
 	@$(WITHBROKER) go run ./internal/dev/demo
@@ -18,11 +18,15 @@ test:
 examples:
 	$(WITHBROKER) go -C examples test -race -count 1 ./...
 
+browser:
+	$(WITHBROKER) go -C tests/browser test -count 1 ./...
+
 lint:
 	go vet ./...
 	go -C examples vet ./...
 	golangci-lint run ./...
 	cd examples && golangci-lint run ./...
+	cd tests/browser && golangci-lint run ./...
 
 faults:
 	go test ./tests/faults -count 1 -v -timeout 60m -run NothingIsLost -full

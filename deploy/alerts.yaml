@@ -86,3 +86,61 @@ groups:
         annotations:
           summary: "The dispatcher of {{ $labels.queue }} reports faults"
           description: "An index was lost, a message was unreadable, or the broker refused something. See the program's log."
+
+  # These need `millpond serve`, or millprom.NewCollector in a program.
+  - name: millpond-gauges
+    rules:
+      - alert: MillpondHeld
+        # A busy lane has a few at any instant, but seldom at every scrape.
+        expr: max by (job, destination) (millpond_held_messages) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Messages are held for {{ $labels.destination }}"
+          description: "It is missing, unbound or full. Run `millpond doctor`."
+
+      - alert: MillpondParked
+        expr: max by (job) (millpond_parked_messages) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Messages are parked, and nothing mends them"
+          description: "Part of the ladder is missing. Run `millpond repair`."
+
+      - alert: MillpondOverdue
+        expr: max by (job, inbox) (millpond_overdue_messages) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Keyed messages of {{ $labels.inbox }} are overdue"
+          description: "They have not come back to their dispatcher. Run `millpond doctor`."
+
+      - alert: MillpondInboxUnattended
+        expr: max by (job, inbox) (millpond_inbox_candidates) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No client stands as dispatcher of {{ $labels.inbox }}"
+          description: "Its keyed messages are late until a program of the topic, or `millpond serve`, runs."
+
+      - alert: MillpondDeadLettersWaiting
+        expr: max by (job, queue) (millpond_dead_letters) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.queue }} has had dead letters for an hour"
+          description: "Requeue or purge them: see /dead/{{ $labels.queue }} on the dashboard."
+
+      - alert: MillpondCannotCount
+        expr: max by (job, api) (millpond_up) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The broker cannot be read over {{ $labels.api }}"
+          description: "Gauges are missing, so their alerts cannot fire. Run `millpond status`."

@@ -17,11 +17,13 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	dto "github.com/prometheus/client_model/go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/middleware/retry"
 	"github.com/millpond-go/millpond/observe"
@@ -32,8 +34,8 @@ import (
 func TestMain(m *testing.M) { os.Exit(brokertest.Run(m)) }
 
 // emit runs a keyed message that is snoozed, retried and given up on.
-func emit(t *testing.T) *prometheus.Registry {
-	env, registry := brokertest.New(t), prometheus.NewPedanticRegistry()
+func emit(t *testing.T) prometheus.Gatherer {
+	env, registry := brokertest.Managed(t), prometheus.NewPedanticRegistry()
 	hooks, err := millprom.Hooks(registry)
 	require.NoError(t, err)
 	config, topic := millpond.NewQueueConfig(env.URL), env.Name("orders")
@@ -71,11 +73,29 @@ func emit(t *testing.T) *prometheus.Registry {
 	hooks.Connection(observe.Connection{Role: "publish", Previous: observe.Connected, State: observe.Blocked})
 	hooks.Connection(observe.Connection{Role: "publish", Previous: observe.Blocked, State: observe.Disconnected})
 	hooks.Error(observe.Error{Operation: observe.Dispatching, Queue: topic})
-	return registry
+	return withGauges(t, env, registry)
+}
+
+// withGauges scrapes the collector while the program still runs.
+func withGauges(t *testing.T, env *brokertest.Env, program prometheus.Gatherer) prometheus.Gatherer {
+	client, err := admin.NewClient(admin.Config{
+		Connection: millpond.NewQueueConfig(env.URL).Connection, ManagementURL: env.ManagementURL, Prefix: env.Prefix,
+	})
+	require.NoError(t, err)
+	defer client.Close()
+	gauges := prometheus.NewPedanticRegistry()
+	gauges.MustRegister(millprom.NewCollector(client))
+	var scraped []*dto.MetricFamily
+	env.Eventually("every gauge", func() bool {
+		scraped, err = gauges.Gather()
+		require.NoError(t, err)
+		return len(scraped) == 8
+	})
+	return prometheus.Gatherers{program, prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return scraped, nil })}
 }
 
 // series maps the name of each series to its labels, and those to their values.
-func series(t *testing.T, registry *prometheus.Registry) map[string]map[string][]string {
+func series(t *testing.T, registry prometheus.Gatherer) map[string]map[string][]string {
 	families, err := registry.Gather()
 	require.NoError(t, err)
 	all := map[string]map[string][]string{}
@@ -131,8 +151,8 @@ func queries(t *testing.T) (all []string) {
 		}
 	}
 	require.NoError(t, yaml.Unmarshal(read(t, "alerts.yaml"), &alerts))
-	require.NotEmpty(t, alerts.Groups[0].Rules)
-	for _, rule := range alerts.Groups[0].Rules {
+	require.Len(t, alerts.Groups, 2)
+	for _, rule := range slices.Concat(alerts.Groups[0].Rules, alerts.Groups[1].Rules) {
 		assert.Contains(t, string(read(t, "../docs/runbook.md")), rule.Alert)
 		all = append(all, rule.Expr+rule.Annotations.Summary+rule.Annotations.Description)
 	}
@@ -141,7 +161,7 @@ func queries(t *testing.T) (all []string) {
 
 var (
 	metricName = regexp.MustCompile(`millpond_\w+`)
-	labelNames = regexp.MustCompile(`by \(([\w, ]+)\)|(\w+)=~?"|\{\{ ?(?:\$labels\.)?(\w+)|label_values\(\w+, (\w+)`)
+	labelNames = regexp.MustCompile(`by \(([\w, ]+)\)|\b([a-z]\w*)=~?"|\{\{ ?(?:\$labels\.)?(\w+)|label_values\(\w+, (\w+)`)
 	labelValue = regexp.MustCompile(`(\w+)="(\w+)"`)
 )
 
