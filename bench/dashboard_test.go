@@ -42,8 +42,10 @@ func untilShown(b *testing.B, pages http.Handler, path, text string, each func()
 
 // BenchmarkLoadDashboard asks a new dashboard, with no connection yet, for each first page.
 func BenchmarkLoadDashboard(b *testing.B) {
-	letters := count(100_000, 1)
-	keys := count(1_000_000, 1)
+	tenfold(b, 100_000, func(b *testing.B, n int) { loadDashboard(b, n, 10*n) })
+}
+
+func loadDashboard(b *testing.B, letters, keys int) {
 	env := brokertest.Managed(b)
 	config := millpond.NewQueueConfig(env.URL)
 	require.NoError(b, subscriber(b, config).SubscribeInitialize("orders"))

@@ -57,14 +57,8 @@ func (s *step) page(item Item) (page Result) {
 }
 
 func (s *step) counts() Counts {
-	counts := Counts{Keys: s.state.table.keys, Schedules: s.state.table.schedules, Dispatcher: s.config.Name}
-	overdue := s.now.Add(-OverdueAfter).UnixMilli()
-	for _, r := range s.state.table.from(position{}, "") {
-		if r.entry().current.due < overdue {
-			counts.Overdue++
-		}
-	}
-	return counts
+	overdue := s.state.table.dueBefore(s.now.Add(-OverdueAfter).UnixMilli())
+	return Counts{Keys: s.state.table.keys, Schedules: s.state.table.schedules, Overdue: overdue, Dispatcher: s.config.Name}
 }
 
 // Asker puts an item into an inbox, and returns the dispatcher's result for it.
@@ -105,7 +99,8 @@ func (ask Asker) All(ctx context.Context, keyPrefix string) iter.Seq2[schedule.E
 	return ask.pages(ctx, Item{Op: PageAll, Key: keyPrefix, Limit: firstPage})
 }
 
-// Counts sums the index up. It takes the dispatcher a pass through every key.
+// Counts sums the index up. It takes the dispatcher a pass through every key, about
+// once a minute while none is overdue.
 func (ask Asker) Counts(ctx context.Context) (Counts, error) {
 	result, err := ask(ctx, Item{Op: Count})
 	return result.Counts, err

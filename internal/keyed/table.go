@@ -2,6 +2,7 @@ package keyed
 
 import (
 	"iter"
+	"math"
 	"strings"
 
 	"github.com/tidwall/btree"
@@ -72,6 +73,8 @@ type table struct {
 	topics btree.Map[string, *btree.BTreeG[record]]
 	// keys, schedules and bytes sum its records up.
 	keys, schedules, bytes int
+	// noneBefore is a time before which no key is due. It spares most counts a pass through them all.
+	noneBefore int64
 }
 
 func (t *table) get(topic, key string) (entry, bool) {
@@ -114,9 +117,27 @@ func (t *table) remove(topic, key string) {
 func (t *table) count(r record, sign int) {
 	t.keys += sign
 	t.bytes += sign * len(r)
-	if r.entry().rule != "" {
+	e := r.entry()
+	if e.rule != "" {
 		t.schedules += sign
 	}
+	t.noneBefore = min(t.noneBefore, e.current.due)
+}
+
+// dueBefore counts the keys that are due before a time.
+func (t *table) dueBefore(limit int64) (n int) {
+	if limit <= t.noneBefore {
+		return 0
+	}
+	t.noneBefore = math.MaxInt64
+	for _, r := range t.from(position{}, "") {
+		due := r.entry().current.due
+		t.noneBefore = min(t.noneBefore, due)
+		if due < limit {
+			n++
+		}
+	}
+	return n
 }
 
 // position is a place in a table's order.
