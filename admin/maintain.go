@@ -117,6 +117,10 @@ func (m *maintainer) look(ctx context.Context) {
 
 // survey returns nil for a vhost with no ladder, where each survey would write a line in the broker's log.
 func (m *maintainer) survey(ctx context.Context) (*survey, error) {
+	// The ladder's upkeep awaits this connection, which dials on first use.
+	if _, err := m.client.link(ctx); err != nil {
+		return nil, err
+	}
 	if !m.hasSeenQueues {
 		queues, err := m.client.api.queues(ctx)
 		if err != nil {

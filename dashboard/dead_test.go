@@ -87,6 +87,8 @@ func TestBrowsingALargeQueueLeavesEveryLetterInOrderForAnotherReader(t *testing.
 	s.bury("orders", letter("late", "why"))
 	assert.Contains(t, s.get("dead/orders").text, "1,500 dead letters, as read")
 	assert.Contains(t, first.follow("Read again").text, "1,501 dead letters")
+	assert.Contains(t, first.follow("order *").follow("Purge").confirm().text, "Purged 1,500 dead letters")
+	assert.Equal(t, []string{"late"}, s.get("dead/orders").uuids())
 }
 
 func TestASmallQueueIsAlwaysShownAsItIsNow(t *testing.T) {

@@ -135,10 +135,10 @@ func explain(err error) notice {
 	switch {
 	case errors.Is(err, millpond.ErrNotConnected):
 		n.Heading = "The broker is away"
-		n.Text = "RabbitMQ cannot be reached, so nothing can be counted or changed. This page keeps trying."
+		n.Text = "RabbitMQ cannot be reached, or refuses the login, so nothing can be counted or changed. This page keeps trying."
 	case errors.Is(err, admin.ErrNoManagement):
 		n.Heading = "The management API is away"
-		n.Text = "This takes RabbitMQ's management API. Check its address, and that the user has the monitoring tag."
+		n.Text = "This takes RabbitMQ's management API. Check its address, and that the user has the management tag."
 	case errors.Is(err, millpond.ErrBusy):
 		n.Heading = "Something else is reading these letters"
 		n.Text = "A subscriber or another reader holds some of them, so a list would not be whole. This page keeps trying."

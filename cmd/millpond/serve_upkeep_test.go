@@ -51,6 +51,27 @@ func TestServeDispatchesInboxesThatCameBeforeItAndAfter(t *testing.T) {
 	assert.Contains(t, u.ok("status"), fmt.Sprint("process ", s.Process.Pid))
 }
 
+func TestServeStartsBeforeItsBrokerAndOutlastsItsLoss(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	proxy := brokertest.NewProxy(t, u.URL)
+	back := proxy.Away()
+	proxied := u
+	proxied.url = proxy.URL
+	s := proxied.serve()
+	u.Eventually("it says what is wrong", func() bool { return strings.Contains(s.err.String(), "not connected") })
+	ch := u.Channel()
+	for _, key := range []string{"a", "b"} {
+		u.leaveKeyed("orders", key, 0)
+		back()
+		u.Eventually("the message", func() bool {
+			d, _, err := ch.Get("orders", true)
+			return err == nil && string(d.Body) == key // The one before may come again.
+		})
+		back = proxy.Away()
+	}
+}
+
 func TestServeDoesNotTakeAnInboxWhoseTopicItMayNotWriteTo(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
@@ -63,7 +84,7 @@ func TestServeDoesNotTakeAnInboxWhoseTopicItMayNotWriteTo(t *testing.T) {
 	assert.Equal(t, "a", string(u.take("orders").Body))
 }
 
-func TestServeMendsForAProgramInAnotherLanguage(t *testing.T) {
+func TestServeMendsForAProgramInAnotherLanguageEvenWithoutTheManagementAPI(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
 	u.ok("publish", "orders", "far", "--in", "1h")
@@ -71,7 +92,7 @@ func TestServeMendsForAProgramInAnotherLanguage(t *testing.T) {
 	require.NoError(t, u.Channel().Publish("millpond.v1.parked", "", false, false, amqp091.Publishing{Body: []byte("x"), Headers: amqp091.Table{
 		"x-millpond-due": strconv.FormatInt(due.UnixMilli()+1, 10), "x-millpond-key": "orders",
 	}}))
-	u.serve()
+	u.withoutAPI().serve()
 	assert.Equal(t, "x", string(u.take("orders").Body))
 	assert.False(t, time.Now().Before(due))
 }

@@ -103,7 +103,7 @@ func DestinationUnbound(n int, destination string) Finding {
 
 // HeldInLane is messages held for no reason that can be seen.
 func HeldInLane(n int, destination string) Finding {
-	return Finding{heldFor(n, destination), "If this lasts, a queue there is full or on a node that is down." + release}
+	return Finding{heldFor(n, destination), "If this lasts, a queue there is full or on a node that is down. The broker tries again every 180 s."}
 }
 
 // HeldInRung is messages that have not moved on from a rung.
