@@ -43,6 +43,11 @@ type inbox struct {
 	plan.Inbox
 }
 
+// status is what can be told without the dispatcher.
+func (in inbox) status() InboxStatus {
+	return InboxStatus{Queue: in.Name(), Candidates: in.queue.Consumers, Unread: in.queue.MessagesReady + in.queue.Held}
+}
+
 func (s *survey) inboxes() []inbox {
 	var inboxes []inbox
 	for _, q := range s.queuesWhere(s.owns) {
@@ -106,7 +111,7 @@ func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) [
 	group.SetLimit(lookupsAtOnce)
 	for i, in := range inboxes {
 		status := &statuses[i]
-		*status = InboxStatus{Queue: in.Name(), Candidates: in.queue.Consumers, Unread: in.queue.MessagesReady + in.queue.Held}
+		*status = in.status()
 		if status.Candidates == 0 && !standIn {
 			status.Err = errNoCandidate
 			continue

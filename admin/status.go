@@ -91,6 +91,25 @@ type DeadCount struct {
 // Status counts messages and keys. Without the management API it sees rungs,
 // the parked queue, and the dead letters of the queues that it is given.
 func (c *Client) Status(ctx context.Context, queues ...string) (Status, error) {
+	return c.status(ctx, queues, func(st *Status, s *survey) { st.countKeys(s, c.countKeys(ctx, s.inboxes(), c.standIn)) })
+}
+
+// QuickStatus is Status that waits for no dispatcher. It lists the inboxes, and leaves their keys unknown.
+func (c *Client) QuickStatus(ctx context.Context, queues ...string) (Status, error) {
+	return c.status(ctx, queues, func(st *Status, s *survey) {
+		st.countKeys(s, nil)
+		for _, in := range s.inboxes() {
+			unasked := in.status()
+			unasked.Err = errNotAsked
+			st.Inboxes = append(st.Inboxes, unasked)
+			st.KeysUnknown = true
+		}
+	})
+}
+
+var errNotAsked = errors.New("its dispatcher was not asked")
+
+func (c *Client) status(ctx context.Context, queues []string, addKeys func(*Status, *survey)) (Status, error) {
 	var guesses []plan.Object
 	for _, queue := range append([]string{c.prefix.Parked(), c.prefix.Inboxes()}, queues...) {
 		guesses = append(guesses, plan.Object{Kind: plan.Queue, Name: plan.DeadName(queue)})
@@ -107,7 +126,7 @@ func (c *Client) Status(ctx context.Context, queues ...string) (Status, error) {
 	}
 	status.countLadder(s)
 	status.countDeadLetters(s)
-	status.countKeys(s, c.countKeys(ctx, s.inboxes(), c.standIn))
+	addKeys(&status, s)
 	if _, exists := s.exchanges[plugin.Exchange(c.prefix).Name]; exists {
 		status.Unseen = append(status.Unseen, wording.InPlugin)
 	}

@@ -63,21 +63,30 @@ func loadDashboard(b *testing.B, letters, keys int) {
 		}
 		return store.Add(b.Context(), "orders", batch...)
 	})
-	scheduleKeys(b, publisher(b, config, millpond.WithTimeout(measure.Patience)), keys)
-
-	fmt.Printf("\n%d dead letters and %d keys\n", letters, keys)
-	for _, first := range []struct{ path, text, whole string }{
-		{"/", " keys</span>", "RabbitMQ "},
-		{"/scheduled", "1 to 50", "1 to 50"},
-		{"/dead/orders", "1 to 50", "order *: connection refused"},
-	} {
-		before := heap()
+	open := func() *dashboard.Dashboard {
 		pages, err := dashboard.New(dashboard.Config{Broker: adminConfig(env)})
 		require.NoError(b, err)
+		return pages
+	}
+
+	// Memory comes first, since the keys' dispatcher will share this heap.
+	before := heap()
+	most := before
+	pages := open()
+	whole := untilShown(b, pages, "/dead/orders", "order *: connection refused", func() { most = max(most, heap()) })
+	fmt.Printf("\n%d dead letters: grouped after %s, in %.1f MB of heap at most\n", letters, whole, max(most, heap())-before)
+	require.NoError(b, pages.Close())
+
+	scheduleKeys(b, publisher(b, config, millpond.WithTimeout(measure.Patience)), keys)
+	for _, first := range []struct{ path, text, whole string }{
+		{"/", "What waits", " keys</span>"},
+		{"/scheduled", "1 to 50", "1 to 50"},
+		{"/dead/orders", "1 to 50", "1 to 50"},
+	} {
+		pages := open()
 		took := untilShown(b, pages, first.path, first.text, func() {})
-		most := heap()
-		whole := untilShown(b, pages, first.path, first.whole, func() { most = max(most, heap()) })
-		fmt.Printf("  %s: after %s, whole %s later, %.1f MB of heap at most\n", first.path, took, whole, max(most, heap())-before)
+		fmt.Printf("  with %d keys, %s came after %s\n", keys, first.path, took)
+		untilShown(b, pages, first.path, first.whole, func() {})
 		require.NoError(b, pages.Close())
 	}
 }

@@ -50,8 +50,10 @@ type Dashboard struct {
 	admin   *admin.Client
 	handler http.Handler
 
-	workers   *workers
+	workers *workers
+	// status never waits for a dispatcher, which may be busy or stuck. withKeys does.
 	status    *latest[admin.Status]
+	withKeys  *latest[admin.Status]
 	diagnosis *latest[admin.Diagnosis]
 	client    *latest[*millpond.DeadLetters]
 	copies    *copies
@@ -77,7 +79,8 @@ func New(config Config) (*Dashboard, error) {
 	}
 	w := newWorkers()
 	d := &Dashboard{config: config, broker: nameBroker(config.Broker), admin: client, workers: w, jobs: newJobs(w)}
-	d.status = newLatest(w, statusAge, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
+	d.status = newLatest(w, statusAge, func(ctx context.Context) (admin.Status, error) { return client.QuickStatus(ctx, config.Queues...) })
+	d.withKeys = newLatest(w, statusAge, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
 	d.diagnosis = newLatest(w, diagnosisAge, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
 	d.client = newLatest(w, forEver, d.connect)
 	d.copies = newCopies(w, d.snapshot)

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,6 +16,8 @@ import (
 const (
 	statusAge    = 2 * time.Second
 	diagnosisAge = 10 * time.Second
+	// keysAge is how long a count of keys stands in for one that is slow to come.
+	keysAge = 30 * time.Second
 )
 
 // shownRows is how many queues or inboxes a card of the overview lists at first.
@@ -74,7 +77,7 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 	if !found {
 		return
 	}
-	status := look.value
+	status, counted := d.addKeys(r.Context(), look.value, deadline)
 	inboxes := d.inboxRows(status)
 	p := overviewPage{
 		Status: status, At: look.ended, Stale: time.Since(look.ended) > statusAge+patience,
@@ -83,6 +86,9 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 	}
 	p.Dead.Failing = p.Dead.Failing[:min(len(p.Dead.Failing), shownRows)]
 	v := view{Template: "overview", Title: "Overview", Section: overviewSection, Refresh: refreshIdle}
+	if !counted {
+		v.Refresh = refreshBusy
+	}
 	if !doctor.await(r.Context(), deadline) {
 		doctor = d.diagnosis.finished()
 	}
@@ -95,6 +101,22 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 		p.Diagnosis = &doctor.value
 	}
 	render(d, w, r, v, p)
+}
+
+// addKeys tells whether the dispatchers have been heard, or given up on, by the deadline.
+func (d *Dashboard) addKeys(ctx context.Context, status admin.Status, deadline time.Time) (admin.Status, bool) {
+	if len(status.Inboxes) == 0 {
+		return status, true
+	}
+	look := d.withKeys.by(ctx, deadline)
+	if look == nil || look.err != nil || time.Since(look.ended) > keysAge {
+		return status, false
+	}
+	status.KeyCounts = look.value.KeyCounts
+	status.KeysUnknown = look.value.KeysUnknown
+	status.Inboxes = look.value.Inboxes
+	status.Unseen = look.value.Unseen
+	return status, true
 }
 
 func statsOf(s admin.Status) []stat {

@@ -49,7 +49,7 @@ func TestTheOverviewCountsAndNamesTheDispatcherAndTheCure(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, publisher.Publish("gone", delayed(10*time.Millisecond)))
 
-	p := s.get("").shows(`held for queue "gone", which does not exist`).shows("Waiting 4 ")
+	p := s.get("").shows(`held for queue "gone", which does not exist`).shows("Keyed 1 ").shows("Waiting 4 ")
 	for _, text := range []string{
 		"Parked 0 ", "Keyed 1 ", "Dead 2 ", "2 messages due within 1 h", "1 message due within 6 h", "1 message due within 7 d",
 		fmt.Sprintf("process %d", os.Getpid()), "Declare it",
@@ -124,4 +124,15 @@ func TestLookingAtAnInboxWithNoDispatcherSaysSoAndReleasesNothing(t *testing.T) 
 	s.get("scheduled").shows("No program dispatches orders")
 	assert.Equal(t, 1, s.Ready(s.Queues(".inbox.orders.")[0]))
 	assert.Equal(t, 0, s.Ready("orders"))
+}
+
+func TestAStuckDispatcherDoesNotHoldTheOverviewUp(t *testing.T) {
+	s := newSite(t, func(c *dashboard.Config) { c.Broker.Timeout = time.Hour })
+	s.bury("orders", letter("a", "why"))
+	require.NoError(t, s.publisher(millpond.WithoutDispatching()).Publish("orders", keyed(time.Hour, schedule.Latest("k"))))
+	_, err := s.Channel().Consume(s.Queues(".inbox.orders.")[0], "", false, false, false, false, nil)
+	require.NoError(t, err)
+	p := s.send(http.MethodGet, s.home, nil).shows("Its dispatcher has not answered")
+	assert.Contains(t, p.text, "Keyed unknown")
+	assert.Contains(t, p.text, "Dead 1 ")
 }

@@ -138,7 +138,7 @@ func (d *Dashboard) cancel(w http.ResponseWriter, r *http.Request) {
 	scope, key := keyOf(r)
 	scope.OnlyDispatched = false // A cancel must not fail because the dispatcher has just gone.
 	cancelled, err := d.admin.Cancel(r.Context(), scope, key)
-	d.status.forget()
+	d.withKeys.forget()
 	d.config.Logger.Info("Asked to cancel a key", watermill.LogFields{
 		"topic": scope.Topic, "key": key, "cancelled": cancelled, "from": r.RemoteAddr, "error": errorText(err),
 	})
