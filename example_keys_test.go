@@ -36,6 +36,32 @@ func ExamplePublisher_Cancel() {
 	// gone: true
 }
 
+// Publishing under the same key again moves a reminder, here from tomorrow to almost now.
+func Example_move() {
+	config, topic := millpond.NewQueueConfig(brokerURL()), unique("reminders")
+	pub := must(millpond.NewPublisher(config, nil))
+	defer pub.Close()
+	sub := must(millpond.NewSubscriber(config, nil))
+	defer sub.Close()
+	reminders := must(sub.Subscribe(context.Background(), topic))
+
+	for _, wait := range []time.Duration{24 * time.Hour, 100 * time.Millisecond} {
+		msg := message.NewMessage(watermill.NewUUID(), []byte("after "+wait.String()))
+		delay.Message(msg, delay.For(wait))
+		schedule.Message(msg, schedule.Latest("meeting-7"))
+		check(pub.Publish(topic, msg))
+	}
+	reminder := <-reminders
+	fmt.Println(string(reminder.Payload))
+	reminder.Ack()
+
+	_, err := pub.Lookup(context.Background(), topic, "meeting-7")
+	fmt.Println("nothing is left for tomorrow:", errors.Is(err, schedule.ErrNotFound))
+	// Output:
+	// after 100ms
+	// nothing is left for tomorrow: true
+}
+
 // Latest keeps the last message under a key, and First the first.
 func ExamplePublisher_Pending() {
 	ctx, topic := context.Background(), unique("mails")

@@ -41,13 +41,21 @@ func Example() {
 
 // A delay in the context needs no wrapper, which is how a CQRS bus delays.
 func ExamplePublisher_Publish() {
-	pub := must(millpond.NewPublisher(millpond.NewQueueConfig(brokerURL()), nil))
+	config, topic := millpond.NewQueueConfig(brokerURL()), unique("reminders")
+	pub := must(millpond.NewPublisher(config, nil))
 	defer pub.Close()
+	sub := must(millpond.NewSubscriber(config, nil))
+	defer sub.Close()
+	reminders := must(sub.Subscribe(context.Background(), topic))
 
-	ctx := delay.WithContext(context.Background(), delay.For(11*365*24*time.Hour))
-	err := pub.Publish("reminders", message.NewMessageWithContext(ctx, "reminder-1", nil))
-	fmt.Println(errors.Is(err, millpond.ErrDelayTooLong))
-	// Output: true
+	start := time.Now()
+	ctx := delay.WithContext(context.Background(), delay.For(200*time.Millisecond))
+	check(pub.Publish(topic, message.NewMessageWithContext(ctx, "reminder-1", nil)))
+
+	reminder := <-reminders
+	fmt.Println(reminder.UUID, "has waited:", time.Since(start) >= 200*time.Millisecond)
+	reminder.Ack()
+	// Output: reminder-1 has waited: true
 }
 
 // A message runs out of retries, is found in the dead letters, and is put back.
