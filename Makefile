@@ -38,9 +38,9 @@ soak:
 bench:
 	mkdir -p bin && rm -f $(RATIOS)
 	go test ./bench $(BENCH) -bench . -skip Load -ratios $(RATIOS)
-	go -C bench/peers test $(BENCH) -bench . -rounds 3 -ratios $(RATIOS)
+	go -C bench/peers test $(BENCH) -bench . -ratios $(RATIOS)
 	go run ./bench/chart <$(RATIOS) >docs/bench.svg
 	go test ./internal/plan -run '^$$' -bench Route
 
 load:
-	go test ./bench $(BENCH) -bench Load -rounds 3
+	go test ./bench $(BENCH) -bench Load

@@ -2,6 +2,7 @@ package peers
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -10,31 +11,37 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// asynqWorkers each ack with a write of their own, so many share a sync.
-const asynqWorkers = 64
+// asynqWorkers are shared out among the servers. Each acks with a write of its
+// own, so many share a sync.
+const asynqWorkers = 256
 
 type asynqClients struct {
 	redis     *redis.Client
 	client    *asynq.Client
 	inspector *asynq.Inspector
-	server    *asynq.Server
+	servers   []*asynq.Server
 }
 
-func startAsynq(redisArguments ...string) func(*testing.B) opener {
+// startAsynq runs some of asynq's servers on one Redis. Each takes one task at a
+// time and waits for that write, so a Redis that syncs needs many.
+func startAsynq(serverCount int, redisArguments ...string) func(*testing.B) opener {
 	return func(b *testing.B) opener {
 		address := startRedis(b, redisArguments)
 		return func(p polling, handle func([]byte)) scheduler {
 			// No caller or worker waits for a connection.
-			pool := redis.NewClient(&redis.Options{Addr: address, PoolSize: callers + asynqWorkers + 8})
-			server := asynq.NewServerFromRedisClient(pool, asynq.Config{
-				Concurrency: asynqWorkers, LogLevel: asynq.ErrorLevel,
-				TaskCheckInterval: p.interval(), DelayedTaskCheckInterval: p.interval(),
-			})
-			require.NoError(b, server.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
-				handle(task.Payload())
-				return nil
-			})))
-			return &asynqClients{redis: pool, server: server, client: asynq.NewClientFromRedisClient(pool), inspector: asynq.NewInspectorFromRedisClient(pool)}
+			pool := redis.NewClient(&redis.Options{Addr: address, PoolSize: callers + asynqWorkers + 4*serverCount})
+			servers := make([]*asynq.Server, serverCount)
+			for i := range servers {
+				servers[i] = asynq.NewServerFromRedisClient(pool, asynq.Config{
+					Concurrency: asynqWorkers / serverCount, LogLevel: asynq.ErrorLevel,
+					TaskCheckInterval: p.interval(), DelayedTaskCheckInterval: p.interval(),
+				})
+				require.NoError(b, servers[i].Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+					handle(task.Payload())
+					return nil
+				})))
+			}
+			return &asynqClients{redis: pool, servers: servers, client: asynq.NewClientFromRedisClient(pool), inspector: asynq.NewInspectorFromRedisClient(pool)}
 		}
 	}
 }
@@ -47,7 +54,11 @@ func (c *asynqClients) schedule(key string, payload []byte, due time.Time) (func
 func (*asynqClients) settle() {}
 
 func (c *asynqClients) close() {
-	c.server.Shutdown()
+	var stopping sync.WaitGroup
+	for _, server := range c.servers {
+		stopping.Go(server.Shutdown)
+	}
+	stopping.Wait()
 	c.redis.FlushAll(context.Background())
 	_ = c.redis.Close()
 }

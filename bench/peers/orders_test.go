@@ -20,7 +20,7 @@ const (
 	payloadSize = 256
 	// calling is how long the callers of a round go on. Every system gets as long,
 	// so that the wait at the end weighs the same on each.
-	calling = 8 * time.Second
+	calling = 5 * time.Second
 	// numberDigits is the length of the number that starts a payload.
 	numberDigits = 19
 )
@@ -68,7 +68,7 @@ func (load orders) compare(b *testing.B, all []system) {
 	peers := make([]measure.Peer, len(all))
 	callRates := make([][]float64, len(all))
 	for i, s := range all {
-		warmUp.round(b, s, length/4)
+		warmUp.round(b, s, length/5)
 		peers[i] = measure.Peer{Name: s.name, Run: func() float64 {
 			calls, whole := load.round(b, s, length)
 			callRates[i] = append(callRates[i], calls)
@@ -143,8 +143,8 @@ func BenchmarkLateness(b *testing.B) {
 }
 
 func lateness(b *testing.B, s system, p polling) string {
-	// The timed orders span two turns of the slowest poll, which takes 5 s.
-	const perSecond, warmUp, timed = 500, 500, 5000
+	// The timed orders span a turn of the slowest poll, which takes 5 s.
+	const perSecond, warmUp, timed = 500, 500, 2500
 	start := time.Now()
 	late := make(chan time.Duration, timed)
 	clients := s.open(p, func(payload []byte) {

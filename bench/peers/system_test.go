@@ -68,8 +68,10 @@ func systems(b *testing.B) []system {
 			all = append(all, system{name: name, open: start(b)})
 		}
 	}
-	add("asynq, Redis syncing", startAsynq("--appendonly", "yes", "--appendfsync", "always"))
-	add("asynq, Redis as it comes", startAsynq())
+	syncing := []string{"--appendonly", "yes", "--appendfsync", "always"}
+	add("asynq syncing, 1 server", startAsynq(1, syncing...))
+	add("asynq syncing, 16 servers", startAsynq(16, syncing...))
+	add("asynq unsynced, 4 servers", startAsynq(4))
 	add("River", startRiver)
 	add("watermill-sql", startWatermillSQL)
 	return all
