@@ -15,11 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
 // The ends of two frames: the class, the method, its arguments and the closing byte.
 var (
-	channelOpen  = []byte{0, 20, 0, 10, 0, 0xce}
+	channelOpen    = []byte{0, 20, 0, 10, 0, 0xce}
 	channelCloseOK = []byte{0, 20, 0, 41, 0xce}
 )
 
@@ -111,4 +112,29 @@ func TestAStuckParkedMessageLeavesOtherRoutesAlone(t *testing.T) {
 	}
 	sweeps := int(time.Since(began) / (10 * time.Second))
 	assert.LessOrEqual(t, bindings()-before, sweeps)
+}
+
+func TestAReconnectMakesNoScratchQueue(t *testing.T) {
+	w := ladder(t)
+	proxy := brokertest.NewProxy(t, w.URL)
+	config, written := transcribe(millpond.NewQueueConfig(proxy.URL))
+	topic := w.Name("t")
+	messages := subscribe(t, w.sub(config), topic)
+	pub := w.pub(config)
+	scratches := func() int {
+		w.Eventually("a delay to be accepted", func() bool { return pub.Publish(topic, delayed("m", 110*ms)) == nil })
+		acked(t, messages)
+		return written.count([]byte(".scratch."))
+	}
+	// The subscriber joins the upkeep a little later, and declares what that needs.
+	w.Eventually("both clients to mend", func() bool {
+		scratches()
+		found, err := w.Channel().QueueDeclarePassive(w.Prefix+".v1.registry", true, false, false, false, nil)
+		time.Sleep(quiet)
+		return err == nil && found.Consumers == 2
+	})
+	before := scratches()
+	require.Positive(t, before)
+	proxy.Cut()
+	assert.Equal(t, before, scratches())
 }

@@ -102,6 +102,11 @@ func testLeaderless(t *testing.T, w *world) {
 		assert.Equal(t, uuid, acked(t, messages).UUID)
 		onTime(t, start, 4*time.Second)
 	}
+	if w.AtLeast(4, 3) {
+		assert.Empty(t, errs, "this broker holds an election by itself")
+		assert.Subset(t, w.Queues(""), stuck)
+		return
+	}
 	assert.Regexp(t, "no leader.*runbook", next(t, errs))
 	assert.Subset(t, w.Queues(""), append(stuck, w.rung("4s-shard1")))
 

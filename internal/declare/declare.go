@@ -43,12 +43,26 @@ func Objects(ctx context.Context, link *transport.Link, prefix plan.Prefix, obje
 	if err := Unsaved(ctx, link, ends...); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(ends, plan.Object.IsQuorumQueue) {
+	if slices.ContainsFunc(ends, func(o plan.Object) bool { return MayBeUnsaved(ctx, link, o) }) {
 		if err := Save(ctx, link, prefix); err != nil {
 			return err
 		}
 	}
 	return Unsaved(ctx, link, bindings...)
+}
+
+// MayBeUnsaved is true of a quorum queue that has neither messages nor consumers.
+// Programs give it those only once they have saved it.
+func MayBeUnsaved(ctx context.Context, link *transport.Link, o plan.Object) bool {
+	if !o.IsQuorumQueue() {
+		return false
+	}
+	var state amqp091.Queue
+	err := link.Request(ctx, func(ch *amqp091.Channel) (err error) {
+		state, err = ch.QueueDeclarePassive(o.Name, true, false, false, false, nil)
+		return err
+	})
+	return err != nil || state.Messages+state.Consumers == 0
 }
 
 // Unsaved declares objects in order. If one is a quorum queue, the caller must Save.

@@ -27,14 +27,15 @@ type Declarer struct {
 	Logger         watermill.LoggerAdapter
 	Prefix         plan.Prefix
 	WithoutDeclare bool
+	// Saved has the names of the durable queues that have been saved, on any link.
+	Saved *sync.Map
 	// KeepDeadLetters is told of each durable queue that is declared. It may be nil.
 	KeepDeadLetters func(queue string)
 }
 
 // learnt is what a link's broker has shown, so that declaring again costs no new
-// connection, channel or queue.
+// connection.
 type learnt struct {
-	durableQueues sync.Map // the names of those that have been saved
 	exchangeTypes sync.Map // the unusual ones that it knows
 	// allowsTransient is set once it has taken a queue that is neither durable nor exclusive.
 	allowsTransient atomic.Bool
@@ -46,9 +47,8 @@ var learntOn = transport.PerLink[learnt]{New: func() *learnt { return &learnt{} 
 // Queue declares a subscription's queue, exchange and binding. Calling it again
 // restores what was deleted.
 func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) error {
-	durable := &learntOn.Of(link).durableQueues
 	isNew := !q.Temporary()
-	if _, known := durable.Load(q.Name); known {
+	if _, known := d.Saved.Load(q.Name); known {
 		isNew = !d.WithoutDeclare && isMissing(ctx, link, q)
 	}
 	if err := d.provide(ctx, link, q); err != nil || !isNew {
@@ -60,7 +60,7 @@ func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) erro
 			return err
 		}
 	}
-	durable.Store(q.Name, true)
+	d.Saved.Store(q.Name, true)
 	if d.KeepDeadLetters != nil {
 		d.KeepDeadLetters(q.Name)
 	}

@@ -45,6 +45,9 @@ const (
 	unknown progress = iota
 	// declared objects exist, but a kill of the broker might lose a queue among them.
 	declared
+	saved
+	// listed objects are in the registry too, if they belong there.
+	listed
 	ready
 )
 
@@ -130,12 +133,12 @@ func (d *declarations) ensureOnce(ctx context.Context, link *transport.Link, hop
 	if err := d.provide(ctx, k, ends); err != nil {
 		return err
 	}
-	if !d.config.WithoutDeclare && slices.ContainsFunc(ends, plan.Object.IsQuorumQueue) {
+	if len(d.shortOf(k, saved, ends)) > 0 {
 		if err := declare.Save(ctx, link, d.config.Prefix); err != nil {
 			return err
 		}
 	}
-	if queues := d.waitingQueues(ends); len(queues) > 0 && d.register != nil {
+	if queues := d.waitingQueues(d.shortOf(k, listed, ends)); len(queues) > 0 && d.register != nil {
 		if err := d.register(ctx, link, queues); err != nil {
 			return err
 		}
@@ -188,6 +191,13 @@ func (d *declarations) missing(link *transport.Link, hops []plan.Hop, others []p
 	return newHops, plan.Unique(objects)
 }
 
+// shortOf returns the objects that have not come so far.
+func (d *declarations) shortOf(k *known, goal progress, objects []plan.Object) []plan.Object {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.DeleteFunc(slices.Clone(objects), func(o plan.Object) bool { return k.objects[o.String()] >= goal })
+}
+
 // waitingQueues names the queues that no one consumes, which an `expires` policy would delete.
 func (d *declarations) waitingQueues(objects []plan.Object) (queues []string) {
 	for _, o := range objects {
@@ -218,14 +228,24 @@ func (d *declarations) provide(ctx context.Context, k *known, objects []plan.Obj
 }
 
 func (d *declarations) provideOne(ctx context.Context, k *known, o plan.Object) error {
+	id := o.String()
 	d.mu.RLock()
-	state := k.objects[o.String()]
+	state := k.objects[id]
+	usedBefore := d.usedOnce[id]
 	d.mu.RUnlock()
 	if state != unknown {
 		return nil
 	}
-	if err := d.config.declareOrVerify(ctx, k.link, o); err != nil {
-		return err
+	// After a reconnect nearly every queue is as this program left it.
+	state = listed
+	if !usedBefore || !o.IsQuorumQueue() || declare.Verify(ctx, k.link, o) != nil {
+		if err := d.config.declareOrVerify(ctx, k.link, o); err != nil {
+			return err
+		}
+		state = saved
+		if !d.config.WithoutDeclare && declare.MayBeUnsaved(ctx, k.link, o) {
+			state = declared
+		}
 	}
 	if o.IsQuorumQueue() {
 		if err := d.checkLeader(ctx, k, o.Name); err != nil {
@@ -234,7 +254,7 @@ func (d *declarations) provideOne(ctx context.Context, k *known, o plan.Object) 
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	k.objects[o.String()] = max(k.objects[o.String()], declared)
+	k.objects[id] = max(k.objects[id], state)
 	return nil
 }
 
