@@ -129,7 +129,7 @@ func TestAReconnectMakesNoScratchQueue(t *testing.T) {
 	// The subscriber joins the upkeep a little later, and declares what that needs.
 	w.Eventually("both clients to mend", func() bool {
 		scratches()
-		found, err := w.Channel().QueueDeclarePassive(w.Prefix+".v1.registry", true, false, false, false, nil)
+		found, err := w.Channel().QueueDeclarePassive(w.Prefix+".v1.parked", true, false, false, false, nil)
 		time.Sleep(quiet)
 		return err == nil && found.Consumers == 2
 	})
