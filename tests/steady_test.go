@@ -65,7 +65,7 @@ func TestSteadyDelaysAndRetriesOpenNoChannels(t *testing.T) {
 	pub := w.pub(config)
 	flowFor := func(d time.Duration) {
 		for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(200 * ms) {
-			require.NoError(t, pub.Publish(topic, delayed("m", 110*ms)))
+			require.NoError(t, pub.Publish(topic, many(1, 110*ms)...))
 			expectTries(t, tries, 1, 2)
 		}
 	}
@@ -122,7 +122,7 @@ func TestAReconnectMakesNoScratchQueue(t *testing.T) {
 	messages := subscribe(t, w.sub(config), topic)
 	pub := w.pub(config)
 	scratches := func() int {
-		w.Eventually("a delay to be accepted", func() bool { return pub.Publish(topic, delayed("m", 110*ms)) == nil })
+		w.Eventually("a delay to be accepted", func() bool { return pub.Publish(topic, many(1, 110*ms)...) == nil })
 		acked(t, messages)
 		return written.count([]byte(".scratch."))
 	}

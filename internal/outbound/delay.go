@@ -37,7 +37,8 @@ func stampedWait(metadata message.Metadata, now time.Time) (time.Duration, error
 	wait := time.Duration(math.MaxInt64)
 	if forText != "" {
 		var err error
-		if wait, err = time.ParseDuration(forText); err != nil {
+		wait, err = time.ParseDuration(forText)
+		if err != nil {
 			return 0, invalid(delay.DelayedForKey, forText, `a Go duration such as "1h30m"`)
 		}
 	}

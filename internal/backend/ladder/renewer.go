@@ -30,7 +30,7 @@ func (r *registry) serve(ctx context.Context, link *transport.Link) error {
 	}
 	defer feed.close()
 	listed := list{}
-	err = r.renewListed(ctx, link, feed, listed)
+	r.renewListed(ctx, link, feed, listed)
 	if ctx.Err() == nil {
 		// The registry may have been deleted, so the next sweep lists all that we know again.
 		r.objects.forgetAll()
@@ -40,7 +40,7 @@ func (r *registry) serve(ctx context.Context, link *transport.Link) error {
 			r.own[queue] = false
 		}
 	}
-	return err
+	return nil
 }
 
 // list is the queues in the registry, and whether each has been seen to exist.
@@ -50,7 +50,7 @@ func (l list) queues() []string { return slices.Sorted(maps.Keys(l)) }
 
 // renewListed keeps the registry's messages unacked, so that a successor gets them.
 // Each round replaces them with one, long before the consumer timeout.
-func (r *registry) renewListed(ctx context.Context, link *transport.Link, feed *feed, listed list) error {
+func (r *registry) renewListed(ctx context.Context, link *transport.Link, feed *feed, listed list) {
 	var (
 		held  []amqp091.Delivery
 		round <-chan time.Time // nil until this consumer is the active one
@@ -58,7 +58,7 @@ func (r *registry) renewListed(ctx context.Context, link *transport.Link, feed *
 	for {
 		batch, open := feed.gather(ctx, round)
 		if !open {
-			return nil
+			return
 		}
 		held = append(held, batch...)
 		for _, d := range batch {
@@ -77,7 +77,7 @@ func (r *registry) renewListed(ctx context.Context, link *transport.Link, feed *
 			continue
 		}
 		if err := held[len(held)-1].Ack(true); err != nil {
-			return nil // The feed has ended.
+			return // The feed has ended.
 		}
 		held = nil
 	}
