@@ -122,11 +122,7 @@ func BenchmarkRoutingKeys(b *testing.B) {
 			toNewKeys := func(goroutine, from, to int) error {
 				return through(pub, "tenant."+strconv.Itoa(used+from), body, always(shortWait))(goroutine, from, to)
 			}
-
-			// A client that declares nothing cannot earn a lane for its delay.
-			require.NoError(b, pub.Publish("plain", newMessage(body, shortWait)))
-			await(1)
-			onRung := through(publisher(b, config, millpond.WithoutDeclare()), "plain", body, always(shortWait))
+			onRung := through(publisher(b, config, millpond.WithoutSpreading()), "plain", body, always(shortWait))
 
 			n := count(shape.messages, 1)
 			measure.Compare(b,

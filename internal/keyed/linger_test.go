@@ -17,7 +17,9 @@ func TestABatchLingersOnlyAsLongAsItsMostPressingItemAllows(t *testing.T) {
 		m.Apply(epoch.Add(after), []Input{{Bundle: bundle}})
 		return m.FlushBy().Sub(epoch)
 	}
-	latest := func(delay time.Duration) Bundle { return Bundle{Items: []Item{w.request("k", rule.Latest, "m", delay)}} }
+	latest := func(delay time.Duration) Bundle {
+		return Bundle{Items: []Item{w.request("k", rule.Latest, "m", delay)}}
+	}
 
 	assert.Equal(t, longestLinger, apply(0, latest(time.Hour)))
 	assert.Equal(t, longestLinger, apply(40*ms, latest(time.Hour)), "a later request does not put the batch off")

@@ -11,6 +11,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/millpond-go/millpond/internal/dev/host"
@@ -67,10 +68,8 @@ func (s *Server) start(ctx context.Context, settings []string) (err error) {
 	}
 	port := host.FreePort()
 	s.URL = fmt.Sprintf("postgres://postgres:%s@127.0.0.1:%d/postgres?sslmode=disable", password, port)
-	options := fmt.Sprintf("--options=-h 127.0.0.1 -p %d -k ''", port)
-	for _, setting := range settings {
-		options += " -c " + setting
-	}
+	listen := fmt.Sprintf("--options=-h 127.0.0.1 -p %d -k ''", port)
+	options := strings.Join(append([]string{listen}, settings...), " -c ")
 	// Not cancelled half-way, so that Stop finds whatever has started.
 	return s.run(context.WithoutCancel(ctx), "pg_ctl", "start", "--wait", "--log=log", options)
 }
