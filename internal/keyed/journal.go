@@ -35,9 +35,6 @@ type journal struct {
 	// held measures the chunks from base on, the oldest of which came at heldSince.
 	held      extent
 	heldSince time.Time
-	// unsorted is the bytes of changes since the last snapshot began. A successor
-	// reads those far more slowly than a snapshot, which is in order.
-	unsorted int
 
 	// tail is the changes of the tailChunks last chunks, which follow beforeTail.
 	tail       []byte
@@ -61,17 +58,15 @@ type snapshot struct {
 	older extent // the chunks that it will retire
 }
 
-// snapshotDue tells whether the index is too large, too unsorted, too splintered or too old.
+// snapshotDue tells whether the index is too large, too splintered or too old.
 func (j *journal) snapshotDue(s *state, now time.Time) bool {
 	return j.held.bytes > 2*s.bytes()+4*j.limits.ChunkSize ||
-		j.unsorted > s.bytes()/2+4*j.limits.ChunkSize ||
 		j.held.chunks > 16*j.limits.MergeAfter+4*j.held.bytes/j.limits.ChunkSize ||
 		now.Sub(j.heldSince) >= j.limits.MaxAge
 }
 
 // flush returns the next chunk, or nil if there is nothing to write and none is forced.
 func (j *journal) flush(s *state, now time.Time, force bool) *Chunk {
-	j.unsorted += len(s.changes)
 	if j.snapshot == nil && j.snapshotDue(s, now) {
 		j.beginSnapshot(s, now)
 	}
@@ -114,7 +109,6 @@ func (j *journal) endTail() {
 
 func (j *journal) beginSnapshot(s *state, now time.Time) {
 	j.endTail() // The chunks that it will retire are counted now, so none may be merged away.
-	j.unsorted = 0
 	j.snapshot = &snapshot{first: j.last.seq + 1, began: now, older: j.held}
 	// The older receipts go first, so that a reader forgets them first.
 	changes := s.takeChanges()
