@@ -188,7 +188,8 @@ func TestAStockSubscriberReadsOurMessages(t *testing.T) {
 
 func TestAMissingBindingKeyIsAnError(t *testing.T) {
 	env, config := start(t)
-	config.QueueBind.GenerateRoutingKey, config.TopologyBuilder = nil, nil
+	config.QueueBind.GenerateRoutingKey = nil
+	config.TopologyBuilder = nil
 	_, sub := open(t, env, config)
 	assert.ErrorContains(t, sub.SubscribeInitialize("orders"), "missing Config.QueueBind.GenerateRoutingKey")
 }

@@ -28,7 +28,8 @@ func adaptBuilder(config amqp.Config) builder {
 
 // ForTopic fixes the binding key, since millpond asks for it by the queue's name.
 func (b builder) ForTopic(config v2.Config, topic string) v2.Config {
-	b.topic, b.original.QueueBind.GenerateRoutingKey = &topic, config.QueueBind.GenerateRoutingKey
+	b.topic = &topic
+	b.original.QueueBind.GenerateRoutingKey = config.QueueBind.GenerateRoutingKey
 	if generate := config.QueueBind.GenerateRoutingKey; generate != nil {
 		key := generate(topic)
 		config.QueueBind.GenerateRoutingKey = func(string) string { return key }
@@ -70,6 +71,7 @@ func (b builder) current(now v2.Config) amqp.Config {
 		AutoDelete: now.Queue.AutoDelete, Exclusive: now.Queue.Exclusive, NoWait: now.Queue.NoWait,
 		Arguments: now.Queue.Arguments,
 	}
-	c.QueueBind.NoWait, c.QueueBind.Arguments = now.QueueBind.NoWait, now.QueueBind.Arguments
+	c.QueueBind.NoWait = now.QueueBind.NoWait
+	c.QueueBind.Arguments = now.QueueBind.Arguments
 	return c
 }

@@ -54,7 +54,8 @@ func criteriaOf(query url.Values) criteria {
 	c := criteria{}
 	keep := func(name string) {
 		for _, value := range query[name] {
-			if value = strings.TrimSpace(value); value != "" {
+			value = strings.TrimSpace(value)
+			if value != "" {
 				c[name] = append(c[name], value)
 			}
 		}

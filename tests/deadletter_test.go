@@ -21,7 +21,8 @@ import (
 
 // bury makes a queue with n dead letters. The odd ones are an hour old, and timed out.
 func (w *world) bury(n int) (queue string, dead *millpond.DeadLetters, uuids []string) {
-	queue, dead = w.Name("q"), w.deadLetters()
+	queue = w.Name("q")
+	dead = w.deadLetters()
 	require.NoError(w.t, w.sub(w.queues()).SubscribeInitialize(queue))
 	var letters []millpond.DeadLetter
 	for i, msg := range many(n, 0) {
@@ -29,9 +30,11 @@ func (w *world) bury(n int) (queue string, dead *millpond.DeadLetters, uuids []s
 			RoutingKey: queue, Body: msg.Payload, Headers: amqp091.Table{amqp.DefaultMessageUUIDHeaderKey: msg.UUID},
 		}}
 		if i%2 == 1 {
-			letter.Reason, letter.At = "Timed out", time.Now().Add(-time.Hour)
+			letter.Reason = "Timed out"
+			letter.At = time.Now().Add(-time.Hour)
 		}
-		letters, uuids = append(letters, letter), append(uuids, msg.UUID)
+		letters = append(letters, letter)
+		uuids = append(uuids, msg.UUID)
 	}
 	require.NoError(w.t, dead.Add(w.t.Context(), queue, letters...))
 	return queue, dead, uuids

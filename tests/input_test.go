@@ -181,7 +181,10 @@ func TestConfigFieldsKeepTheirMeaning(t *testing.T) {
 		w, builder := ladder(t), &countingBuilder{}
 		config, topic := pubSub(w)
 		config.TopologyBuilder = builder
-		config.Exchange.NoWait, config.Queue.NoWait, config.QueueBind.NoWait, config.Consume.NoWait = true, true, true, true
+		config.Exchange.NoWait = true
+		config.Queue.NoWait = true
+		config.QueueBind.NoWait = true
+		config.Consume.NoWait = true
 		pub, messages := w.pub(config), subscribe(t, w.sub(config), topic)
 		for range 3 {
 			require.NoError(t, pub.Publish(topic, delayed("m", 10*ms)))
@@ -193,7 +196,8 @@ func TestConfigFieldsKeepTheirMeaning(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := ladder(t)
 			config, topic := pubSub(w)
-			config.Publish.Mandatory, config.Publish.Transactional = true, transactional
+			config.Publish.Mandatory = true
+			config.Publish.Transactional = transactional
 			pub := w.pub(config)
 			assert.ErrorIs(t, pub.Publish(topic, many(500, 0)...), millpond.ErrUnroutable)
 			messages := subscribe(t, w.sub(config), topic)

@@ -206,7 +206,8 @@ func TestAMessageThatKillsItsConsumerEndsInTheDeadLettersAlone(t *testing.T) {
 		"preset": millpond.NewQueueConfig,
 		"bare quorum queue": func(url string) amqp.Config {
 			config := amqp.NewDurableQueueConfig(url)
-			config.Queue.Arguments, config.Consume.Qos.PrefetchCount = amqp091.Table{"x-queue-type": "quorum"}, 50
+			config.Queue.Arguments = amqp091.Table{"x-queue-type": "quorum"}
+			config.Consume.Qos.PrefetchCount = 50
 			return config
 		},
 	} {
@@ -222,7 +223,8 @@ func TestAMessageThatKillsItsConsumerEndsInTheDeadLettersAlone(t *testing.T) {
 				require.Less(t, life, 200)
 				sub, killed := w.sub(configure(proxy.URL)), false
 				handler := policy(func(msg *message.Message) ([]*message.Message, error) {
-					if killed = msg.UUID == "killer"; !killed {
+					killed = msg.UUID == "killer"
+					if !killed {
 						handled[msg.UUID] = true
 					}
 					return nil, nil
@@ -230,7 +232,8 @@ func TestAMessageThatKillsItsConsumerEndsInTheDeadLettersAlone(t *testing.T) {
 				for messages, idle := subscribe(t, sub, queue), false; !killed && !idle; {
 					select {
 					case msg := <-messages:
-						if _, _ = handler(msg); !killed {
+						_, _ = handler(msg)
+						if !killed {
 							msg.Ack()
 						}
 					case <-time.After(2 * time.Second):

@@ -78,7 +78,8 @@ func testImportedTopology(t *testing.T, w *world, secure listener) {
 		Read:  `^(` + w.Prefix + `\.v1\..*|orders_g|orders_g\.dead)$`,
 	}))
 	require.NoError(t, err)
-	address.Scheme, address.Host = "amqps", secure.address
+	address.Scheme = "amqps"
+	address.Host = secure.address
 	config := millpond.NewPubSubConfig(address.String(), "g")
 	_, err = millpond.NewPublisher(config, nil)
 	require.ErrorContains(t, err, "certificate")

@@ -32,7 +32,8 @@ func TestWithPluginOnABrokerWithoutItNamesTheFixAndHarmsNoOne(t *testing.T) {
 
 func ownDelayedExchange(w *world) amqp.Config {
 	config := millpond.NewPubSubConfig(w.URL, "g")
-	config.Exchange.Type, config.Exchange.Arguments = "x-delayed-message", amqp091.Table{"x-delayed-type": "fanout"}
+	config.Exchange.Type = "x-delayed-message"
+	config.Exchange.Arguments = amqp091.Table{"x-delayed-type": "fanout"}
 	config.Publish.Mandatory = true
 	return config
 }

@@ -30,7 +30,9 @@ func (s spy) Marshal(msg *message.Message) (amqp091.Publishing, error) {
 
 func (s spy) Unmarshal(d amqp091.Delivery) (*message.Message, error) {
 	msg := message.NewMessage(d.MessageId, d.Body)
-	d.Acknowledger, d.ConsumerTag, d.DeliveryTag = nil, "", 0
+	d.Acknowledger = nil
+	d.ConsumerTag = ""
+	d.DeliveryTag = 0
 	s.seen <- d
 	return msg, nil
 }
@@ -56,8 +58,10 @@ func TestADelayOrRetryChangesNothingThatAMarshalerSees(t *testing.T) {
 					config := amqp.NewDurableQueueConfig(w.URL)
 					if kind != "default" {
 						config = amqp.NewDurablePubSubConfig(w.URL, amqp.GenerateQueueNameTopicNameWithSuffix(group))
-						config.Exchange.Type, config.Publish.GenerateRoutingKey = kind, constant(route.key)
-						config.QueueBind.GenerateRoutingKey, config.QueueBind.Arguments = constant(binding), arguments
+						config.Exchange.Type = kind
+						config.Publish.GenerateRoutingKey = constant(route.key)
+						config.QueueBind.GenerateRoutingKey = constant(binding)
+						config.QueueBind.Arguments = arguments
 					}
 					config.Marshaler = watcher
 					return config
@@ -136,7 +140,8 @@ func TestAnUnchangedStockSubscriberReadsUndelayedMessages(t *testing.T) {
 func TestMessagesThatMatchNoHeadersBindingBlockNoOthers(t *testing.T) {
 	onBrokers(t, func(t *testing.T, w *world) {
 		config, topic := millpond.NewPubSubConfig(w.URL, "g"), w.Name("t")
-		config.Exchange.Type, config.QueueBind.Arguments = "headers", amqp091.Table{"colour": "green"}
+		config.Exchange.Type = "headers"
+		config.QueueBind.Arguments = amqp091.Table{"colour": "green"}
 		pub, messages, match := w.pub(config), subscribe(t, w.sub(config), topic), delayed("match", 500*ms)
 		match.Metadata["colour"] = "green"
 		require.NoError(t, pub.Publish(topic, append(many(100, 50*ms), match)...))
@@ -159,7 +164,8 @@ func TestMandatoryAndAlternateExchangesActWhenTheMessageIsDue(t *testing.T) {
 		spare, bound, unbound := w.Name("spare"), w.Name("bound"), w.Name("unbound")
 		require.NoError(t, w.sub(millpond.NewPubSubConfig(w.URL, "g")).SubscribeInitialize(spare))
 		config := millpond.NewPubSubConfig(w.URL, "g")
-		config.Publish.Mandatory, config.Exchange.Arguments = true, amqp091.Table{"alternate-exchange": spare}
+		config.Publish.Mandatory = true
+		config.Exchange.Arguments = amqp091.Table{"alternate-exchange": spare}
 		require.NoError(t, w.sub(config).SubscribeInitialize(bound))
 		pub, own, alternate := w.pub(config), w.raw(bound+"_g"), w.raw(spare+"_g")
 

@@ -84,7 +84,9 @@ func TestMessageTextCannotSteerATerminal(t *testing.T) {
 func TestExportAndImportLoseNothing(t *testing.T) {
 	u := online(t)
 	rich := letter("a", "bad \xff byte")
-	rich.Topic, rich.Handler, rich.Subscriber = "topic", "handler", "subscriber"
+	rich.Topic = "topic"
+	rich.Handler = "handler"
+	rich.Subscriber = "subscriber"
 	rich.Delivery = amqp091.Delivery{
 		Exchange: "events", RoutingKey: "a.b", Body: []byte{0, 0xff, '\n'},
 		ContentType: "a/b", ContentEncoding: "gzip", DeliveryMode: 2, Priority: 3, CorrelationId: "c", ReplyTo: "r", Expiration: "60000",
@@ -102,7 +104,10 @@ func TestExportAndImportLoseNothing(t *testing.T) {
 	read := func(queue string) (all []millpond.DeadLetter) {
 		for l, err := range u.store().List(t.Context(), queue, millpond.DeadLetterFilter{}) {
 			require.NoError(t, err)
-			l.Message, l.Delivery.ConsumerTag, l.Delivery.DeliveryTag, l.Delivery.Redelivered = nil, "", 0, false
+			l.Message = nil
+			l.Delivery.ConsumerTag = ""
+			l.Delivery.DeliveryTag = 0
+			l.Delivery.Redelivered = false
 			all = append(all, l)
 		}
 		return all
@@ -131,7 +136,8 @@ func TestExportAndImportLoseNothing(t *testing.T) {
 
 func many(n int) (letters []millpond.DeadLetter, uuids []string) {
 	for i := range n {
-		letters, uuids = append(letters, letter(strconv.Itoa(i), "x")), append(uuids, strconv.Itoa(i))
+		letters = append(letters, letter(strconv.Itoa(i), "x"))
+		uuids = append(uuids, strconv.Itoa(i))
 	}
 	return letters, uuids
 }

@@ -72,10 +72,10 @@ func TestStatusCountsAtOnceWithOrWithoutTheManagementAPI(t *testing.T) {
 	assert.Contains(t, u.ok("doctor"), "No problems found")
 	assert.Contains(t, u.exits(exitAttention, "doctor", "--strict"), "1 node")
 
-	blind := ask[admin.Status](u.withoutAPI(), "status", "orders")
-	assert.Equal(t, 3, blind.Waiting)
-	assert.Equal(t, []admin.DeadCount{{Queue: "orders", Count: 1}}, blind.DeadLetters)
-	assert.Contains(t, blind.Unseen[0], "lanes, held messages")
+	partial := ask[admin.Status](u.withoutAPI(), "status", "orders")
+	assert.Equal(t, 3, partial.Waiting)
+	assert.Equal(t, []admin.DeadCount{{Queue: "orders", Count: 1}}, partial.DeadLetters)
+	assert.Contains(t, partial.Unseen[0], "lanes, held messages")
 	assert.Contains(t, u.withoutAPI().ok("status"), "Held: unknown\nParked: 0\nDead letters: unknown")
 
 	watch := u.command("status", "--watch", "--interval", "50ms")

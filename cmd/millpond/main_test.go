@@ -110,7 +110,9 @@ func (u user) command(args ...string) *process {
 	u.t.Cleanup(cancel)
 	p := &process{Cmd: exec.CommandContext(ctx, binary, args...)}
 	p.Env = append(os.Environ(), "MILLPOND_URL="+u.url, "MILLPOND_MANAGEMENT_URL="+u.management, "MILLPOND_PREFIX=")
-	p.Stdin, p.Stdout, p.Stderr = strings.NewReader(u.stdin), &p.out, &p.err
+	p.Stdin = strings.NewReader(u.stdin)
+	p.Stdout = &p.out
+	p.Stderr = &p.err
 	return p
 }
 

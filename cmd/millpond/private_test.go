@@ -58,8 +58,10 @@ func TestTLSServesBothAMQPAndTheManagementAPI(t *testing.T) {
 
 	ca := filepath.Join(t.TempDir(), "ca.pem")
 	require.NoError(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o600))
-	amqpURL.Scheme, amqpURL.Host = "amqps", listener.Addr().String()
-	u.url, u.management = amqpURL.String(), api.URL // With no user, it takes the broker's.
+	amqpURL.Scheme = "amqps"
+	amqpURL.Host = listener.Addr().String()
+	u.url = amqpURL.String()
+	u.management = api.URL // With no user, it takes the broker's.
 
 	assert.Contains(t, u.exits(exitUnreachable, "status"), "certificate")
 	u.ok("publish", "orders", "x", "--in", "1h", "--ca-cert", ca, "--force")

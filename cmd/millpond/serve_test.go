@@ -129,8 +129,8 @@ func TestServeShowsDeadLettersAndCountsThem(t *testing.T) {
 	u.Eventually("the gauge", func() bool { return strings.Contains(s.metrics(), `millpond_dead_letters{queue="orders"} 1`) })
 	assert.Contains(t, s.metrics(), `millpond_held_messages{destination="the next hop"} 0`)
 
-	blind := u.withoutAPI().serve("orders").metrics()
-	assert.Contains(t, blind, `millpond_up{api="management"} 0`)
-	assert.Contains(t, blind, `millpond_dead_letters{queue="orders"} 1`)
-	assert.NotRegexp(t, `millpond_held_messages|place="lanes"`, blind, "unknown is not zero")
+	partial := u.withoutAPI().serve("orders").metrics()
+	assert.Contains(t, partial, `millpond_up{api="management"} 0`)
+	assert.Contains(t, partial, `millpond_dead_letters{queue="orders"} 1`)
+	assert.NotRegexp(t, `millpond_held_messages|place="lanes"`, partial, "unknown is not zero")
 }

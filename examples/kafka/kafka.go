@@ -24,8 +24,10 @@ func withKafka(use func(message.Publisher, message.Subscriber) error) error {
 	}
 
 	// Watermill's default protocol version is older than Kafka 4 accepts.
-	producing, consuming := kafka.DefaultSaramaSyncPublisherConfig(), kafka.DefaultSaramaSubscriberConfig()
-	producing.Version, consuming.Version = sarama.V2_8_0_0, sarama.V2_8_0_0
+	producing := kafka.DefaultSaramaSyncPublisherConfig()
+	consuming := kafka.DefaultSaramaSubscriberConfig()
+	producing.Version = sarama.V2_8_0_0
+	consuming.Version = sarama.V2_8_0_0
 	consuming.Consumer.Offsets.Initial = sarama.OffsetOldest
 
 	pub, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: brokers, Marshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: producing}, nil)

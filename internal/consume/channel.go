@@ -180,7 +180,8 @@ func (c *channel) releaseInOrder(tags []uint64) error {
 		for _, tag := range group {
 			err = cmp.Or(err, c.Nack(tag, false, true))
 		}
-		want, deadline := state.Messages+len(group), time.Now().Add(patience)
+		want := state.Messages + len(group)
+		deadline := time.Now().Add(patience)
 		for err == nil && isAlone(state) && state.Messages < want && time.Now().Before(deadline) {
 			state, err = c.inspect()
 		}

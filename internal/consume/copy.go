@@ -22,7 +22,8 @@ import (
 
 const (
 	// The pause after a retry or a dead letter could not be stored grows within these bounds.
-	firstCopyPause, lastCopyPause = time.Second, 30 * time.Second
+	firstCopyPause = time.Second
+	lastCopyPause  = 30 * time.Second
 	// lastCopies is how long copies may take once a session has no more patience.
 	lastCopies = 2500 * time.Millisecond
 	// moveRest is how long no other move is tried after one has failed, as under an alarm.

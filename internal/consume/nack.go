@@ -18,7 +18,8 @@ func (s *session) nacksInPlace() bool { return s.pace.ceiling == 1 || s.traits.L
 func (s *session) onNack(j *job) {
 	s.lastNack = time.Now()
 	s.nacksInARow++
-	limit, stream := s.traits.Limit, s.config.Kind == Stream
+	limit := s.traits.Limit
+	stream := s.config.Kind == Stream
 	switch {
 	case s.config.NoRequeueOnNack && stream:
 		s.settle(j, acked)

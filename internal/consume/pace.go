@@ -14,7 +14,8 @@ const (
 	longestWait = 1500 * time.Millisecond
 	// byteBudget is what the payloads in a window should add up to. Past
 	// mostBytes those that wait go back, as when large ones follow small ones.
-	byteBudget, mostBytes = 32 << 20, 48 << 20
+	byteBudget = 32 << 20
+	mostBytes  = 48 << 20
 	// defaultCeiling stands in for a prefetch with no limit.
 	defaultCeiling = 1024
 	// samples is how many messages an average looks back on.

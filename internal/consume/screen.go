@@ -15,7 +15,8 @@ import (
 const (
 	// A message may come early by clockSkew before we take it that a policy
 	// shortened its route. Up to jitter it simply waits with its worker.
-	clockSkew, jitter = time.Second, 5 * time.Millisecond
+	clockSkew = time.Second
+	jitter    = 5 * time.Millisecond
 	// mostEarly bounds the messages that wait here for their due time.
 	mostEarly = 256
 	// stickyCaution is for how many messages a sticky consumer keeps a window

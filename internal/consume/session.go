@@ -126,7 +126,10 @@ func (s *session) over() bool {
 
 // watch turns the session's rare signals into one, which keeps the loop's select short.
 func (s *session) watch(ended <-chan struct{}) {
-	taking, draining, lost, grace := s.taking.Done(), s.draining.Done(), s.channel.Lost(), s.grace.Done()
+	taking := s.taking.Done()
+	draining := s.draining.Done()
+	lost := s.channel.Lost()
+	grace := s.grace.Done()
 	var lastCall <-chan time.Time
 	var hadOvertime bool
 	for {

@@ -18,9 +18,11 @@ import (
 const (
 	// Work in hand may go on this long after the subscription's context has
 	// ended, as the Router's default CloseTimeout allows, and after Close.
-	cancelGrace, closeGrace = 30 * time.Second, 3 * time.Second
+	cancelGrace = 30 * time.Second
+	closeGrace  = 3 * time.Second
 	// The pause before a subscription is opened again grows within these bounds.
-	firstReopenPause, lastReopenPause = 50 * time.Millisecond, time.Second
+	firstReopenPause = 50 * time.Millisecond
+	lastReopenPause  = time.Second
 )
 
 // Subscription keeps one queue consumed, from session to session. It owns its

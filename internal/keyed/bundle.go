@@ -70,7 +70,8 @@ func Probe() amqp091.Publishing { return amqp091.Publishing{Type: probeType} }
 
 // Split cuts items into runs of at most size bytes, or of one item.
 func Split(items []Item, size int) (runs [][]Item) {
-	start, filled := 0, 0
+	start := 0
+	filled := 0
 	for i := range items {
 		if filled > 0 && filled+items[i].Size() > size {
 			runs = append(runs, items[start:i:i])

@@ -39,7 +39,7 @@ func (s *step) apply(in *Input) {
 		switch {
 		case !item.Op.carries():
 		case orphaned && item.Op != Pass:
-			s.adopt(item)
+			s.deliverOrphan(item)
 		case in.Interim:
 			s.waiting = append(s.waiting, item)
 		case item.Due > arrived.UnixMilli():
@@ -172,9 +172,9 @@ func orphanFault(index uint64) error {
 	return fmt.Errorf("%w: messages came due that index %016x knew, and they are delivered, cancelled or not", ErrIndexLost, index)
 }
 
-// adopt delivers a message whose index is lost. A recurring one goes on, unless
+// deliverOrphan delivers a message whose index is lost. A recurring one goes on, unless
 // its key has been used since.
-func (s *step) adopt(item Item) {
+func (s *step) deliverOrphan(item Item) {
 	if item.Op == Repeat {
 		if _, taken := s.state.table.get(item.Topic, item.Key); !taken {
 			s.schedule(item)

@@ -45,12 +45,15 @@ func (p Prefix) AnswerObjects() []Object {
 // InboxOf is the inbox of a destination: one for each exchange, for each queue
 // behind the default exchange, and for each queue's retries.
 func (p Prefix) InboxOf(to Destination) Inbox {
-	kind, name := "exchange", to.Exchange
+	kind := "exchange"
+	name := to.Exchange
 	switch {
 	case to.IsQueue():
-		kind, name = "retry", to.Key
+		kind = "retry"
+		name = to.Key
 	case to.Exchange == "":
-		kind, name = "queue", to.Key
+		kind = "queue"
+		name = to.Key
 	}
 	readable := unreadable.ReplaceAllString(name, "_")
 	return Inbox{Prefix: p, Label: readable[:min(len(readable), 48)] + "." + digest(kind, name)}

@@ -78,14 +78,16 @@ func ParseDeadLetter(raw amqp091.Delivery) (amqp091.Delivery, Death) {
 		death.Reason = "dead-lettered by the broker: " + death.Cause
 		death.At, _ = latest["time"].(time.Time)
 		if keys, _ := latest["routing-keys"].([]Field); len(keys) > 0 && r.Mode == "" {
-			d.Exchange, d.RoutingKey = Text(latest["exchange"]), Text(keys[0])
+			d.Exchange = Text(latest["exchange"])
+			d.RoutingKey = Text(keys[0])
 		}
 		if d.Expiration == "" {
 			d.Expiration = Text(latest["original-expiration"])
 		}
 	}
 	if r.Mode != "" {
-		d.Exchange, d.RoutingKey = r.Exchange, r.Key
+		d.Exchange = r.Exchange
+		d.RoutingKey = r.Key
 	}
 	d.Headers = maps.Clone(d.Headers)
 	maps.DeleteFunc(d.Headers, func(name string, _ Field) bool {

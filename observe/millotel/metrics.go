@@ -31,7 +31,8 @@ func Hooks(provider otelmetric.MeterProvider) (observe.Hooks, error) {
 }
 
 func instrument(meter otelmetric.Meter, m metric.Metric) (metric.Record, error) {
-	ctx, help := context.Background(), otelmetric.WithDescription(m.Help)
+	ctx := context.Background()
+	help := otelmetric.WithDescription(m.Help)
 	with := func(labels []string) otelmetric.MeasurementOption {
 		attributes := make([]attribute.KeyValue, len(labels))
 		for i, value := range labels {

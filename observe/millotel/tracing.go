@@ -52,7 +52,8 @@ type publisher struct {
 }
 
 func (p publisher) Publish(topic string, messages ...*message.Message) error {
-	copies, spans := make([]*message.Message, len(messages)), make([]trace.Span, 0, len(messages))
+	copies := make([]*message.Message, len(messages))
+	spans := make([]trace.Span, 0, len(messages))
 	for i, msg := range messages {
 		if msg == nil {
 			continue // The publisher says what is wrong with that.
@@ -62,7 +63,8 @@ func (p publisher) Publish(topic string, messages ...*message.Message) error {
 			ctx = p.propagator.Extract(ctx, propagation.MapCarrier(msg.Metadata))
 		}
 		ctx, span := p.start(ctx, "send", trace.SpanKindProducer, topic, msg)
-		copies[i], spans = msg.Copy(), append(spans, span)
+		copies[i] = msg.Copy()
+		spans = append(spans, span)
 		copies[i].SetContext(ctx)
 		p.propagator.Inject(ctx, propagation.MapCarrier(copies[i].Metadata))
 	}

@@ -92,7 +92,8 @@ func (l *lastWord) hold(msg *message.Message) {
 	if l.seen == nil {
 		l.seen = map[string]bool{}
 	}
-	if l.seen[msg.UUID] = true; len(l.seen) == reconnectMessages {
+	l.seen[msg.UUID] = true
+	if len(l.seen) == reconnectMessages {
 		select {
 		case <-l.done:
 		case <-time.After(brokertest.Patience):

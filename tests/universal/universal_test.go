@@ -48,7 +48,8 @@ type delayAll struct {
 func (p delayAll) Publish(topic string, messages ...*message.Message) error {
 	copies := make([]*message.Message, len(messages))
 	for i, msg := range messages {
-		if copies[i] = msg.Copy(); p.wait > 0 {
+		copies[i] = msg.Copy()
+		if p.wait > 0 {
 			copies[i].Metadata.Set(delay.DelayedForKey, p.wait.String())
 		}
 	}

@@ -42,9 +42,11 @@ func Run(t *testing.T, args ...string) string {
 
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, self, args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), envAsProgram+"=1", "MILLPOND_TEST_URL="+url), &stderr
+	cmd.Env = append(os.Environ(), envAsProgram+"=1", "MILLPOND_TEST_URL="+url)
+	cmd.Stderr = &stderr
 	// An interrupt lets the program stop the servers that it started.
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, 15*time.Second
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = 15 * time.Second
 	out, err := cmd.Output()
 	require.NoError(t, err, "%s%s", out, &stderr)
 	t.Logf("output:\n%s", out)

@@ -44,17 +44,21 @@ func run() (err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 
-	config, prefix := millpond.NewQueueConfig(url), millpond.WithPrefix("millpond-demo")
+	config := millpond.NewQueueConfig(url)
+	prefix := millpond.WithPrefix("millpond-demo")
 	d := demo{topic: "millpond-demo." + watermill.NewShortUUID()}
-	if d.pub, err = millpond.NewPublisher(config, nil, prefix); err != nil {
+	d.pub, err = millpond.NewPublisher(config, nil, prefix)
+	if err != nil {
 		return err
 	}
 	defer d.pub.Close()
-	if d.sub, err = millpond.NewSubscriber(config, nil, prefix); err != nil {
+	d.sub, err = millpond.NewSubscriber(config, nil, prefix)
+	if err != nil {
 		return err
 	}
 	defer d.sub.Close()
-	if d.dead, err = millpond.NewDeadLetters(config, nil, prefix); err != nil {
+	d.dead, err = millpond.NewDeadLetters(config, nil, prefix)
+	if err != nil {
 		return err
 	}
 	defer d.dead.Close()
@@ -114,7 +118,8 @@ func (d demo) retries(ctx context.Context, topic string) error {
 	router := message.NewDefaultRouter(watermill.NopLogger{})
 	router.AddMiddleware(retries)
 	router.AddConsumerHandler("worker", topic, d.sub, func(msg *message.Message) error {
-		task, attempt := string(msg.Payload), retry.Attempt(msg.Context())
+		task := string(msg.Payload)
+		attempt := retry.Attempt(msg.Context())
 		if task == "flaky" && attempt < 3 || task == "broken" && !mended.Load() {
 			fmt.Printf("  %-6s attempt %d failed\n", task, attempt)
 			return errors.New("the mail server is down")

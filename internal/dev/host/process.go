@@ -28,7 +28,8 @@ func Start(env []string, logPath string, command ...string) (*Process, error) {
 
 	cmd := exec.Command("sh", append([]string{"-c", watchdog, "sh"}, command...)...)
 	cmd.Env = env
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+	cmd.Stderr = log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	leash, err := cmd.StdinPipe()
 	if err != nil {

@@ -51,7 +51,8 @@ func (s *Server) Stop() {
 func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s *Server) start(ctx context.Context, settings []string) (err error) {
-	if s.bin, err = locate(ctx, s.path("install")); err != nil {
+	s.bin, err = locate(ctx, s.path("install"))
+	if err != nil {
 		return err
 	}
 	if err := s.leaveRoot(); err != nil {
@@ -94,7 +95,8 @@ func (s *Server) leaveRoot() error {
 
 func (s *Server) run(ctx context.Context, program string, args ...string) error {
 	cmd := exec.CommandContext(ctx, filepath.Join(s.bin, program), append(args, "--pgdata="+s.path("data"))...)
-	cmd.Dir, cmd.SysProcAttr = s.dir, &syscall.SysProcAttr{Credential: s.owner}
+	cmd.Dir = s.dir
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.owner}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", program, err, out)
 	}
