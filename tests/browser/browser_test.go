@@ -132,7 +132,7 @@ func (v visitor) open(address, text string) {
 func (v visitor) click(selector string) {
 	v.t.Helper()
 	at := evaluate[[2]float64](v, fmt.Sprintf(`(element => {
-		element.scrollIntoView({block: "center"});
+		element.scrollIntoView({block: "nearest"});
 		const box = element.getClientRects()[0];
 		return [box.x + box.width / 2, box.y + box.height / 2];
 	})(document.querySelector(%q))`, selector))
