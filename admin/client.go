@@ -1,6 +1,7 @@
-// Package admin inspects and maintains millpond's queues on a broker. It is
-// what the millpond command calls, besides millpond.DeadLetters. Long work
-// reports to a context from millpond.ReportProgress.
+// Package admin counts, checks and repairs millpond's queues on a broker, and
+// lists and cancels keys for any program. It is what the millpond command and
+// the dashboard call, besides millpond.DeadLetters. [Client.Maintain] is the
+// daemon. Long work reports to a context from millpond.ReportProgress.
 //
 // What AMQP cannot tell comes from the management API. Without that API each
 // call does what it can, and lists in Unseen what it could not see.

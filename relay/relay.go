@@ -1,5 +1,5 @@
-// Package relay gives delays to a Pub/Sub that has none, such as Kafka. A
-// message waits in RabbitMQ, and is published to the other Pub/Sub when it is due.
+// Package relay gives delays and keys to a Pub/Sub that has none, such as Kafka.
+// A message waits in RabbitMQ, and is published to the other Pub/Sub when it is due.
 //
 // Watermill's forwarder does not do for this: its envelope hides a delay in the
 // message's metadata. Here the message travels as itself, with its topic beside it.

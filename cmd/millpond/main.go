@@ -1,6 +1,6 @@
-// Command millpond shows what is waiting and what has failed on a RabbitMQ
-// broker that millpond uses, and puts it right. It is a thin layer over the
-// packages millpond and admin.
+// Command millpond shows what is waiting, scheduled and dead on a RabbitMQ
+// broker that millpond uses, puts it right, and serves the dashboard. It is a
+// thin layer over the packages millpond, admin and dashboard.
 package main
 
 import (
