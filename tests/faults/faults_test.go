@@ -56,14 +56,18 @@ func TestADropHeadPolicySetUnderMovingMessagesIsNeverEarlyAndItsLossesAreCounted
 func endure(t *testing.T, size run, from []fault) {
 	r := newRig(t, size)
 	r.ledger.begin("the calm at the start")
-	began := time.Now()
 	stop := r.flow()
 	// The first messages declare the ladder that the faults then damage.
 	r.awaitFinished("the first messages", r.send(mainTopic, []job{{Delay: 1250 * time.Millisecond}}))
 	hand := r.deal(from)
 	counts := map[string]int{}
-	for i, f := range hand {
-		r.suffer(i, f)
+	suffered := 0
+	for _, f := range hand {
+		if r.outOfTime() {
+			break
+		}
+		r.suffer(suffered, f)
+		suffered++
 		counts[f.name]++
 	}
 	r.ledger.begin("the calm at the end")
@@ -73,12 +77,14 @@ func endure(t *testing.T, size run, from []fault) {
 	r.judge()
 
 	t.Logf("RabbitMQ %s, %d node(s), seed %d, %s\n%d faults: %s\nworst lateness beside a stuck destination %s",
-		r.env.Version(), r.nodes, *seed, time.Since(began).Round(time.Second), len(hand), tally(counts), r.bystanders.Round(time.Millisecond))
+		r.env.Version(), r.nodes, *seed, time.Since(r.began).Round(time.Second), suffered, tally(counts), r.bystanders.Round(time.Millisecond))
 }
+
+func (r *rig) outOfTime() bool { return *limit > 0 && time.Since(r.began) > *limit }
 
 // awaitCount waits for as long as the count keeps growing.
 func (r *rig) awaitCount(what string, least int, count func() int) {
-	for n := count(); n < least; n = count() {
+	for n := count(); n < least && !r.outOfTime(); n = count() {
 		r.await("more "+what, func() bool { return count() > n })
 	}
 }

@@ -11,6 +11,7 @@ var (
 	full       = flag.Bool("full", false, "do the full run, on a single broker and on a cluster")
 	plugin     = flag.Bool("plugin", false, "put the plugin backend through the faults, and report its losses")
 	unshielded = flag.Bool("unshielded", false, "set a drop-head policy on a ladder with no shield, and report the losses")
+	limit      = flag.Duration("for", 0, "ends a run's faults and traffic after this long, and judges what there is")
 	soak       = flag.Duration("soak", 0, "soak for this long")
 	seed       = flag.Uint64("seed", 1, "picks the faults and the messages")
 	faultCount = flag.Int("faults", 0, "overrides a run's number of faults")

@@ -55,6 +55,7 @@ type rig struct {
 	network *brokertest.Network
 	// proxies lead to each node, for each place: the publishers, then the consumers.
 	proxies [2 * programs]brokertest.Proxies
+	began   time.Time
 	ledger  *ledger
 	random  *rand.Rand
 	log     *os.File
@@ -77,7 +78,7 @@ func newRig(t *testing.T, size run) *rig {
 	size.operations = cmp.Or(*operations, size.operations)
 	size.faults = cmp.Or(*faultCount, size.faults)
 	r := &rig{
-		run: size, t: t, ledger: &ledger{}, random: rand.New(rand.NewPCG(*seed, 0)),
+		run: size, t: t, began: time.Now(), ledger: &ledger{}, random: rand.New(rand.NewPCG(*seed, 0)),
 		patience: 2 * brokertest.Patience, topics: []topic{mainTopic, quietTopic, quietQueue},
 	}
 	if r.nodes > 1 {
