@@ -123,7 +123,7 @@ func (p *Publisher) declare(link *transport.Link, exchange string, again bool) e
 }
 
 // Close gives calls under way 3 seconds to finish. It may be called again.
-// Messages that wait in the broker are delivered with no publisher running.
+// Plain delays need no running program, but keyed messages need a dispatcher.
 //
 // While subscriptions to the same URL are shutting down, it first waits for
 // their handlers, whose output a Router still has to publish.
