@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/internal/wording"
 )
@@ -25,7 +27,7 @@ func (c *Client) Doctor(ctx context.Context, programs ...Program) (Diagnosis, er
 }
 
 func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, error) {
-	s, wanted, err := c.inspect(ctx, programs)
+	s, wanted, err := c.inspectSettled(ctx, programs)
 	if err != nil {
 		return Diagnosis{}, err
 	}
@@ -33,7 +35,7 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 	if unused := c.unusedPrefix(s); unused != nil {
 		d.Findings = append(d.Findings, *unused)
 	}
-	if err := d.checkObjects(ctx, s, wanted); err != nil {
+	if err := d.checkObjects(ctx, s, wanted, len(programs) > 0); err != nil {
 		return Diagnosis{}, err
 	}
 	d.checkSetAside(s)
@@ -47,6 +49,25 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 	d.checkCluster(s, c.api.client(ctx))
 	d.checkInboxes(s, c.countKeys(ctx, s.inboxes(), false))
 	return d, d.checkBacklogs(ctx, s)
+}
+
+// declaringTime is how long a program may take between making a queue and binding it.
+const declaringTime = 1500 * time.Millisecond
+
+// inspectSettled takes an object for missing only if it still is a moment
+// later, since a program may be in the middle of declaring.
+func (c *Client) inspectSettled(ctx context.Context, programs []Program) (*survey, []plan.Object, error) {
+	before, wanted, err := c.inspect(ctx, programs)
+	if err != nil || before.apiErr != nil || !slices.ContainsFunc(wanted, before.lacks) {
+		return before, wanted, err
+	}
+	missing := map[Object]bool{}
+	for _, o := range wanted {
+		missing[objectOf(o)] = before.lacks(o)
+	}
+	transport.Sleep(ctx, declaringTime)
+	now, wanted, err := c.inspect(ctx, programs)
+	return now, slices.DeleteFunc(wanted, func(o plan.Object) bool { return now.lacks(o) && !missing[objectOf(o)] }), err
 }
 
 // unusedPrefix is nil if the vhost has anything under the prefix.
@@ -63,12 +84,18 @@ func (c *Client) unusedPrefix(s *survey) *Finding {
 	return &finding
 }
 
-func (d *Diagnosis) checkObjects(ctx context.Context, s *survey, wanted []plan.Object) error {
+// checkObjects only warns of a rung or lane that is not bound, unless a program was
+// described. One that stopped while declaring leaves that, and the next use binds it.
+func (d *Diagnosis) checkObjects(ctx context.Context, s *survey, wanted []plan.Object, described bool) error {
 	var missing, names []string
+	severity := Warning
 	for _, o := range wanted {
 		if s.lacks(o) {
 			missing = append(missing, o.String())
 			names = append(names, o.Name)
+			if described || o.Kind != plan.Binding || !plan.IsHop(o.Name) {
+				severity = Problem
+			}
 		}
 		differences, err := s.differences(ctx, o)
 		if err != nil {
@@ -85,7 +112,7 @@ func (d *Diagnosis) checkObjects(ctx context.Context, s *survey, wanted []plan.O
 	}
 	if len(missing) > 0 {
 		slices.Sort(names)
-		d.add(Problem, CheckMissing, wording.Missing(missing), 0, slices.Compact(names)...)
+		d.add(severity, CheckMissing, wording.Missing(missing), 0, slices.Compact(names)...)
 	}
 	return nil
 }

@@ -100,6 +100,7 @@ func TestExportAndImportLoseNothing(t *testing.T) {
 	}
 	empty := letter("b", "")
 	empty.Delivery.Body = nil
+	empty.At = rich.At.Add(time.Second) // Their priorities differ, so only their age orders them.
 	u.bury("from", rich, empty)
 	read := func(queue string) (all []millpond.DeadLetter) {
 		for l, err := range u.store().List(t.Context(), queue, millpond.DeadLetterFilter{}) {

@@ -89,3 +89,12 @@ func TestAPublishThatNoQueueWouldTakeIsRefused(t *testing.T) {
 	assert.Contains(t, unsure.err.String(), "Could not see whether a queue will take")
 	u.ok("publish", "orders.placed", "x", "--in", "30m", "--exchange", "events")
 }
+
+func TestARungThatWasLeftUnboundIsOnlyAWarning(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	u.ok("publish", "orders", "x", "--in", "1h")
+	require.NoError(t, u.Channel().QueueUnbind("millpond.v1.rung.1h", "1h.#", "millpond.v1.level.start", nil))
+	assert.Contains(t, u.ok("doctor"), "warning (missing)")
+	assert.Len(t, ask[admin.Repaired](u, "repair").Declared, 1)
+}

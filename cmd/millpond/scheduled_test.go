@@ -79,7 +79,7 @@ func TestDoctorFindsAnInboxWithNoDispatcher(t *testing.T) {
 	_, err = program.Lookup(t.Context(), "orders", "later")
 	require.NoError(t, err)
 	assert.Equal(t, "soon", string(u.take("orders").Body))
-	assert.NotContains(t, u.ok("doctor"), "dispatcher")
+	assert.NotContains(t, u.ok("doctor"), "(dispatcher)")
 	assert.Contains(t, ask[admin.Status](u, "status").Inboxes[0].Dispatcher, "process")
 }
 

@@ -116,7 +116,8 @@ func TestThePluginIsAppliedUsedAndNotRemovedUnseen(t *testing.T) {
 	if u.management == "" {
 		u = u.withoutAPI()
 	}
-	topic, prefix := u.Name("orders"), "--prefix="+u.Prefix
+	topic := u.Name("orders")
+	prefix := "--prefix=" + u.Prefix
 	u.ok("topology", "apply", prefix, "--plugin", "--topic", topic)
 	u.ok("doctor", prefix, "--plugin", "--topic", topic)
 	u.ok("publish", topic, "x", prefix, "--plugin", "--in", "50ms", "--without-declare")

@@ -110,7 +110,7 @@ func HeldInLane(n int, destination string) Finding {
 func HeldInRung(n int, rung string) Finding {
 	return Finding{
 		Counted(n, "message") + " held in rung " + rung,
-		"If this lasts, the level below is missing, or the next queue is full or unavailable." + release,
+		"If this lasts, the level below is missing, or the next queue is full or unavailable. The broker tries again every 180 s.",
 	}
 }
 
