@@ -92,13 +92,13 @@ func (s *survey) servedQueues() map[string]bool {
 
 func (d *Diagnosis) checkInboxes(s *survey, inboxes []InboxStatus) {
 	for _, in := range inboxes {
+		name, _ := s.prefix.ParseInbox(in.Queue)
 		switch {
 		case s.queues[in.Queue].countErr != nil:
 			d.couldNotSee(wording.KeysOf(in.Queue), s.queues[in.Queue].countErr)
-		case in.Candidates == 0 && in.Unread > 0:
-			d.add(Problem, CheckDispatcher, wording.NoDispatcher(in.Queue, in.Unread), in.Unread, in.Queue)
+		case in.Candidates == 0 && in.Unread+s.ready(name.Index()) == 0: // It came with an export, and was never used.
 		case in.Candidates == 0:
-			d.add(Warning, CheckDispatcher, wording.NoDispatcher(in.Queue, 0), 0, in.Queue)
+			d.add(Problem, CheckDispatcher, wording.NoDispatcher(in.Queue, in.Unread), in.Unread, in.Queue)
 		case errors.Is(in.Err, dispatch.ErrNoDispatcher):
 			d.add(Problem, CheckDispatcher, wording.SilentDispatcher(in.Queue), in.Unread, in.Queue)
 		case in.Err != nil:

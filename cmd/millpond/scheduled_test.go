@@ -23,7 +23,7 @@ func (u user) keys(args ...string) (keys []string) {
 	return keys
 }
 
-// publishKey leaves nothing in the inbox. On a busy machine publish may leave
+// publishKey sees the message onto the ladder. On a busy machine publish may leave
 // its request to the next dispatcher, which the listing then is.
 func (u user) publishKey(key, in string) published {
 	done := ask[published](u, "publish", "orders", key, "--key", key, "--in", in)
@@ -62,7 +62,7 @@ func TestDoctorFindsAnInboxWithNoDispatcher(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
 	u.publishKey("later", "1h")
-	assert.Contains(t, u.ok("doctor"), "has no dispatcher, so keyed messages will be late")
+	assert.Contains(t, u.exits(exitAttention, "doctor"), "has no dispatcher")
 
 	sender, err := millpond.NewPublisher(millpond.NewQueueConfig(u.URL), nil, millpond.WithoutDispatching())
 	require.NoError(t, err)
@@ -70,7 +70,7 @@ func TestDoctorFindsAnInboxWithNoDispatcher(t *testing.T) {
 	msg := message.NewMessage("m", []byte("soon"))
 	schedule.Message(msg, schedule.Latest("soon"))
 	require.NoError(t, sender.Publish("orders", msg))
-	u.Eventually("the finding", func() bool { return u.finds("has no dispatcher, and holds 1 message") })
+	assert.True(t, u.finds("has no dispatcher", "unread message"))
 	assert.Zero(t, u.Ready("orders"), "the doctor changes nothing")
 
 	program, err := millpond.NewPublisher(millpond.NewQueueConfig(u.URL), nil)
@@ -91,12 +91,13 @@ func TestRepairAndRemoveKnowInboxes(t *testing.T) {
 	u.deleteQueue(index)
 	assert.True(t, u.finds("missing", index))
 	assert.Contains(t, ask[admin.Repaired](u, "repair").Declared, admin.Object{Kind: "queue", Name: index})
-	u.ok("doctor")
+	assert.False(t, u.finds("missing"))
 
 	assert.Empty(t, ask[admin.Removed](u, "topology", "remove", "--prune", "--force").Deleted)
 	assert.Contains(t, u.exits(exitAttention, "topology", "remove"), "rung.")
-	for _, rung := range u.Queues(".rung.") {
-		_, err := u.Channel().QueuePurge(rung, false)
+	// A dispatcher that resigns may leave its own probe in the inbox.
+	for _, queue := range append(u.Queues(".rung."), u.Queues("v1.inbox.")...) {
+		_, err := u.Channel().QueuePurge(queue, false)
 		require.NoError(t, err)
 	}
 	u.ok("topology", "remove")

@@ -28,7 +28,7 @@ func TestApplyProvidesForAUserWhoMayNotDeclare(t *testing.T) {
 	u := online(t)
 	assert.Contains(t, u.exits(exitAttention, "doctor", "--topic", "orders"), "missing")
 	assert.True(t, ask[admin.Applied](u, "topology", "apply", "--topic", "orders").Shielded)
-	u.ok("doctor", "--topic", "orders")
+	assert.NotContains(t, u.ok("doctor", "--topic", "orders"), "dispatcher", "an inbox that was never used needs none")
 
 	limited := u
 	limited.url = u.User("app", rabbithole.Permissions{Configure: "^$", Write: ".*", Read: ".*"})

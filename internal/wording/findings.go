@@ -141,11 +141,11 @@ const startDispatcher = "Run a publisher or subscriber of the topic that is not 
 
 // NoDispatcher is an inbox that nobody reads, with n requests and due messages in it.
 func NoDispatcher(inbox string, n int) Finding {
-	summary := "inbox " + plan.Quote(inbox) + " has no dispatcher"
-	if n == 0 {
-		return Finding{summary + ", so keyed messages will be late once they are due", startDispatcher}
+	summary := "inbox " + plan.Quote(inbox) + " has no dispatcher, so its keyed messages are late once they are due"
+	if n > 0 {
+		summary += "; it holds " + Counted(n, "unread message")
 	}
-	return Finding{summary + ", and holds " + Counted(n, "message") + " that only one can deal with", startDispatcher}
+	return Finding{summary, startDispatcher}
 }
 
 // SilentDispatcher is an inbox whose dispatcher did not answer.
