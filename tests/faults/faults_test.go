@@ -13,8 +13,8 @@ import (
 
 var (
 	shortRun   = run{nodes: 1, rate: 100, keyedRate: 40, longest: usualDelay, brief: true}
-	singleRun  = run{nodes: 1, rate: 120, messages: 70_000, keyedRate: 120, operations: 70_000, faults: 70, longest: 15 * time.Second}
-	clusterRun = run{nodes: 3, rate: 50, messages: 30_000, keyedRate: 50, operations: 30_000, faults: 35, longest: 15 * time.Second}
+	singleRun  = run{nodes: 1, rate: 140, messages: 70_000, keyedRate: 120, operations: 70_000, faults: 70, longest: 15 * time.Second}
+	clusterRun = run{nodes: 3, rate: 65, messages: 30_000, keyedRate: 55, operations: 30_000, faults: 35, longest: 15 * time.Second}
 )
 
 func TestNothingIsLostOrEarlyOnASingleBroker(t *testing.T) {
