@@ -151,7 +151,7 @@ func TestDelaysThatTheFirstReleaseStoredArriveWholeAndOnTime(t *testing.T) {
 	assert.NotContains(t, arrived["two rungs"].Metadata, "x-millpond-due")
 	expired := f.awaitDead("orders", 1)[0]
 	assert.Equal(t, "expiring", expired.UUID())
-	assert.EqualValues(t, "expired", expired.Cause)
+	assert.Equal(t, "expired", expired.Cause)
 }
 
 func TestRetriesThatTheFirstReleaseStoredGoOnFromTheirAttempt(t *testing.T) {
@@ -212,12 +212,12 @@ func TestDeadLettersThatTheFirstReleaseStoredAreListedAndRequeued(t *testing.T) 
 	assert.Equal(t, "failed", failed.UUID())
 	assert.Equal(t, "payload of failed", string(failed.Message.Payload))
 	assert.Equal(t, message.Metadata{"colour": "green"}, failed.Message.Metadata)
-	assert.EqualValues(t, "failed", failed.Cause)
+	assert.Equal(t, "failed", failed.Cause)
 	assert.Equal(t, []string{"boom", "orders", "worker", "millpond.Subscriber"}, []string{failed.Reason, failed.Topic, failed.Handler, failed.Subscriber})
 	assert.Equal(t, 3, failed.Attempts)
 	assert.Equal(t, int64(1798894852074), failed.At.UnixMilli())
 	assert.Equal(t, "rejected", letters[1].UUID())
-	assert.EqualValues(t, "rejected", letters[1].Cause)
+	assert.Equal(t, "rejected", letters[1].Cause)
 
 	tries := handle(t, f.sub(f.queues()), "orders", failFirst(0))
 	moved, err := f.deadLetters().Requeue(t.Context(), "orders", millpond.RequeueParams{})

@@ -128,13 +128,9 @@ func (r *rig) flowKeys(ctx context.Context) {
 }
 
 // insist repeats a step until it succeeds.
-func (r *rig) insist(c *child, s *story, v verb, j job) (call step) {
+func (r *rig) insist(c *child, s *story, v verb, j job) {
 	r.t.Helper()
-	r.await("a "+string(v)+" on "+s.topic.Name+" that succeeds", func() bool {
-		call = r.take(c, s, v, j)
-		return !call.failed
-	})
-	return call
+	r.await("a "+string(v)+" on "+s.topic.Name+" that succeeds", func() bool { return !r.take(c, s, v, j).failed })
 }
 
 // awaitDispatcher returns once a keyed message that c has published is handled.
