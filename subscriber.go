@@ -72,7 +72,7 @@ func checkSubscriber(config amqp.Config) error {
 // Subscribe declares the topic's queue and consumes it. The subscription comes
 // back after a lost connection, a closed channel or a cancelled consumer.
 //
-// It holds about a second's work, and never more than the Config's prefetch. A
+// It holds half a second's work, and never more than the Config's prefetch. A
 // message's context ends on shutdown, and when the broker takes the message back.
 //
 // When ctx ends, messages in hand may be acked for 30 more seconds, or as

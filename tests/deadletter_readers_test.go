@@ -3,7 +3,6 @@ package tests
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -229,7 +228,7 @@ func TestAConsumerTimeoutIsNamedAndLosesNothing(t *testing.T) {
 		require.Eventually(t, func() bool { return w.Ready(millpond.DeadLetterQueue(queue)) == 5 }, 90*time.Second, 100*ms)
 	}})
 	assert.Regexp(t, "timed out|consumer timeout", err)
-	assert.False(t, errors.Is(err, millpond.ErrNotConnected), err)
+	assert.NotErrorIs(t, err, millpond.ErrNotConnected)
 	assert.Zero(t, n)
 	w.awaitDead(queue, 5)
 }

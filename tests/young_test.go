@@ -42,7 +42,7 @@ func testNamesAreOnDisk(t *testing.T, w *world) {
 		names, err := os.ReadFile(filepath.Join(folder, "names.dets"))
 		require.NoError(t, err)
 		for _, part := range parts {
-			assert.True(t, strings.Contains(string(names), part), part)
+			assert.Contains(t, string(names), part)
 		}
 	}
 	pub := w.pub(w.queues())

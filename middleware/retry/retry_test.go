@@ -59,8 +59,8 @@ func TestJitterStaysWithinItsFactorAndTheCap(t *testing.T) {
 func TestTheDefaultsRetryFifteenTimesOverAboutFourHours(t *testing.T) {
 	p, total, number := policyOf(t, Config{}), time.Duration(0), 1
 	for v := p.judge(attempt.Delivery{Number: 1}, errBoom); v.Cause == ""; v = p.judge(attempt.Delivery{Number: number}, errBoom) {
-		total = total + v.Wait
-		number = number + 1
+		total += v.Wait
+		number++
 	}
 	assert.Equal(t, 16, number)
 	assert.InDelta(t, 4, total.Hours(), 0.5)
