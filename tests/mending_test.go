@@ -154,10 +154,7 @@ func TestARunningPublisherKeepsAnExpiryPolicyOffItsQueues(t *testing.T) {
 	w.Policy("expiry", `\.v1\.|canary`, rabbithole.PolicyDefinition{"expires": 28_000})
 	messages := subscribe(t, w.sub(w.queues()), "t")
 	require.NoError(t, w.pub(w.queues()).Publish("t", delayed("m", time.Hour)))
-	require.NoError(t, w.sub(w.queues()).SubscribeInitialize("canary"))
-	time.Sleep(20 * time.Second)
-	w.Eventually("the canary to expire", func() bool { return len(w.Queues("canary")) == 0 })
-	time.Sleep(6 * time.Second) // Each queue looks at its own lease every 5 s.
+	w.outlastExpiry()
 	assert.Equal(t, 1, w.Ready(w.rung("1h")))
 	assert.Empty(t, messages)
 }
