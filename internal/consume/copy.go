@@ -52,7 +52,7 @@ func (j *job) replace(store func(context.Context) error) fate {
 			return queued
 		}
 		// One more return could end a message that has attempts left, so then it stays here.
-		if j.history.counted < s.traits.Limit.Returns && !j.bulky && s.config.Kind != Stream {
+		if j.history.counted < s.traits.Limit.Returns && !j.bulky && s.kind != Stream {
 			return released
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // watchWaiting makes the loop look at the waiting messages in time.
 func (s *session) watchWaiting() {
-	if !s.watching && len(s.waiting) > 0 && s.config.Kind != Fixed {
+	if !s.watching && len(s.waiting) > 0 && s.kind != Fixed {
 		s.watching = true
 		s.overdue.Reset(time.Until(s.waiting[0].queued.Add(longestWait)))
 	}
@@ -19,7 +19,7 @@ func (s *session) watchWaiting() {
 // checkWaiting gives up messages that are stuck behind slow ones.
 func (s *session) checkWaiting() {
 	s.watching = false
-	if len(s.waiting) > 0 && s.config.Kind != Fixed && time.Since(s.waiting[0].queued) >= longestWait {
+	if len(s.waiting) > 0 && s.kind != Fixed && time.Since(s.waiting[0].queued) >= longestWait {
 		s.shed()
 		return
 	}
@@ -64,7 +64,7 @@ func (s *session) release(jobs []*job) {
 // endangered tells whether a return would harm a blameless message, and what
 // history its copy has instead.
 func (s *session) endangered(j *job) (history, bool) {
-	if s.config.Kind == Stream {
+	if s.kind == Stream {
 		return history{}, false
 	}
 	r := s.traits.Limit.onRelease(j.history, s.ordered())
@@ -104,7 +104,7 @@ func (s *session) moveEndangered() {
 // if its limit leaves room to prevent that.
 func (s *session) mustStayFirst() []uint64 {
 	tags := slices.Sorted(maps.Keys(s.held))
-	if len(tags) == 0 || !s.ordered() || !s.amongReturned || s.config.Kind != Elastic {
+	if len(tags) == 0 || !s.ordered() || !s.amongReturned || s.kind != Elastic {
 		return nil
 	}
 	if s.held[tags[0]].history.counted+suspectAfter >= s.traits.Limit.Returns/2 {

@@ -67,7 +67,7 @@ func newJob(s *session, raw *amqp091.Delivery, now time.Time) *job {
 		j.bulky = false
 	}
 	j.fingerprint = s.takenBack.fingerprint(&j.delivery, &j.record)
-	if s.config.Kind == Stream {
+	if s.kind == Stream {
 		j.offset, _ = wire.Integer(raw.Headers[streamOffset])
 	}
 	return j
@@ -99,7 +99,7 @@ func (j *job) Interrupted() bool {
 
 // mayBeCopied is true if a nack or a shutdown could need the payload as it arrived.
 func (j *job) mayBeCopied() bool {
-	return j.repeated || j.bulky || j.session.config.Kind == Stream || j.session.traits.Limit.threshold() == 1
+	return j.repeated || j.bulky || j.session.kind == Stream || j.session.traits.Limit.threshold() == 1
 }
 
 // fate is what becomes of a job next.

@@ -19,7 +19,7 @@ func (s *session) onNack(j *job) {
 	s.lastNack = time.Now()
 	s.nacksInARow++
 	limit := s.traits.Limit
-	stream := s.config.Kind == Stream
+	stream := s.kind == Stream
 	switch {
 	case s.config.NoRequeueOnNack && stream:
 		s.settle(j, acked)

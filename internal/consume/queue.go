@@ -89,7 +89,11 @@ func (q *Queue) streamStart() wire.Field {
 
 func (q *Queue) traits(link *transport.Link) Traits {
 	kind := q.Config.Queue.Arguments[plan.ArgQueueType]
-	return Traits{Limit: q.limit(link), Quorum: kind == "quorum", Classic: kind == "classic" || q.Temporary(), Frame: link.Frame()}
+	return Traits{
+		Limit: q.limit(link), Quorum: kind == "quorum", Classic: kind == "classic" || q.Temporary(), Frame: link.Frame(),
+		// In some releases of 3.10 and 3.11 that closes the connection (rabbitmq-server#5927).
+		OneConsumer: kind == "quorum" && !link.AtLeast(3, 12),
+	}
 }
 
 func (q *Queue) limit(link *transport.Link) Limit {

@@ -44,11 +44,11 @@ func (s *session) hold(d *amqp091.Delivery) *job {
 		s.additive = false
 	}
 	s.amongReturned = j.cameBack && s.quorum
-	if s.config.Kind == Stream {
+	if s.kind == Stream {
 		s.position.received(j.offset)
 	}
 	// A quorum queue can overshoot too, if the new consumer overtook some nacks.
-	if len(s.held) > s.most && !s.additive && !s.quorum && s.config.Kind == Elastic {
+	if len(s.held) > s.most && !s.additive && !s.quorum && s.kind == Elastic {
 		s.additive = true
 		s.cancel() // The next consumer allows for that.
 	}
@@ -73,7 +73,7 @@ func (s *session) admit(d *amqp091.Delivery) {
 	}
 
 	limit := s.traits.Limit
-	r := limit.onArrival(j.history, circumstances{ordered: s.ordered(), single: s.size == 1, sticky: s.config.Kind != Elastic, excused: excused})
+	r := limit.onArrival(j.history, circumstances{ordered: s.ordered(), single: s.size == 1, sticky: s.kind != Elastic, excused: excused})
 	nackedHere := s.nacksInPlace() && j.cameBack && time.Since(s.lastNack) < nackMemory
 	if nackedHere && (limit.Keeper != Nobody || limit.EndlessNacks || j.history.counted < limit.Returns) {
 		r = ruling{course: proceed}
@@ -100,7 +100,7 @@ func (s *session) wait(j *job) {
 		return
 	}
 	s.watchWaiting()
-	if s.waitingBytes > mostBytes && spare > 0 && s.config.Kind != Fixed && !s.shedding {
+	if s.waitingBytes > mostBytes && spare > 0 && s.kind != Fixed && !s.shedding {
 		s.shed()
 		s.pace.received(j.size)
 	}
@@ -122,7 +122,7 @@ func (s *session) postpone(j *job) {
 		return
 	}
 	// Where the window cannot make room for it, it waits in the broker.
-	roomy := s.config.Kind == Elastic && s.early < mostEarly && (s.early+1)*j.size <= byteBudget || s.config.Kind == Stream
+	roomy := s.kind == Elastic && s.early < mostEarly && (s.early+1)*j.size <= byteBudget || s.kind == Stream
 	if roomy {
 		j.aside = asideEarly
 		s.early++
@@ -139,10 +139,10 @@ func (s *session) postpone(j *job) {
 // beginIsolation makes j the suspect, which the session hands out once it holds nothing else.
 func (s *session) beginIsolation(j *job) {
 	s.caution = 1
-	if s.config.Kind != Elastic {
+	if s.kind != Elastic {
 		s.caution = stickyCaution
 	}
-	if s.suspect != nil || s.config.Kind != Elastic && s.size > 1 {
+	if s.suspect != nil || s.kind != Elastic && s.size > 1 {
 		s.moveSuspect(j, j.history.isolated(), 0)
 		return
 	}
@@ -176,7 +176,7 @@ func (s *session) endIsolation() {
 func (s *session) moveSuspect(j *job, next history, wait time.Duration) {
 	j.aside = asideMoving
 	s.moving++
-	if s.config.Kind == Elastic {
+	if s.kind == Elastic {
 		s.unproven = true
 	} else {
 		s.caution = stickyCaution

@@ -19,6 +19,7 @@ type session struct {
 	*Subscription
 	channel Channel
 	traits  Traits
+	kind    Kind
 	acker   *acker
 
 	starts chan *job     // to the workers
@@ -71,6 +72,10 @@ func newSession(sub *Subscription, channel Channel) *session {
 	s.copying, s.stopCopying = context.WithCancel(context.Background())
 	s.overdue = time.AfterFunc(time.Hour, s.rouse)
 	s.overdue.Stop()
+	s.kind = sub.config.Kind
+	if s.kind == Elastic && s.traits.OneConsumer {
+		s.kind = Sticky
+	}
 	s.additive = s.traits.Classic
 	s.quorum = s.quorum || s.traits.Quorum
 	return s
@@ -207,7 +212,7 @@ func (s *session) finish() {
 		s.acker.abandon()
 		s.channel.Close(s.mustStayFirst())
 	}
-	if s.config.Kind == Stream {
+	if s.kind == Stream {
 		s.position.stop(s.held, s.loss)
 	}
 	if s.suspect != nil {

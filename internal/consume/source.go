@@ -91,6 +91,8 @@ type Traits struct {
 	Limit Limit
 	// Quorum and Classic are both false where the Config leaves the type to the vhost.
 	Quorum, Classic bool
+	// OneConsumer is true where a channel must not start its consumer a second time.
+	OneConsumer bool
 	// Frame is how many bytes a message's headers may take.
 	Frame int
 }

@@ -48,11 +48,11 @@ func (s *session) ordered() bool { return s.config.Concurrency == 1 }
 // wanted is the size that the window should have now.
 func (s *session) wanted() int {
 	switch {
-	case s.config.Kind == Fixed:
+	case s.kind == Fixed:
 		return s.pace.ceiling
 	case s.caution > 0, s.suspect != nil:
 		return 1
-	case s.config.Kind != Elastic && !s.troubled:
+	case s.kind != Elastic && !s.troubled:
 		return s.pace.ceiling
 	}
 	size := s.pace.window()
@@ -64,7 +64,7 @@ func (s *session) wanted() int {
 	if s.traits.Limit.Returns == 0 { // No message would survive a return.
 		size = s.config.Concurrency
 	}
-	if s.config.Kind != Elastic {
+	if s.kind != Elastic {
 		return size
 	}
 	size = min(size+roomFor(int(s.lingering.Load())), s.pace.ceiling)
@@ -88,7 +88,7 @@ func (s *session) misfits(wanted int) bool {
 	switch {
 	case wanted == s.size:
 		return false
-	case s.config.Kind != Elastic:
+	case s.kind != Elastic:
 		return wanted < s.size/2 || wanted == 1 || wanted == s.pace.ceiling || s.size < concurrency
 	case wanted < s.size:
 		return wanted <= s.size/2 || wanted <= concurrency
@@ -102,7 +102,7 @@ func (s *session) steer() {
 	if s.loss != nil {
 		return
 	}
-	if s.config.Kind != Elastic {
+	if s.kind != Elastic {
 		if s.shedding || s.misfits(s.wanted()) {
 			s.stopTaking() // The next session has the right size.
 		}
@@ -178,7 +178,7 @@ func (s *session) consumerEnded() {
 // cancelsAtEnd is false of a sticky consumer, which keeps its place until its
 // messages are back, and so their order, unless some have to be moved anyway.
 func (s *session) cancelsAtEnd() bool {
-	return s.config.Kind == Elastic || s.config.Kind == Sticky && (!s.ending.IsZero() || s.caution > 0 || s.anyEndangered())
+	return s.kind == Elastic || s.kind == Sticky && (!s.ending.IsZero() || s.caution > 0 || s.anyEndangered())
 }
 
 // consume starts a consumer with which the session holds at most size messages.

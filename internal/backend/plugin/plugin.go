@@ -47,9 +47,10 @@ func Require(ctx context.Context, lanes *ladder.Ladder) error {
 		}
 		return declare.Verify(ctx, link, Exchange(lanes.Prefix))
 	})
-	if code := transport.Code(err); code == amqp091.CommandInvalid || code == amqp091.PreconditionFailed {
+	var refusal *amqp091.Error
+	if errors.As(err, &refusal) && refusal.Server && (refusal.Code == amqp091.CommandInvalid || refusal.Code == amqp091.PreconditionFailed) {
 		return fmt.Errorf("%w: drop WithPlugin, or run `rabbitmq-plugins enable rabbitmq_delayed_message_exchange` (RabbitMQ 4.2 and older): %w",
-			ErrMissing, errors.Unwrap(err))
+			ErrMissing, refusal)
 	}
 	return err
 }
