@@ -18,13 +18,13 @@ func TestScatteredKeysOutliveTheirDispatcherAndNoneIsEarly(t *testing.T) {
 		const orders = 24
 		topic := w.Name("t")
 		wait := func(i int) time.Duration { return 1500*ms + time.Duration(i)*100*ms }
+		require.NoError(t, w.sub(w.queues()).SubscribeInitialize(topic))
+		first := w.pub(w.queues())
+		start := time.Now() // A delay counts from when it is stamped.
 		var batch []*message.Message
 		for i := range orders {
 			batch = append(batch, ruled(strconv.Itoa(i), wait(i), sched.Latest(strconv.Itoa(i))))
 		}
-		require.NoError(t, w.sub(w.queues()).SubscribeInitialize(topic))
-		first := w.pub(w.queues())
-		start := time.Now()
 		require.NoError(t, first.Publish(topic, batch...))
 		wanted := map[string]bool{}
 		for i := range orders {
