@@ -154,11 +154,7 @@ func (s *survey) recount(ctx context.Context, queues []*queueInfo) error {
 var errUnavailable = errors.New("the queue is unavailable")
 
 func (s *survey) count(ctx context.Context, q *queueInfo) error {
-	var live amqp091.Queue
-	err := s.link.Request(ctx, func(ch *amqp091.Channel) (err error) {
-		live, err = ch.QueueDeclarePassive(q.Name, true, false, false, false, nil)
-		return err
-	})
+	live, err := s.link.Inspect(ctx, q.Name)
 	if err == nil {
 		q.MessagesReady = live.Messages
 		q.Consumers = live.Consumers

@@ -114,12 +114,13 @@ func (a *app) scheduledShow() *cobra.Command {
 		}
 		v := viewEntry(entry)
 		rows := [][]string{{"topic", v.Topic}, {"key", v.Key}, {"uuid", v.UUID}}
+		ticks := entry.Ticks(shownTicks)
 		if v.Repeats != "" {
-			v.Ticks = entry.Ticks(shownTicks)
+			v.Ticks = ticks
 			rows = append(rows, []string{"repeats", v.Repeats})
 		}
 		label := "due"
-		for _, tick := range entry.Ticks(shownTicks) {
+		for _, tick := range ticks {
 			rows = append(rows, []string{label, stamp(tick) + ", " + wording.FromNow(tick)})
 			label = "then"
 		}

@@ -57,11 +57,7 @@ func MayBeUnsaved(ctx context.Context, link *transport.Link, o plan.Object) bool
 	if !o.IsQuorumQueue() {
 		return false
 	}
-	var state amqp091.Queue
-	err := link.Request(ctx, func(ch *amqp091.Channel) (err error) {
-		state, err = ch.QueueDeclarePassive(o.Name, true, false, false, false, nil)
-		return err
-	})
+	state, err := link.Inspect(ctx, o.Name)
 	return err != nil || state.Messages+state.Consumers == 0
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"hash/maphash"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,7 +59,6 @@ func (c *Client) publish(ctx context.Context, link *transport.Link, releases []k
 	for i := range verdicts {
 		verdicts[i] = keyed.NoQueue
 	}
-	rejected := false
 	for start := 0; start < len(releases) && err == nil; start += outletWindow {
 		end := min(start+outletWindow, len(releases))
 		err = link.Call(ctx, func() error { return o.publish(c.config.Prefix, releases[start:end], verdicts[start:end]) })
@@ -67,9 +67,7 @@ func (c *Client) publish(ctx context.Context, link *transport.Link, releases []k
 		o.close()
 		return nil, err // The call may still be writing the verdicts.
 	}
-	for _, verdict := range verdicts {
-		rejected = rejected || verdict == keyed.Full
-	}
+	rejected := slices.Contains(verdicts, keyed.Full)
 	// A full quorum queue marks a channel, and never clears the mark if its limit is then removed.
 	if err != nil || rejected && time.Since(o.opened) > time.Second {
 		o.close()

@@ -34,10 +34,7 @@ type Bundle struct {
 
 // Publishing encodes the bundle. It has no priority, which would upset the inbox's order.
 func (b Bundle) Publishing() amqp091.Publishing {
-	size := 32 + len(b.ReplyTo)
-	for i := range b.Items {
-		size += b.Items[i].Size()
-	}
+	size := 32 + len(b.ReplyTo) + sizeOf(b.Items)
 	body := append(make([]byte, 0, size), bundleMagic...)
 	body = codec.AppendFixed(body, b.ID)
 	body = codec.AppendFixed(body, b.Index)

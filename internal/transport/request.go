@@ -9,13 +9,22 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 )
 
-// Depth is how many messages a queue has for its consumers.
-func (l *Link) Depth(ctx context.Context, queue string) (int, error) {
+// Inspect counts a queue's ready messages and its consumers.
+func (l *Link) Inspect(ctx context.Context, queue string) (amqp091.Queue, error) {
 	var found amqp091.Queue
 	err := l.Request(ctx, func(ch *amqp091.Channel) (err error) {
 		found, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
 		return err
 	})
+	if err != nil {
+		return amqp091.Queue{}, err // The request may still be writing to found.
+	}
+	return found, nil
+}
+
+// Depth is how many messages a queue has for its consumers.
+func (l *Link) Depth(ctx context.Context, queue string) (int, error) {
+	found, err := l.Inspect(ctx, queue)
 	switch {
 	case Code(err) == amqp091.NotFound:
 		return 0, fmt.Errorf("queue %q is %w: %w", queue, ErrMissing, err)

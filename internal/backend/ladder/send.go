@@ -134,15 +134,7 @@ func (c *call) declareUsers(ctx context.Context, again bool) error {
 
 // addressDirectly addresses a message that does not wait.
 func (c *call) addressDirectly(out *transport.Message, m *backend.Message) {
-	out.Exchange = m.To.Exchange
-	out.Key = m.To.Key
-	if m.To.IsQueue() {
-		exchange, _ := c.Prefix.WayBack(m.To)
-		out.Exchange = exchange.Name
-	}
-	if m.To.Mode == plan.ToQueueWithKey {
-		out.Key = m.To.KeptKey
-	}
+	out.Exchange, out.Key = c.Prefix.Address(m.To)
 	switch {
 	case m.Mandatory:
 		out.IfUnroutable = transport.Fail
