@@ -35,6 +35,8 @@ type Input struct {
 	ArrivedBy time.Time
 	// Rescued is set on a message that a policy pushed out of the inbox, and so out of its order.
 	Rescued bool
+	// Redelivered is set on a message that an earlier dispatcher may have acted on.
+	Redelivered bool
 }
 
 // ParseInput reads a message of an inbox. One that fails is to be set aside.
@@ -42,7 +44,7 @@ func ParseInput(d amqp091.Delivery, inbox plan.Inbox, now time.Time) (Input, err
 	_, rescued := d.Headers[headerRescued]
 	if _, single := d.Headers[headerRule]; single {
 		bundle, err := parseSingleRequest(d, inbox, now)
-		return Input{Bundle: bundle, Rescued: rescued}, err
+		return Input{Bundle: bundle, Rescued: rescued, Redelivered: d.Redelivered}, err
 	}
 	switch d.Type {
 	case probeType:
@@ -50,7 +52,7 @@ func ParseInput(d amqp091.Delivery, inbox plan.Inbox, now time.Time) (Input, err
 	case bundleType, interimType:
 		bundle, err := parseBundle(d.Body)
 		bundle.Interim = d.Type == interimType
-		return Input{Bundle: bundle, ArrivedBy: arrivedBy(d.Headers), Rescued: rescued}, err
+		return Input{Bundle: bundle, ArrivedBy: arrivedBy(d.Headers), Rescued: rescued, Redelivered: d.Redelivered}, err
 	}
 	return Input{}, fmt.Errorf("%w: it has no header %s", ErrUnreadable, headerRule)
 }

@@ -53,7 +53,7 @@ func TestASeriesThatIsPublishedWithoutPauseStillTicksOnceEachTime(t *testing.T) 
 	}
 	require.Len(t, w.released, 10)
 	for i, r := range w.released {
-		assert.Equal(t, fmt.Sprint(100*(i+1)-1), string(r.Body), "the last payload before the tick")
+		assert.Equal(t, fmt.Sprint(100*(i+1)), string(r.Body), "the payload that was published as the tick fell due")
 	}
 }
 
@@ -66,7 +66,7 @@ func TestPublishingASeriesAgainMendsOneWhoseMessageWasPurged(t *testing.T) {
 	assert.Equal(t, Counts{Keys: 1, Schedules: 1, Overdue: 1}, w.ask(Item{Op: Count}).Counts)
 	w.post(w.request("k", "every 1s", "new", 0))
 	w.run(2100 * ms)
-	assert.Equal(t, []string{"new", "new"}, w.payloads())
+	assert.Equal(t, []string{"new", "new", "new"}, w.payloads(), "the missed tick, and two more")
 }
 
 func TestTheMessagesOfALostIndexAreDelivered(t *testing.T) {

@@ -1,6 +1,7 @@
 package keyed
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -146,6 +147,7 @@ func (m *model) checkAnswers() {
 func (m *model) checkReleases(outages bool) {
 	t := m.w.t
 	dues := map[*promise][]int64{}
+	firstCopies := map[string]int64{}
 	for _, r := range m.w.released {
 		p := m.byPayload[string(r.Body)]
 		require.GreaterOrEqual(t, r.at.UnixMilli(), r.due, "early")
@@ -153,6 +155,7 @@ func (m *model) checkReleases(outages bool) {
 		dues[p] = append(dues[p], r.due)
 		if p.Op == Repeat {
 			require.Equal(t, TickUUID("t", p.Key, r.due), r.MessageId)
+			firstCopies[r.MessageId] = cmp.Or(firstCopies[r.MessageId], r.at.UnixMilli())
 		}
 	}
 	for payload, p := range m.byPayload {
@@ -164,6 +167,11 @@ func (m *model) checkReleases(outages bool) {
 		for _, due := range dues[p] {
 			require.GreaterOrEqual(t, due, p.Due)
 			require.Zero(t, (due-p.Due)%every.Milliseconds(), "%s is off its beat", payload)
+		}
+		latest := p.Due
+		for _, due := range slices.Compact(slices.Sorted(slices.Values(dues[p]))) {
+			require.LessOrEqual(t, due, latest, "no late tick stands for those that %s skipped", payload)
+			latest = firstCopies[TickUUID("t", p.Key, due)] + every.Milliseconds()
 		}
 		// A tick takes up to 60 ms to come round, and so may lose to a later cancel.
 		for due := p.Due; !outages && due < p.ended-60; due += every.Milliseconds() {

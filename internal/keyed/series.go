@@ -27,42 +27,27 @@ func TickUUID(topic, key string, due int64) string {
 
 // renew gives a series a new payload, and keeps its beat.
 func (s *step) renew(e entry, item Item) {
-	if item.Sent < e.current.due {
-		item.Due = e.current.due
-		e = item.entry()
-	} else {
-		// The tick that is due keeps its payload. Replacing it would put the tick
-		// off, and for ever if replicas keep publishing.
-		next, goesOn := s.following(item.Rule, e.current.due)
-		if !goesOn {
-			return
-		}
-		item.Due = next
-		e.successor = item.ticket()
+	item.Due = e.current.due
+	// Sending it round would put a tick off that is due, and for ever if replicas keep
+	// publishing. Every cancel that was in time for the tick stands before this request.
+	if item.Due <= min(item.Sent, s.now.UnixMilli()) {
+		s.tick(item)
+		return
 	}
-	s.state.put(item.Topic, e)
-	s.waiting = append(s.waiting, item)
+	s.enter(item)
 }
 
 // tick releases a recurring message, and sends it round for the next time.
-func (s *step) tick(e entry, item Item) {
+func (s *step) tick(item Item) {
+	s.release(item)
+	s.report(item.Topic, item.entry(), observe.Ticked)
 	next, goesOn := s.following(item.Rule, item.Due)
-	hasSuccessor := e.current == item.ticket() && e.successor != ticket{}
-	// A successor that was missed too will stand for both.
-	if !hasSuccessor || next <= e.successor.due {
-		s.release(item)
-		s.report(item.Topic, item.entry(), observe.Ticked)
-	}
-	switch {
-	case hasSuccessor:
-		s.state.put(item.Topic, entry{key: e.key, current: e.successor, rule: e.rule})
-	case goesOn:
-		item.Due = next
-		s.state.put(item.Topic, item.entry())
-		s.waiting = append(s.waiting, item)
-	default:
+	if !goesOn {
 		s.state.remove(item.Topic, item.Key)
+		return
 	}
+	item.Due = next
+	s.enter(item)
 }
 
 // following is the tick to wait for after the one at due.
@@ -74,7 +59,8 @@ func (s *step) following(text string, due int64) (next int64, goesOn bool) {
 	}
 	beat := time.UnixMilli(due)
 	after := beat
-	if s.now.Sub(beat) > catchUp {
+	// A tick that may be a duplicate cannot stand for others: its consumer may drop it.
+	if s.now.Sub(beat) > catchUp && !s.redelivered {
 		after = s.now
 	}
 	tick := series.Next(beat, after)

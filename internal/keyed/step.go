@@ -14,9 +14,12 @@ type step struct {
 	now     time.Time
 	answers []Answer
 	doubt   bool
+	// redelivered is that of the input in hand.
+	redelivered bool
 }
 
 func (s *step) apply(in *Input) {
+	s.redelivered = in.Redelivered
 	if in.Index == 0 && !in.Rescued {
 		s.applyRequests(in.Bundle)
 		return
@@ -121,6 +124,11 @@ func (s *step) schedule(item Item) {
 	case found:
 		s.report(item.Topic, old, observe.Replaced)
 	}
+	s.enter(item)
+}
+
+// enter makes an item its key's message, and sends it round.
+func (s *step) enter(item Item) {
 	s.state.put(item.Topic, item.entry())
 	s.waiting = append(s.waiting, item)
 }
@@ -142,7 +150,7 @@ func (s *step) fallDue(item Item) {
 	switch {
 	case !counts:
 	case item.Op == Repeat:
-		s.tick(e, item)
+		s.tick(item)
 	default:
 		s.state.remove(item.Topic, item.Key)
 		s.release(item)
@@ -153,7 +161,7 @@ func (s *step) fallDue(item Item) {
 // entryOf returns the entry of an item's key, and whether that is this very copy's.
 func (m *Machine) entryOf(item *Item) (e entry, counts bool) {
 	e, found := m.state.table.get(item.Topic, item.Key)
-	return e, found && (e.current == item.ticket() || e.rule != "" && e.successor == item.ticket())
+	return e, found && e.current == item.ticket()
 }
 
 // noteOrphans keeps a bundle from being adopted twice, and reports its kind once.

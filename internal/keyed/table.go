@@ -25,13 +25,14 @@ type entry struct {
 	uuid    string
 	// rule is empty unless the entry repeats.
 	rule string
-	// successor, if set, is a newer payload that waits for the tick after the current one.
-	successor ticket
 }
 
 // record is an entry as a chunk holds it. Memory holds the same, since one
 // string is far smaller than a struct of several.
 type record string
+
+// reserved is how many bytes before a record's rule are unused.
+const reserved = 16
 
 func (e entry) record() record {
 	b := append(make([]byte, 0, 128), byte(len(e.key)))
@@ -39,7 +40,7 @@ func (e entry) record() record {
 	b = codec.AppendFixed(codec.AppendFixed(b, e.current.id), uint64(e.current.due))
 	b = codec.AppendText(b, e.uuid)
 	if e.rule != "" {
-		b = codec.AppendFixed(codec.AppendFixed(b, e.successor.id), uint64(e.successor.due))
+		b = append(b, make([]byte, reserved)...)
 		b = append(b, e.rule...)
 	}
 	return record(b)
@@ -54,7 +55,7 @@ func (r record) parse() (entry, error) {
 	in := newReader(string(r))
 	e := entry{key: in.Take(int(in.Byte())), current: in.ticket(), uuid: in.Text()}
 	if in.More() {
-		e.successor = in.ticket()
+		in.Take(reserved)
 		e.rule = in.Rest
 	}
 	return e, in.Err

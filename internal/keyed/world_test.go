@@ -163,6 +163,9 @@ func (w *world) crash() {
 	}
 	w.machine = nil
 	w.uncommitted = nil
+	for i := range w.taken {
+		w.inbox[i].Redelivered = true
+	}
 	w.taken = 0
 }
 

@@ -15,15 +15,11 @@ type series struct {
 	recurrence
 	topic topic
 	ticks []tick
-	// published holds each call that published the rule. A dispatcher can act on one before it returns.
-	published []span
 	// ended is when a cancel or another rule was confirmed, if one was.
 	ended time.Time
 	// doubted is when a call began that failed, and may yet change the key's rule.
 	doubted time.Time
 }
-
-type span struct{ began, ended time.Time }
 
 // arrivals maps each tick's time to the ticks that came for it, duplicates included.
 func (s *series) arrivals() map[int64][]tick {
@@ -62,8 +58,8 @@ func (s *series) broken() (faults []string) {
 		case previous == nil:
 		case this.Due.Sub(previous[0].Due)%s.Interval != 0:
 			report(this, "is off the beat")
-		case !s.standsFor(previous, this.Due.Add(-s.Interval)):
-			report(this, fmt.Sprintf("follows a gap that no outage explains: it came as %v, after %v; published %v", copies, previous, s.published))
+		case !standsFor(previous, this.Due.Add(-s.Interval)):
+			report(this, fmt.Sprintf("follows a gap that no outage explains: it came as %v, after %v", copies, previous))
 		}
 		previous = copies
 	}
@@ -71,14 +67,9 @@ func (s *series) broken() (faults []string) {
 }
 
 // standsFor tells whether the ticks after one, up to last, may be missing. Those
-// that an outage missed become one: the first, which is then that late, or the
-// one after them, if the rule was published again meanwhile.
-func (s *series) standsFor(copies []tick, last time.Time) bool {
-	firstMissed := copies[0].Due.Add(s.Interval)
-	return slices.ContainsFunc(copies, func(t tick) bool { return !t.At.Before(last) }) ||
-		slices.ContainsFunc(s.published, func(call span) bool {
-			return call.ended.After(firstMissed) && call.began.Before(last.Add(s.Interval))
-		})
+// that an outage missed become one: the first, which is then that late.
+func standsFor(copies []tick, last time.Time) bool {
+	return slices.ContainsFunc(copies, func(t tick) bool { return !t.At.Before(last) })
 }
 
 // between counts the distinct ticks whose time lies in a span.
@@ -102,12 +93,11 @@ func TestTheAuditCatchesEveryKindOfWrongTick(t *testing.T) {
 		"steady":          {series{ticks: []tick{opening, came("b", 20, 21)}}, ""},
 		"duplicate":       {series{ticks: []tick{opening, came("a", 10, 12)}}, ""},
 		"outage":          {series{ticks: []tick{came("a", 10, 35), came("b", 40, 40)}}, ""},
-		"renewed in one":  {series{ticks: []tick{opening, came("b", 40, 45)}, published: []span{{at(35), at(42)}}}, ""},
 		"early":           {series{ticks: []tick{came("a", 10, 9)}}, "early"},
 		"doubled":         {series{ticks: []tick{opening, came("b", 10, 10)}}, "UUID"},
 		"one UUID":        {series{ticks: []tick{opening, came("a", 20, 20)}}, "UUID"},
 		"second beat":     {series{ticks: []tick{opening, came("b", 13, 13)}}, "off the beat"},
-		"missed":          {series{ticks: []tick{opening, came("b", 30, 30)}, published: []span{{at(14), at(15)}, {at(31), at(32)}}}, "gap"},
+		"missed":          {series{ticks: []tick{opening, came("b", 30, 30)}}, "gap"},
 		"missed too many": {series{ticks: []tick{came("a", 10, 25), came("b", 40, 40)}}, "gap"},
 		"after its end":   {series{ticks: []tick{opening, came("b", 20, 20)}, ended: at(19)}, "ended"},
 	} {

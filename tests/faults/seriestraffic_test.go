@@ -19,9 +19,7 @@ func (r *rig) planStanding() {
 
 // publishSeries tells whether the rule was confirmed. It is safe for concurrent use.
 func (r *rig) publishSeries(c *child, s *series) bool {
-	began := time.Now()
 	answer := <-c.ask(order{Verb: recur, Topic: s.topic, Rule: s.recurrence})
-	r.ledger.locked(func() { s.published = append(s.published, span{began, time.Now()}) })
 	return answer.Err == ""
 }
 
