@@ -19,6 +19,11 @@ import (
 // suspectAfter is how many returns by themselves raise a suspicion.
 const suspectAfter = 3
 
+// convictAfter is the fewest returns in isolation that end a message. One proves
+// nothing: the broker also counts a delivery that was on its way to a consumer
+// when that was cancelled, or killed by another message.
+const convictAfter = 3
+
 // NoLimit is a count of returns that no message reaches.
 const NoLimit = math.MaxInt32
 
@@ -104,20 +109,26 @@ func (l Limit) onArrival(h history, c circumstances) ruling {
 		return ruling{course: proceed}
 	case c.excused:
 		return ruling{course: move, next: history{carried: h.carried, suspicion: h.suspicion}}
-	case h.suspicion == wire.Isolated && l.Keeper != Unknown && h.total() > l.Returns:
+	case h.suspicion == wire.Isolated && l.Keeper != Unknown && h.total() > max(l.Returns, convictAfter-1):
 		return ruling{course: convict}
-	case h.suspicion == wire.Isolated,
-		c.ordered && c.single && (l.Keeper != Nobody || h.counted < l.Returns):
+	case h.suspicion == wire.Isolated && h.counted < l.Returns-1,
+		!suspected && c.ordered && c.single && (l.Keeper != Nobody || h.counted < l.Returns):
 		return ruling{course: isolate}
 	case suspected || c.ordered:
-		return ruling{course: move, next: h.isolated()}
+		return ruling{course: move, next: l.isolated(h)}
 	}
 	// It may have sat through nothing but restarts, so it gets one more try among the others.
 	return ruling{course: move, next: history{carried: h.total(), suspicion: wire.OnProbation}}
 }
 
 // isolated is the history of a copy that must be handled alone.
-func (h history) isolated() history { return history{carried: h.total(), suspicion: wire.Isolated} }
+func (l Limit) isolated(h history) history {
+	carried := h.total()
+	if h.suspicion != wire.Isolated {
+		carried = min(carried, max(l.Returns+1-convictAfter, 0))
+	}
+	return history{carried: carried, suspicion: wire.Isolated}
+}
 
 // onRelease judges a message that goes back through no fault of its own.
 func (l Limit) onRelease(h history, ordered bool) ruling {

@@ -57,7 +57,25 @@ func TestAKillerEndsSoonAfterItsLimitAndIsNeverDropped(t *testing.T) {
 			h.counted++
 		}
 		require.True(t, h.counted <= limit.Returns || limit.Keeper != Nobody, "dropped under %+v", limit)
-		require.InDelta(t, limit.Returns+2, crashes, 1, "under %+v", limit)
+		require.Greater(t, crashes, limit.Returns, "under %+v", limit)
+		require.LessOrEqual(t, crashes, max(limit.Returns, suspectAfter+1)+convictAfter, "under %+v", limit)
+	}
+}
+
+func TestAnIsolatedMessageOutlivesReturnsThatNoHandlerCaused(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 5))
+	for range 2000 {
+		limit := anyLimit(random)
+		h := limit.isolated(history{counted: 1, carried: random.IntN(2 * limit.Returns), suspicion: wire.OnProbation})
+		for range convictAfter - 1 {
+			h.counted++
+			require.LessOrEqual(t, h.counted, limit.Returns, "the broker drops it under %+v", limit)
+			r := limit.onArrival(h, circumstances{ordered: random.IntN(2) == 0, single: random.IntN(2) == 0})
+			require.NotEqual(t, convict, r.course, "%+v under %+v", h, limit)
+			if r.course == move {
+				h = r.next
+			}
+		}
 	}
 }
 

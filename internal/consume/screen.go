@@ -24,6 +24,9 @@ const (
 	stickyCaution = 1000
 	// patienceInPlace is the count of returns up to which a suspect may share its process.
 	patienceInPlace = 10
+	// nextSuspectAfter keeps a second suspect away while the first is handled. It
+	// would come straight back, and each trip past a consumer that is being cancelled can count.
+	nextSuspectAfter = 200 * time.Millisecond
 )
 
 // turn is taken while a suspect is with a handler anywhere in this process. So
@@ -142,11 +145,14 @@ func (s *session) beginIsolation(j *job) {
 	if s.kind != Elastic {
 		s.caution = stickyCaution
 	}
-	if s.suspect != nil || s.kind != Elastic && s.size > 1 {
-		s.moveSuspect(j, j.history.isolated(), 0)
-		return
+	switch next := s.traits.Limit.isolated(j.history); {
+	case s.suspect != nil:
+		s.moveSuspect(j, next, nextSuspectAfter)
+	case s.kind != Elastic && s.size > 1:
+		s.moveSuspect(j, next, 0)
+	default:
+		s.suspect = j
 	}
-	s.suspect = j
 }
 
 func (s *session) dispatchSuspect() {
@@ -161,7 +167,7 @@ func (s *session) dispatchSuspect() {
 		return
 	}
 	s.suspect = nil
-	s.moveSuspect(j, j.history.isolated(), time.Second)
+	s.moveSuspect(j, s.traits.Limit.isolated(j.history), time.Second)
 }
 
 func (s *session) endIsolation() {
