@@ -4,28 +4,33 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// maxUnderWay is how many bundles may await their confirms before calls start
-// to gather in the next one.
-const maxUnderWay = 1
+// quietYields is how often a sender yields with no new call before it goes on.
+const quietYields = 3
 
 // mailbox lets concurrent calls share a message to the inbox. A call that finds
 // it idle waits for no one.
 type mailbox struct {
 	mu        sync.Mutex
 	gathering *parcel
-	underWay  int
+	// sending is set while a sender runs. Calls gather until it comes for them.
+	sending bool
+	posted  atomic.Uint64
 }
 
 // parcel is a bundle, and what its callers wait for.
 type parcel struct {
 	bundle keyed.Bundle
 	size   int
+	calls  int
 	// asked counts the items that will get a result.
 	asked int
 
@@ -43,6 +48,7 @@ func newParcel() *parcel {
 // add returns the place of the first item's result in the answer.
 func (p *parcel) add(items []keyed.Item) (place int) {
 	place = p.asked
+	p.calls++
 	p.bundle.Items = append(p.bundle.Items, items...)
 	for i := range items {
 		p.size += items[i].Size()
@@ -95,6 +101,7 @@ func (in *inbox) post(items []keyed.Item, replyTo string) (p *parcel, place int)
 	if m.gathering == nil {
 		m.gathering = newParcel()
 	}
+	m.posted.Add(1)
 	p = m.gathering
 	place = p.add(items)
 	if replyTo != "" {
@@ -103,41 +110,73 @@ func (in *inbox) post(items []keyed.Item, replyTo string) (p *parcel, place int)
 	}
 	// Two pages in one answer could make it too large.
 	isPage := items[0].Op == keyed.Page || items[0].Op == keyed.PageAll
-	if m.underWay < maxUnderWay || p.size >= keyed.BundleSize || isPage {
-		in.sendGathered()
+	switch {
+	case !m.sending:
+		in.startSender()
+	case p.size >= keyed.BundleSize, isPage:
+		in.sendApart()
 	}
 	return p, place
 }
 
-// sendGathered is called with the mailbox locked.
-func (in *inbox) sendGathered() {
-	m := &in.mailbox
-	p := m.gathering
-	m.gathering = nil
-	started := in.client.spawn(func() {
-		err := in.send(in.client.work, p.bundle)
-		p.finish(err)
-		in.sent(err)
-	})
-	if started {
-		m.underWay++
-	} else {
+// sendApart sends the gathering parcel at once, past the sender. It is called with the mailbox locked.
+func (in *inbox) sendApart() {
+	p := in.mailbox.take()
+	if !in.client.spawn(func() { p.finish(in.send(in.client.work, p.bundle)) }) {
 		p.finish(transport.ErrClosed)
 	}
 }
 
-func (in *inbox) sent(err error) {
+// startSender is called with the mailbox locked.
+func (in *inbox) startSender() {
 	m := &in.mailbox
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.underWay--
-	switch {
-	case m.gathering == nil:
-	case errors.Is(err, transport.ErrTimeout):
-		// Its callers have waited on the same silent broker.
-		m.gathering.finish(err)
-		m.gathering = nil
-	case m.underWay < maxUnderWay:
-		in.sendGathered()
+	p := m.take()
+	m.sending = in.client.spawn(func() { in.sendInTurn(p) })
+	if !m.sending {
+		p.finish(transport.ErrClosed)
 	}
+}
+
+// sendInTurn sends p, and then each parcel that has gathered meanwhile.
+func (in *inbox) sendInTurn(p *parcel) {
+	m := &in.mailbox
+	for p != nil {
+		began := time.Now()
+		err := in.send(in.client.work, p.bundle)
+		p.finish(err)
+		if err == nil && p.calls > 1 {
+			m.awaitRegulars(time.Since(began))
+		}
+
+		m.mu.Lock()
+		p = m.take()
+		if p != nil && errors.Is(err, transport.ErrTimeout) {
+			p.finish(err) // Its callers have waited on the same silent broker.
+			p = nil
+		}
+		m.sending = p != nil
+		m.mu.Unlock()
+	}
+}
+
+// awaitRegulars lets the callers that were just answered call again. They would
+// otherwise miss the next parcel by microseconds, and wait for two confirms each.
+// It yields, since a timer would take a millisecond.
+func (m *mailbox) awaitRegulars(atMost time.Duration) {
+	deadline := time.Now().Add(atMost)
+	for quiet := 0; quiet < quietYields && time.Now().Before(deadline); {
+		before := m.posted.Load()
+		runtime.Gosched()
+		quiet++
+		if m.posted.Load() != before {
+			quiet = 0
+		}
+	}
+}
+
+// take is called with the mailbox locked.
+func (m *mailbox) take() *parcel {
+	p := m.gathering
+	m.gathering = nil
+	return p
 }

@@ -30,3 +30,12 @@ func TestABatchLingersOnlyAsLongAsItsMostPressingItemAllows(t *testing.T) {
 	assert.Equal(t, longestLinger, apply(0, Bundle{Items: []Item{{Op: Lookup, Topic: "t", Key: "k"}}}), "a new batch starts afresh")
 	assert.Zero(t, apply(0, due), "a release goes at once")
 }
+
+func TestARushLingersLongerButWithinTheRoundingOfItsWait(t *testing.T) {
+	w := newWorld(t, 1)
+	m := Restore(w.config, nil, w.now).Machine
+	for i := range rush {
+		m.Apply(epoch, []Input{{Bundle: Bundle{ID: uint64(i), Items: []Item{w.request("k", rule.Latest, "m", 2*time.Second)}}}})
+	}
+	assert.Equal(t, 10*ms, m.FlushBy().Sub(epoch))
+}

@@ -47,8 +47,7 @@ type Machine struct {
 	// round, through the backend and the inbox.
 	out     Output
 	waiting []Item
-	// flushBy is how long they may gather. It is zero until the first Apply of a batch.
-	flushBy time.Time
+	linger  linger
 }
 
 // Output is what a batch asks for. The package's comment gives the order.
@@ -163,7 +162,7 @@ func (m *Machine) flush(now time.Time, force bool) Output {
 	out.Chunk = m.journal.flush(m.state, now, force)
 	m.out = Output{}
 	m.waiting = nil
-	m.flushBy = time.Time{}
+	m.linger = linger{}
 	return out
 }
 
