@@ -55,8 +55,7 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	flags.StringVar(&a.caCert, "ca-cert", "", "trust the authorities in this PEM `file`, not the system's")
 	flags.StringVar(&a.cert, "cert", "", "present the client certificate in this PEM `file`")
 	flags.StringVar(&a.certKey, "cert-key", "", "the PEM `file` with the key of --cert (default the same file)")
-	flags.StringVar(&a.certKey, "key", "", "the same as --cert-key")
-	_ = flags.MarkHidden("key")
+	flags.StringVar(&a.certKey, "key", "", "the same `file` as --cert-key")
 	a.config.Timeout = admin.DefaultTimeout
 	flags.Var((*duration)(&a.config.Timeout), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&a.json, "json", false, "print JSON")

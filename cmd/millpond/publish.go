@@ -64,7 +64,6 @@ A message with --key needs a program of its topic to be running when it is due.`
 					return usagef("--%s is empty or zero", name)
 				}
 			}
-			a.claimKeyFile(&f.key)
 			return nil
 		},
 		RunE: a.runAdmin(func(ctx context.Context, client *admin.Client, args []string) error {

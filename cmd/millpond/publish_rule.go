@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"os"
 	"strings"
 	"time"
 	_ "time/tzdata" // --zone works on a machine that has no zone files.
@@ -51,16 +50,4 @@ func (f *ruleFlags) rule() (*schedule.Rule, error) {
 		rule = schedule.Cron(f.key, f.cron, zone)
 	}
 	return &rule, nil
-}
-
-// claimKeyFile settles the two meanings of publish's --key. Beside --cert, and
-// with no --cert-key, a value that names a file is the certificate's key, as in every other command.
-func (a *app) claimKeyFile(key *string) {
-	if a.cert == "" || a.certKey != "" {
-		return
-	}
-	if info, err := os.Stat(*key); err == nil && !info.IsDir() {
-		a.certKey = *key
-		*key = ""
-	}
 }
