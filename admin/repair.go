@@ -67,7 +67,8 @@ type Repaired struct {
 
 // Repair declares what is missing, and schedules parked messages for their
 // original due time. Each leaves the parked queue only once its copy is
-// confirmed. It returns what it did, also with an error.
+// confirmed. It also lists every queue for renewal, and lets dead letters be read
+// again that a policy had hidden. It returns what it did, also with an error.
 func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, error) {
 	var shieldErr, mendErr, releaseErr error
 	// The shield goes first, or the policy that parked messages would park them again.
@@ -78,7 +79,7 @@ func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, err
 	done := Repaired{Applied: applied}
 	done.Shielded = params.Shield && shieldErr == nil
 	if s != nil && ctx.Err() == nil {
-		mendErr = c.mend(ctx, s, &done)
+		mendErr = errors.Join(c.mend(ctx, s, &done), c.register(ctx, s), c.unmark(ctx, s))
 		if params.Release {
 			releaseErr = c.release(ctx, c.prefix.Shield(c.api.vhost).Pattern)
 			done.Released = releaseErr == nil

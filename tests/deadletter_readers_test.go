@@ -238,7 +238,7 @@ func TestADelayedRetryPolicyHidesNoDeadLetter(t *testing.T) {
 	if !w.AtLeast(4, 3) {
 		t.Skip("needs RabbitMQ 4.3")
 	}
-	w.Policy("patient", ".*", rabbithole.PolicyDefinition{"delayed-retry-type": "all", "delayed-retry-min": 600_000})
+	w.Policy("patient", ".*", rabbithole.PolicyDefinition{"delayed-retry-type": "all", "delayed-retry-min": 15_000})
 	queue, dead, uuids := w.bury(20)
 	for range 2 {
 		assert.Equal(t, uuids, uuidsOf(list(t, dead, queue, everyLetter)))
@@ -249,8 +249,24 @@ func TestADelayedRetryPolicyHidesNoDeadLetter(t *testing.T) {
 	_, err := w.Channel().QueueDeclare(millpond.DeadLetterQueue(old), true, false, false, false, amqp091.Table{"x-queue-type": "quorum"})
 	require.NoError(t, err)
 	w.rawPublish("", millpond.DeadLetterQueue(old), amqp091.Publishing{})
-	_, err = tryList(t.Context(), w.deadLettersOn(w.queues(), millpond.WithTimeout(3*time.Second)), old, everyLetter)
+	impatient := w.deadLettersOn(w.queues(), millpond.WithTimeout(2*time.Second))
+	_, err = tryList(t.Context(), impatient, old, everyLetter)
 	assert.ErrorContains(t, err, "delayed-retry-type")
+
+	w.rawPublish("", millpond.DeadLetterQueue(old), amqp091.Publishing{})
+	_, err = tryList(t.Context(), impatient, old, everyLetter)
+	assert.ErrorIs(t, err, millpond.ErrBusy, "a later reader does not take the new letter for all")
+	_, err = impatient.Count(t.Context(), old)
+	assert.ErrorContains(t, err, "millpond repair")
+
+	w.Must(w.API.DeletePolicy(w.Vhost, "patient"))
+	w.AwaitReady(millpond.DeadLetterQueue(old), 2)
+	require.Eventually(t, func() bool { // The broker's statistics lag.
+		w.repair()
+		n, err := impatient.Count(t.Context(), old)
+		return err == nil && n == 2
+	}, heldPatience, time.Second)
+	assert.Len(t, list(t, dead, old, everyLetter), 2)
 }
 
 func TestDeadLettersInAClassicQueueKeepTheirOrderToo(t *testing.T) {

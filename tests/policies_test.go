@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/observe"
@@ -179,10 +180,28 @@ func TestASubscriberKeepsWhatOtherProgramsLeftFromExpiring(t *testing.T) {
 		w.outlastExpiry()
 		assert.Equal(t, 1, w.Ready(w.rung("1h")))
 	})
+	t.Run("that only repair can find", func(t *testing.T) {
+		w := expiring(t)
+		lane := w.declareRoute(time.Hour, "elsewhere").Lane().Name()
+		subscribe(t, w.sub(w.queues()), "t")
+		w.repair()
+		w.outlastExpiry()
+		assert.Equal(t, []string{lane}, w.Queues(".lane."))
+	})
+}
+
+// repair does what `millpond repair` does.
+func (w *world) repair() {
+	client, err := admin.NewClient(admin.Config{Connection: w.queues().Connection, ManagementURL: w.ManagementURL, Prefix: w.Prefix})
+	if assert.NoError(w.t, err) {
+		defer client.Close()
+		_, err = client.Repair(w.t.Context(), admin.RepairParams{})
+		assert.NoError(w.t, err)
+	}
 }
 
 // declareRoute declares what a delay to a queue needs, and no more.
-func (w *world) declareRoute(wait time.Duration, queue string) plan.Route {
+func (w *world) declareRoute(wait time.Duration, queue string) *plan.Route {
 	config := plan.DefaultConfig()
 	config.Prefix = plan.Prefix(w.Prefix)
 	route, err := plan.NewPlanner(config).Route(wait, plan.Destination{Mode: plan.Hold, Key: queue}, false)
@@ -193,5 +212,5 @@ func (w *world) declareRoute(wait time.Duration, queue string) plan.Route {
 			require.NoError(w.t, declare.On(ch, o))
 		}
 	}
-	return route
+	return &route
 }

@@ -4,7 +4,6 @@ package declare
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -16,12 +15,7 @@ import (
 
 // On declares one object on a channel.
 func On(ch *amqp091.Channel, o plan.Object) (err error) {
-	if o.IsQuorumQueue() && plan.IsDead(o.Name) {
-		// On RabbitMQ 4.3 a delayed-retry policy would hide letters each time that they
-		// are listed, but the lower delay wins. No version compares this argument.
-		o.Arguments = maps.Clone(o.Arguments)
-		o.Arguments[plan.ArgDelayedRetryMin] = int64(0)
-	}
+	o.Arguments = o.DeclaredArguments()
 	switch {
 	case o.Kind == plan.Queue:
 		_, err = ch.QueueDeclare(o.Name, !o.Transient, o.AutoDelete, false, false, o.Arguments)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"strings"
 	"time"
 
@@ -26,6 +27,16 @@ func DeadName(queue string) string {
 // IsDead tells whether a queue holds dead letters.
 func IsDead(queue string) bool { return strings.HasSuffix(queue, DeadSuffix) }
 
+// Hidden names the exchange whose existence says that some letters of a
+// dead-letter queue may be out of sight. It routes nothing.
+func (p Prefix) Hidden(dead string) string { return p.Root() + "hidden." + digest(dead) }
+
+// HiddenObjects is that exchange, and the binding by which it lasts as long as the queue holder.
+func (p Prefix) HiddenObjects(dead, holder string) []Object {
+	name := p.Hidden(dead)
+	return []Object{{Kind: Exchange, Name: name, Type: "direct", AutoDelete: true}, bind(name, "", holder)}
+}
+
 // DeadObjects is the dead-letter queue of a queue, with its exchange. The
 // exchange spares subscribers write access to the default exchange, which
 // reaches every queue.
@@ -40,4 +51,16 @@ func DeadObjects(queue string, temporary bool) []Object {
 		{Kind: Exchange, Name: name, Type: "fanout", AutoDelete: temporary, AcceptExisting: true},
 		bind(name, "", name),
 	}
+}
+
+// DeclaredArguments adds to an object's arguments one that no broker compares, so
+// that a queue may lack it. On RabbitMQ 4.3 a delayed-retry policy would hide dead
+// letters each time that they are listed, but the lower delay wins.
+func (o Object) DeclaredArguments() amqp091.Table {
+	if !o.IsQuorumQueue() || !IsDead(o.Name) {
+		return o.Arguments
+	}
+	arguments := maps.Clone(o.Arguments)
+	arguments[ArgDelayedRetryMin] = int64(0)
+	return arguments
 }

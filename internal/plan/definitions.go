@@ -72,6 +72,7 @@ func (p Prefix) Definitions(vhost string, objects []Object) Definitions {
 		Queues:   []QueueDefinition{}, Exchanges: []ExchangeDefinition{}, Bindings: []BindingDefinition{},
 	}
 	for _, o := range objects {
+		o.Arguments = o.DeclaredArguments()
 		if o.Arguments == nil {
 			o.Arguments = amqp091.Table{}
 		}

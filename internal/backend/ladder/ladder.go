@@ -77,13 +77,18 @@ func (l *Ladder) Conn() *transport.Conn { return l.conn }
 // MayDeclare is false under WithoutDeclare.
 func (l *Ladder) MayDeclare() bool { return !l.config.WithoutDeclare }
 
-// Keep lists queues in the registry, so that they do not expire while they have no consumer.
+// Register lists queues in the registry, so that they do not expire while they have no consumer.
+func (l *Ladder) Register(ctx context.Context, link *transport.Link, queues ...string) error {
+	return l.registry.add(ctx, link, queues)
+}
+
+// Keep is Register for a program that takes part in the upkeep.
 func (l *Ladder) Keep(ctx context.Context, link *transport.Link, queues ...string) error {
 	if !l.MayDeclare() {
 		return nil
 	}
 	l.startUpkeep()
-	return l.registry.add(ctx, link, queues)
+	return l.Register(ctx, link, queues...)
 }
 
 // Close stops the background work and waits for it.

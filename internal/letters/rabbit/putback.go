@@ -2,15 +2,12 @@ package rabbit
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/letters"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
@@ -167,8 +164,7 @@ func (r *reader) awaitVisible(returned int) error {
 	if err != nil || visible {
 		return err
 	}
-	return fmt.Errorf("%w: letters that were read have not come back to %s; if a policy sets delayed-retry-type there, "+
-		"they are hidden until its delay is over: keep its pattern off names that end in .dead", letters.ErrBusy, plan.Quote(r.queue))
+	return hiddenIn(r.queue)
 }
 
 // await tells whether the queue came to the wanted state in time.

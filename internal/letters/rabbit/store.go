@@ -61,8 +61,14 @@ func (s Store) Read(ctx context.Context, queue string, use func(letters.Reader) 
 		if err != nil {
 			return err
 		}
+		if err := s.mark(ctx, link, dead, s.lockName(dead)); err != nil {
+			return err
+		}
 		r := newReader(link, dead, n, s.Conn.Timeout())
 		err = errors.Join(use(r), r.putBack())
+		if errors.Is(err, errHidden) {
+			err = errors.Join(err, s.mark(context.WithoutCancel(ctx), link, dead, dead))
+		}
 		if !s.WithoutDeclare {
 			s.unlock(link, dead)
 		}
@@ -83,10 +89,15 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 		giveUp    = time.Now().Add(s.Conn.Timeout())
 	)
 	for {
+		marked, err := s.isMarked(ctx, link, queue)
+		if err != nil {
+			return 0, err
+		}
 		state, err := inspect(ctx, link, queue)
 		switch {
 		case err != nil:
 			return 0, err
+		case marked:
 		case state.Consumers == 0 && locked:
 			return state.Messages, nil
 		case state.Consumers == 0:
@@ -104,6 +115,9 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 			giveUp = time.Now().Add(s.Conn.Timeout())
 		}
 		if time.Now().After(giveUp) {
+			if marked && consumers == 0 {
+				return 0, hiddenIn(queue)
+			}
 			return 0, errOtherConsumer(queue)
 		}
 		if !transport.Sleep(ctx, pauses.NextBackOff()) {
