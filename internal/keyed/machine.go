@@ -108,11 +108,9 @@ func (m *Machine) load(chunks []stored, seqs []uint64) error {
 	if err != nil {
 		return err
 	}
-	loaded := newState()
-	for _, c := range needed {
-		if err := loaded.replay(c.changes); err != nil {
-			return fmt.Errorf("chunk %d is %w", c.self.seq, err)
-		}
+	loaded, err := replay(needed)
+	if err != nil {
+		return err
 	}
 	for _, c := range needed {
 		seqs[c.place] = c.self.seq

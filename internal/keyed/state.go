@@ -1,11 +1,6 @@
 package keyed
 
-import (
-	"fmt"
-	"strings"
-
-	"github.com/millpond-go/millpond/internal/codec"
-)
+import "github.com/millpond-go/millpond/internal/codec"
 
 // Prefetch is how many messages of its inbox a dispatcher holds unacked. It is
 // part of the format: a successor must be handed all that its predecessor held
@@ -97,29 +92,4 @@ func (s *state) takeChanges() []byte {
 	s.changedTopic = ""
 	s.hasTopic = false
 	return changes
-}
-
-// replay applies the changes of a chunk.
-func (s *state) replay(changes string) error {
-	r := newReader(changes)
-	var topic string
-	for r.More() {
-		switch kind := r.Byte(); kind {
-		case changeTopic:
-			topic = r.Text()
-		case changePut:
-			put := record(strings.Clone(r.Text()))
-			if _, err := put.parse(); err != nil {
-				return err
-			}
-			s.table.put(topic, put)
-		case changeRemove:
-			s.table.remove(topic, r.Take(min(r.Count(), 255)))
-		case changeReceipt:
-			s.remember(r.Fixed(), strings.Clone(r.Text()))
-		default:
-			r.Fail(fmt.Sprintf("it has the unknown change %q", kind))
-		}
-	}
-	return r.Err
 }
