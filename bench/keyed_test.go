@@ -123,6 +123,9 @@ func BenchmarkRoutingKeys(b *testing.B) {
 				return through(pub, "tenant."+strconv.Itoa(used+from), body, always(shortWait))(goroutine, from, to)
 			}
 			onRung := through(publisher(b, config, millpond.WithoutSpreading()), "plain", body, always(shortWait))
+			// The peer takes its lane before the budget is spent.
+			require.NoError(b, onRung(0, 0, 1))
+			await(1)
 
 			n := count(shape.messages, 1)
 			measure.Compare(b,
