@@ -84,6 +84,8 @@ func BenchmarkConsume(b *testing.B) {
 				return l.round(n, func(queue string) float64 {
 					sub := open()
 					defer sub.Close()
+					// It connects beforehand, as the raw channel does.
+					require.NoError(b, sub.(message.SubscribeInitializer).SubscribeInitialize(queue))
 					return measure.Rate(n, func() {
 						messages, err := sub.Subscribe(context.Background(), queue)
 						require.NoError(b, err)

@@ -170,7 +170,7 @@ func (l *Ladder) provideInSlot(link *transport.Link, hops []plan.Hop) error {
 			return err
 		}
 		for _, hop := range hops {
-			if err := declare.Unsaved(l.open, link, plan.SlotBinding(slot, hop.Lane)); err != nil {
+			if err := declare.Unsaved(l.open, link, plan.SlotBinding(slot, hop.Lane), l.Prefix.Shortcut(hop.Lane)); err != nil {
 				return err
 			}
 		}
