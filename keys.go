@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/millpond-go/millpond/internal/backend/kind"
 	"github.com/millpond-go/millpond/internal/dispatch"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -84,7 +85,7 @@ func (p *Publisher) asker(topic string) keyed.Asker {
 }
 
 // newDispatcher returns the backend that adds keys to the client's ladder.
-func (c *client) newDispatcher(ladder dispatch.Ladder) *dispatch.Client {
+func (c *client) newDispatcher(ladder kind.Backend) *dispatch.Client {
 	s := c.settings
 	return dispatch.New(dispatch.Config{
 		Conn: c.connection.pair.Publish, Ladder: ladder, Prefix: s.plan.Prefix,

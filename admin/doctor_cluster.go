@@ -6,6 +6,7 @@ import (
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
@@ -28,7 +29,7 @@ func (d *Diagnosis) checkVersion(clustered bool) {
 		d.add(Problem, CheckVersion, wording.OldVersion(d.Version), 0)
 		return
 	}
-	if r == (release{4, 2, 6}) || r == (release{4, 3, 0}) {
+	if declare.LookUpNeedsConfigure(d.Version) {
 		d.add(Warning, CheckVersion, wording.LookUpNeedsConfigure(d.Version), 0)
 	}
 	mended := release{4, 2, 7}

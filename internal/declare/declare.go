@@ -87,7 +87,7 @@ func explainLookUp(o plan.Object, version string, err error) error {
 		return nil
 	case code == amqp091.NotFound:
 		return fmt.Errorf("%s is %w: have an operator import the output of `millpond topology export`: %w", o, transport.ErrMissing, err)
-	case code == amqp091.AccessRefused && lookUpNeedsConfigure(version):
+	case code == amqp091.AccessRefused && LookUpNeedsConfigure(version):
 		return fmt.Errorf("look up %s: %w; RabbitMQ %s wants the configure permission even for a look-up: "+
 			"grant it, or upgrade to 4.2.7, 4.3.1 or later", o, err, version)
 	case code == amqp091.AccessRefused:
@@ -96,7 +96,8 @@ func explainLookUp(o plan.Object, version string, err error) error {
 	return fmt.Errorf("look up %s: %w", o, err)
 }
 
-func lookUpNeedsConfigure(version string) bool {
+// LookUpNeedsConfigure is true of the releases of RabbitMQ that refuse a passive declare without that permission.
+func LookUpNeedsConfigure(version string) bool {
 	release, _, _ := strings.Cut(strings.ReplaceAll(version, "+", "-"), "-")
 	return release == "4.2.6" || release == "4.3.0"
 }

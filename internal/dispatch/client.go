@@ -14,6 +14,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/kind"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -23,22 +24,12 @@ import (
 // leaves is done again by its successor.
 const closeGrace = time.Second
 
-// Ladder is where a client's messages wait.
-type Ladder interface {
-	backend.Backend
-	// SendOn is Send on one connection.
-	SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error
-	// Keep has queues renewed, so that they do not expire while they have no consumer.
-	Keep(ctx context.Context, link *transport.Link, queues ...string) error
-	// Admit tells beforehand whether a policy would have a batch refused.
-	Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error
-}
-
 // Config is what a Client needs. It owns neither Conn nor Ladder.
 type Config struct {
 	// Conn is the ladder's connection.
-	Conn   *transport.Conn
-	Ladder Ladder
+	Conn *transport.Conn
+	// Ladder is where the messages wait.
+	Ladder kind.Backend
 	Prefix plan.Prefix
 	// MaxLanes is each exchange's budget of lanes.
 	MaxLanes int
