@@ -87,5 +87,9 @@ func (load delayLoad) compare(b *testing.B, env *brokertest.Env, hasPlugin bool,
 			m.Exchange, m.Key, m.Headers["x-delay"] = "plugin", queue, int64(1)
 		}))})
 	}
+	// Busy delays earn their queues in steps, which takes more than one round.
+	for range 2 {
+		peers[0].Run()
+	}
 	measure.Compare(b, peers...)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -18,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
@@ -140,6 +142,50 @@ func TestABusyRungIsSpreadAndDelaysToAPointInTimeEarnNoLane(t *testing.T) {
 		return w.Ready(w.rung("1h-shard1")) > 0
 	})
 	assert.Empty(t, w.Queues(".1h0m0s."))
+}
+
+// scatter publishes a burst of delays that end on every second of a minute.
+func scatter(t *testing.T, pub *millpond.Publisher, topic string, from time.Duration) {
+	var burst errgroup.Group
+	for range 3 {
+		messages := many(earning, 0)
+		for i, msg := range messages {
+			delay.Message(msg, delay.For(from+time.Duration(i%60)*time.Second))
+		}
+		burst.Go(func() error { return pub.Publish(topic, messages...) })
+	}
+	require.NoError(t, burst.Wait())
+}
+
+func TestBusyScatteredDelaysSaveAHopForTwoDestinationsHoweverOftenProgramsRestart(t *testing.T) {
+	w := managed(t)
+	config := amqp.NewDurableQueueConfig(w.URL)
+	// A stand-in leaves one slot, which spares the broker the lanes of a second destination.
+	taken := plan.Prefix(w.Prefix).SecondsSlots(plan.Destination{Mode: plan.Hold, Key: "other"})[0]
+	require.NoError(t, declare.On(w.Channel(), taken))
+	require.NoError(t, w.sub(config).SubscribeInitialize("t"))
+	deliveries := w.raw("t")
+
+	pub := w.pub(config)
+	require.Eventually(t, func() bool {
+		scatter(t, pub, "t", time.Hour)
+		start := time.Now()
+		require.NoError(t, pub.Publish("t", delayed("m", time.Second)))
+		_, hops := lastQueue(next(t, deliveries))
+		require.GreaterOrEqual(t, time.Since(start), time.Second, "early")
+		return hops == 1
+	}, heldPatience, 10*ms)
+
+	logger := watermill.NewCaptureLogger()
+	late, err := millpond.NewPublisher(config, logger, w.options...)
+	require.NoError(t, err)
+	defer late.Close()
+	w.Eventually("a refusal", func() bool {
+		scatter(t, late, "third", time.Hour)
+		return strings.Contains(fmt.Sprint(logger.Captured()), "every slot")
+	})
+	assert.Len(t, w.Queues(".lane.t.59s."), 1)
+	assert.Empty(t, w.Queues(".lane.third.59s."))
 }
 
 func TestWithoutSpreadingABusyDelayGetsNoMoreQueues(t *testing.T) {

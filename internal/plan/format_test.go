@@ -38,6 +38,12 @@ func TestTheLadderOfFormatVersion2IsUnchanged(t *testing.T) {
 			fmt.Fprintln(&text, "route", route.Key)
 		}
 	}
+	objects = append(objects, prefix.SecondsSlots(orders)...)
+	shortened, err := planner.Route(90*time.Second, orders, false)
+	require.NoError(t, err)
+	planner.EndInSecondsLane(&shortened)
+	objects = append(objects, prefix.Shortcut(shortened.Lane()))
+	fmt.Fprintln(&text, "route", shortened.Key)
 	for _, o := range Unique(objects) {
 		fmt.Fprintf(&text, "%s type=%s auto-delete=%t %v\n", o, o.Type, o.AutoDelete, o.Arguments)
 	}

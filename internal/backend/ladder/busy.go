@@ -1,19 +1,11 @@
 package ladder
 
 import (
-	"errors"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
-	"github.com/rabbitmq/amqp091-go"
-
 	"github.com/millpond-go/millpond/internal/backend"
-	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/transport"
 )
-
-var errNoSlot = errors.New("every slot for a busy lane of this destination is taken")
 
 // speedUp moves busy delays to their own lanes, and spreads busy queues over their
 // shards. The messages of one call take the same shard, so they keep their order.
@@ -23,7 +15,9 @@ func (c *call) speedUp(messages []*backend.Message, routes []plan.Route) map[flo
 		return nil
 	}
 	s := &speeding{call: c, messages: messages, routes: routes, now: time.Now(), moved: map[flowID]standing{}}
-	s.spreadHops(s.takeOwnLanes())
+	usual := s.takeOwnLanes()
+	s.takeSecondsLanes(usual)
+	s.spreadHops(usual)
 	return s.moved
 }
 
@@ -77,12 +71,51 @@ func (s *speeding) takeOwnLanes() (usual []int) {
 	return usual
 }
 
+// takeSecondsLanes spares some messages a hop, if their destination is busy with scattered delays.
+func (s *speeding) takeSecondsLanes(places []int) {
+	if !s.MayDeclare() {
+		return
+	}
+	type ending struct {
+		places  []int
+		load    int
+		seconds uint64 // a bit for each that a route ends on
+	}
+	endings := map[plan.Destination]*ending{}
+	for _, i := range places {
+		seconds := s.routes[i].LastSeconds()
+		if seconds == 0 {
+			continue
+		}
+		to := s.routes[i].Lane().Destination
+		if endings[to] == nil {
+			endings[to] = &ending{}
+		}
+		e := endings[to]
+		e.places = append(e.places, i)
+		e.load += loadOf(s.messages[i])
+		e.seconds |= 1 << seconds
+	}
+	for to, e := range endings {
+		id := flowID{lane: plan.LaneSpec{Destination: to}, scattered: true}
+		if !s.traffic.isScattered(id, e.seconds, s.now) || s.choose(id, oneQueue, e.load).standing != allShards {
+			continue
+		}
+		s.moved[id] = oneQueue
+		for _, i := range e.places {
+			s.EndInSecondsLane(&s.routes[i])
+		}
+	}
+}
+
 // spreadHops picks a shard for each rung and lane on the routes of some messages.
 func (s *speeding) spreadHops(places []int) {
 	loads := map[flowID]int{}
 	for _, i := range places {
 		for _, hop := range s.routes[i].Hops() {
-			loads[flowOf(hop)] += loadOf(s.messages[i])
+			if hop.Lane == nil || hop.Lane.Wait == 0 { // Lanes of seconds share the load already.
+				loads[flowOf(hop)] += loadOf(s.messages[i])
+			}
 		}
 	}
 	shards := map[flowID]uint8{}
@@ -126,55 +159,4 @@ func (s *speeding) choose(id flowID, least standing, load int) choice {
 		s.spawn(func() { s.promote(s.link, id, chosen.standing) })
 	}
 	return chosen
-}
-
-// promote gives a flow the queues of its next standing.
-func (l *Ladder) promote(link *transport.Link, id flowID, from standing) {
-	first := plan.Hop{Rung: id.rung}
-	if id.rung == (plan.Rung{}) {
-		first = plan.Hop{Lane: l.Lane(id.lane)}
-	}
-	hops := []plan.Hop{first}
-	for shard := uint8(1); from == oneQueue && shard < plan.Shards; shard++ {
-		hops = append(hops, l.Shard(first, shard))
-	}
-	err := l.provideInSlot(link, hops)
-	if err == nil {
-		l.traffic.grant(id, from+1)
-		return
-	}
-	// Its messages lose nothing but speed.
-	l.config.Logger.Info("A busy delay stays on its usual way", watermill.LogFields{"queue": l.Prefix.Queue(first), "reason": err.Error()})
-	until := time.Now()
-	if isRefusal(err) || errors.Is(err, errNoSlot) {
-		until = until.Add(refusalLasts)
-	}
-	l.traffic.refuse(id, from, until)
-}
-
-// provideInSlot has the broker keep the count of busy lanes, so that the bound holds
-// across restarts and replicas.
-func (l *Ladder) provideInSlot(link *transport.Link, hops []plan.Hop) error {
-	if !l.MayDeclare() || hops[0].Lane == nil {
-		return l.objects.ensure(l.open, link, hops, nil)
-	}
-	for _, slot := range l.Prefix.BusySlots(hops[0].Lane) {
-		err := declare.Unsaved(l.open, link, slot)
-		if transport.Code(err) == amqp091.PreconditionFailed {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		if err := l.objects.ensure(l.open, link, hops, nil); err != nil {
-			return err
-		}
-		for _, hop := range hops {
-			if err := declare.Unsaved(l.open, link, plan.SlotBinding(slot, hop.Lane), l.Prefix.Shortcut(hop.Lane)); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	return errNoSlot
 }
