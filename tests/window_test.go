@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/middleware/retry"
 )
 
@@ -160,6 +161,18 @@ func TestSlowHandlersNeverMeetTheConsumerTimeout(t *testing.T) {
 	assert.LessOrEqual(t, w.Ready(millpond.DeadLetterQueue(queue)), 0)
 }
 
+// trickle publishes a message every half second until the test ends.
+func (w *world) trickle(config amqp.Config, queue string) {
+	pub := w.pub(config)
+	var running sync.WaitGroup
+	w.t.Cleanup(running.Wait)
+	running.Go(func() {
+		for transport.Sleep(w.t.Context(), 500*ms) {
+			assert.NoError(w.t, pub.Publish(queue, plain("trickle")))
+		}
+	})
+}
+
 func TestOutlastingTheConsumerTimeoutIsAFailedAttempt(t *testing.T) {
 	t.Parallel()
 	for attempts, middleware := range map[int][]message.HandlerMiddleware{2: {schedule(t, 10*ms)}, 3: nil} {
@@ -169,12 +182,17 @@ func TestOutlastingTheConsumerTimeoutIsAFailedAttempt(t *testing.T) {
 			messages := many(100, 0)
 			messages[50] = plain("endless")
 			queue := w.backlog(config, messages)
+			if w.AtLeast(4, 3) {
+				w.trickle(config, queue) // RabbitMQ 4.3.5 can miss a timeout for as long as a queue is quiet.
+			}
 			var handled, told tally
 			handle(t, w.sub(config), queue, func(this try) error {
-				if this.UUID == "endless" {
+				switch this.UUID {
+				case "endless":
 					<-this.Context().Done()
 					told.add(strconv.Itoa(this.attempt))
-				} else {
+				case "trickle":
+				default:
 					handled.add(this.UUID)
 				}
 				return nil
