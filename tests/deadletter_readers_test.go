@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/plan"
 )
 
 var manyLetters = flag.Int("letters", 4000, "how many dead letters the test of first pages has")
@@ -267,6 +268,18 @@ func TestADelayedRetryPolicyHidesNoDeadLetter(t *testing.T) {
 		return err == nil && n == 2
 	}, heldPatience, time.Second)
 	assert.Len(t, list(t, dead, old, everyLetter), 2)
+}
+
+func TestAMarkThatAKilledReaderLeftUnboundStopsNoOne(t *testing.T) {
+	w := managed(t)
+	if !w.AtLeast(4, 3) {
+		t.Skip("needs RabbitMQ 4.3")
+	}
+	queue, _, uuids := w.bury(3)
+	mark := plan.Prefix(w.Prefix).Hidden(millpond.DeadLetterQueue(queue))
+	require.NoError(t, w.Channel().ExchangeDeclare(mark, "direct", true, true, false, false, nil))
+	impatient := w.deadLettersOn(w.queues(), millpond.WithTimeout(2*time.Second))
+	assert.Equal(t, uuids, uuidsOf(list(t, impatient, queue, everyLetter)))
 }
 
 func TestDeadLettersInAClassicQueueKeepTheirOrderToo(t *testing.T) {

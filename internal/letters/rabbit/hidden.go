@@ -33,24 +33,36 @@ func (s Store) mark(ctx context.Context, link *transport.Link, queue, holder str
 	if !s.usesMarks(link) {
 		return nil
 	}
-	for {
-		err := declare.Unsaved(ctx, link, s.Prefix.HiddenObjects(queue, holder)...)
-		if transport.Code(err) != amqp091.NotFound {
-			return unlessDenied(err)
-		}
-		// Either another reader's look deleted the mark before it was bound, or there is no holder.
-		if _, err := link.Depth(ctx, holder); err != nil {
-			return unlessDenied(err)
-		}
+	err := declare.Unsaved(ctx, link, s.Prefix.HiddenObjects(queue, holder)...)
+	if code := transport.Code(err); code == amqp091.NotFound || code == amqp091.AccessRefused {
+		_, err = s.keepsMark(ctx, link, queue) // With no holder, or no permission, it could not be bound.
 	}
+	return err
 }
 
-func (s Store) isMarked(ctx context.Context, link *transport.Link, queue string) (bool, error) {
-	if !s.usesMarks(link) {
-		return false, nil
+// look inspects a queue, and tells whether it is marked though it has no consumer.
+func (s Store) look(ctx context.Context, link *transport.Link, queue string) (state amqp091.Queue, marked bool, err error) {
+	state, err = inspect(ctx, link, queue)
+	if err != nil || state.Consumers > 0 || !s.usesMarks(link) {
+		return state, false, err
 	}
-	marked, err := declare.InUse(ctx, link, s.Prefix.Hidden(queue))
-	return marked, unlessDenied(err)
+	// Not declare.InUse: the broker closes the connection if that meets the mark's deletion.
+	err = declare.Verify(ctx, link, plan.Object{Kind: plan.Exchange, Name: s.Prefix.Hidden(queue), Type: "direct"})
+	if err == nil {
+		return state, true, nil
+	}
+	if err := unlessDenied(err); err != nil {
+		return state, false, err
+	}
+	// The mark may have gone just now, so only a count from after it is whole.
+	state, err = inspect(ctx, link, queue)
+	return state, false, err
+}
+
+// keepsMark deletes a mark that was never bound, and tells whether one is left.
+func (s Store) keepsMark(ctx context.Context, link *transport.Link, queue string) (bool, error) {
+	kept, err := declare.InUse(ctx, link, s.Prefix.Hidden(queue))
+	return kept, unlessDenied(err)
 }
 
 // unlessDenied lets a user who may not declare read without marks, as without the lock.

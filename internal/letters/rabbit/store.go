@@ -3,6 +3,7 @@
 package rabbit
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -89,11 +90,7 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 		giveUp    = time.Now().Add(s.Conn.Timeout())
 	)
 	for {
-		marked, err := s.isMarked(ctx, link, queue)
-		if err != nil {
-			return 0, err
-		}
-		state, err := inspect(ctx, link, queue)
+		state, marked, err := s.look(ctx, link, queue)
 		switch {
 		case err != nil:
 			return 0, err
@@ -115,10 +112,14 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 			giveUp = time.Now().Add(s.Conn.Timeout())
 		}
 		if time.Now().After(giveUp) {
-			if marked && consumers == 0 {
-				return 0, hiddenIn(queue)
+			if !marked {
+				return 0, errOtherConsumer(queue)
 			}
-			return 0, errOtherConsumer(queue)
+			if kept, err := s.keepsMark(ctx, link, queue); kept || err != nil {
+				return 0, cmp.Or(err, hiddenIn(queue))
+			}
+			// A reader was killed while it made the mark.
+			giveUp = time.Now().Add(s.Conn.Timeout())
 		}
 		if !transport.Sleep(ctx, pauses.NextBackOff()) {
 			return 0, fmt.Errorf("waiting for another reader: %w", context.Cause(ctx))
