@@ -145,12 +145,12 @@ func TestABusyRungIsSpreadAndDelaysToAPointInTimeEarnNoLane(t *testing.T) {
 }
 
 // scatter publishes a burst of delays that end on every second of a minute.
-func scatter(t *testing.T, pub *millpond.Publisher, topic string, from time.Duration) {
+func scatter(t *testing.T, pub *millpond.Publisher, topic string) {
 	var burst errgroup.Group
 	for range 3 {
 		messages := many(earning, 0)
 		for i, msg := range messages {
-			delay.Message(msg, delay.For(from+time.Duration(i%60)*time.Second))
+			delay.Message(msg, delay.For(time.Hour+time.Duration(i%60)*time.Second))
 		}
 		burst.Go(func() error { return pub.Publish(topic, messages...) })
 	}
@@ -168,7 +168,7 @@ func TestBusyScatteredDelaysSaveAHopForTwoDestinationsHoweverOftenProgramsRestar
 
 	pub := w.pub(config)
 	require.Eventually(t, func() bool {
-		scatter(t, pub, "t", time.Hour)
+		scatter(t, pub, "t")
 		start := time.Now()
 		require.NoError(t, pub.Publish("t", delayed("m", time.Second)))
 		_, hops := lastQueue(next(t, deliveries))
@@ -181,7 +181,7 @@ func TestBusyScatteredDelaysSaveAHopForTwoDestinationsHoweverOftenProgramsRestar
 	require.NoError(t, err)
 	defer late.Close()
 	w.Eventually("a refusal", func() bool {
-		scatter(t, late, "third", time.Hour)
+		scatter(t, late, "third")
 		return strings.Contains(fmt.Sprint(logger.Captured()), "every slot")
 	})
 	assert.Len(t, w.Queues(".lane.t.59s."), 1)
