@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
@@ -151,10 +152,18 @@ func (s *survey) recount(ctx context.Context, queues []*queueInfo) error {
 	return group.Wait()
 }
 
+// renewalLasts is well above how long the consumer of a renewal stays attached.
+const renewalLasts = 200 * time.Millisecond
+
 var errUnavailable = errors.New("the queue is unavailable")
 
 func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	live, err := s.link.Inspect(ctx, q.Name)
+	// A consumer that leaves an inbox unread may only be renewing it, and is then no dispatcher.
+	if _, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers == 1 && live.Messages > 0 {
+		transport.Sleep(ctx, renewalLasts)
+		live, err = s.link.Inspect(ctx, q.Name)
+	}
 	if err == nil {
 		q.MessagesReady = live.Messages
 		q.Consumers = live.Consumers
