@@ -52,7 +52,7 @@ func (b *Broker) Scheduled(topic string) []Scheduled {
 
 // current lists, last first, the items that have not been cancelled or
 // replaced, and takes their keys out of pending.
-func current(items []keyed.Item, pending map[string]schedule.Entry) (list []Scheduled) {
+func current(items []*keyed.Item, pending map[string]schedule.Entry) (list []Scheduled) {
 	for _, item := range slices.Backward(items) {
 		entry, found := pending[item.Key]
 		if !found || entry.Topic != item.Topic || entry.Due.UnixMilli() != item.Due {

@@ -23,12 +23,12 @@ func (b *Broker) ask(ctx context.Context, item keyed.Item) (keyed.Result, error)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.request(item)[0].Results[0], nil
+	return b.request(&item)[0].Results[0], nil
 }
 
 // request needs b.mu.
-func (b *Broker) request(item keyed.Item) []keyed.Answer {
-	return b.dispatch(keyed.Bundle{ID: rand.Uint64(), ReplyTo: "caller", Items: []keyed.Item{item}})
+func (b *Broker) request(item *keyed.Item) []keyed.Answer {
+	return b.dispatch(keyed.Bundle{ID: rand.Uint64(), ReplyTo: "caller", Items: []*keyed.Item{item}})
 }
 
 // dispatch needs b.mu.

@@ -49,7 +49,7 @@ func (m memory) Send(_ context.Context, batch backend.Batch) error {
 		message.Body = bytes.Clone(message.Body)
 		switch {
 		case message.Keyed != nil:
-			m.request(*message.Keyed)
+			m.request(message.Keyed)
 		case message.Delayed && totals[i] > 0:
 			m.wait(&waiting{arrival: time.Now().Add(totals[i]), message: message})
 		default:

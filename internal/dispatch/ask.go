@@ -49,7 +49,7 @@ func (in *inbox) ask(ctx context.Context, item keyed.Item) (keyed.Result, error)
 		return keyed.Result{}, err
 	}
 
-	p, place := in.post([]keyed.Item{item}, listener.address)
+	p, place := in.post([]*keyed.Item{&item}, listener.address)
 	defer c.answers.forget(p)
 	if err := p.awaitStored(ctx); err != nil {
 		return keyed.Result{}, err

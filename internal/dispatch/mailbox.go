@@ -46,13 +46,13 @@ func newParcel() *parcel {
 }
 
 // add returns the place of the first item's result in the answer.
-func (p *parcel) add(items []keyed.Item) (place int) {
+func (p *parcel) add(items []*keyed.Item) (place int) {
 	place = p.asked
 	p.calls++
 	p.bundle.Items = append(p.bundle.Items, items...)
-	for i := range items {
-		p.size += items[i].Size()
-		if items[i].Op.HasResult() {
+	for _, item := range items {
+		p.size += item.Size()
+		if item.Op.HasResult() {
 			p.asked++
 		}
 	}
@@ -74,7 +74,7 @@ func (p *parcel) awaitStored(ctx context.Context) error {
 }
 
 // store returns once the broker has confirmed the items, which keep their order.
-func (in *inbox) store(ctx context.Context, items []keyed.Item) error {
+func (in *inbox) store(ctx context.Context, items []*keyed.Item) error {
 	runs := keyed.Split(items, keyed.BundleSize)
 	if len(runs) > 1 || items[0].Size() > keyed.BundleSize {
 		// These gain nothing by sharing, and the broker's refusal of one would fail others.
@@ -84,7 +84,7 @@ func (in *inbox) store(ctx context.Context, items []keyed.Item) error {
 	return p.awaitStored(ctx)
 }
 
-func bundles(runs [][]keyed.Item) []keyed.Bundle {
+func bundles(runs [][]*keyed.Item) []keyed.Bundle {
 	all := make([]keyed.Bundle, len(runs))
 	for i, run := range runs {
 		all[i] = keyed.Bundle{ID: rand.Uint64(), Items: run}
@@ -94,7 +94,7 @@ func bundles(runs [][]keyed.Item) []keyed.Bundle {
 
 // post adds items to the next parcel. With replyTo the caller must call
 // answers.forget when it has ceased to wait.
-func (in *inbox) post(items []keyed.Item, replyTo string) (p *parcel, place int) {
+func (in *inbox) post(items []*keyed.Item, replyTo string) (p *parcel, place int) {
 	m := &in.mailbox
 	m.mu.Lock()
 	defer m.mu.Unlock()

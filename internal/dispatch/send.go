@@ -30,7 +30,7 @@ func (c *Client) StoreDeadLetters(ctx context.Context, queue plan.Destination, l
 type sorted struct {
 	// onLadder has the places in the batch of the messages that need no dispatcher.
 	onLadder []int
-	items    map[*inbox][]keyed.Item
+	items    map[*inbox][]*keyed.Item
 }
 
 // Send implements backend.Backend. Keyed messages go to their inbox, and so do
@@ -91,10 +91,10 @@ func (c *Client) sort(ctx context.Context, link *transport.Link, batch backend.B
 			continue
 		}
 		if s.items == nil {
-			s.items = map[*inbox][]keyed.Item{}
+			s.items = map[*inbox][]*keyed.Item{}
 		}
 		in := c.inboxOf(m.To)
-		s.items[in] = append(s.items[in], *item)
+		s.items[in] = append(s.items[in], item)
 	}
 	return s, nil
 }

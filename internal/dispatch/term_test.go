@@ -47,7 +47,7 @@ func scheduleKey(t *testing.T, c *Client, key string) error {
 	require.NoError(t, err)
 	item.To = orders
 	item.Message = keyed.Pack(amqp091.Publishing{})
-	return c.Send(t.Context(), backend.Batch{Messages: []backend.Message{{To: orders, Keyed: &item}}})
+	return c.Send(t.Context(), backend.Batch{Messages: []backend.Message{{To: orders, Keyed: item}}})
 }
 
 func keysOf(t *testing.T, c *Client) int {

@@ -29,7 +29,7 @@ type Bundle struct {
 	// Interim marks a carrier that goes only part of the way. Its items are never
 	// released, however late it is read, but sent round again.
 	Interim bool
-	Items   []Item
+	Items   []*Item
 }
 
 // Publishing encodes the bundle. It has no priority, which would upset the inbox's order.
@@ -39,8 +39,8 @@ func (b Bundle) Publishing() amqp091.Publishing {
 	body = codec.AppendFixed(body, b.ID)
 	body = codec.AppendFixed(body, b.Index)
 	body = codec.AppendText(body, b.ReplyTo)
-	for i := range b.Items {
-		body = b.Items[i].appendTo(body)
+	for _, item := range b.Items {
+		body = item.appendTo(body)
 	}
 	p := amqp091.Publishing{Type: bundleType, DeliveryMode: amqp091.Persistent, Body: appendChecksum(body)}
 	if b.Interim {
@@ -66,16 +66,16 @@ func parseBundle(body []byte) (Bundle, error) {
 func Probe() amqp091.Publishing { return amqp091.Publishing{Type: probeType} }
 
 // Split cuts items into runs of at most size bytes, or of one item.
-func Split(items []Item, size int) (runs [][]Item) {
+func Split(items []*Item, size int) (runs [][]*Item) {
 	start := 0
 	filled := 0
-	for i := range items {
-		if filled > 0 && filled+items[i].Size() > size {
+	for i, item := range items {
+		if filled > 0 && filled+item.Size() > size {
 			runs = append(runs, items[start:i:i])
 			start = i
 			filled = 0
 		}
-		filled += items[i].Size()
+		filled += item.Size()
 	}
 	if filled > 0 {
 		runs = append(runs, items[start:])

@@ -28,13 +28,13 @@ func (c Carrier) Seal(inbox plan.Inbox, now time.Time) amqp091.Publishing {
 // group is items that the backend would bring back at the same time anyway, so
 // sharing a carrier makes none of them later.
 type group struct {
-	items []Item
+	items []*Item
 	wait  time.Duration // the longest, before rounding
 }
 
 // carriers bundles the items that must wait.
-func (m *Machine) carriers(now time.Time, items []Item) (carriers []Carrier) {
-	add := func(items []Item, wait time.Duration, interim bool) {
+func (m *Machine) carriers(now time.Time, items []*Item) (carriers []Carrier) {
+	add := func(items []*Item, wait time.Duration, interim bool) {
 		for _, run := range Split(items, BundleSize) {
 			c := m.carrier(run, wait)
 			c.Interim = interim
@@ -57,12 +57,12 @@ func (m *Machine) carriers(now time.Time, items []Item) (carriers []Carrier) {
 
 // groups are in order of their waits. They leave out the items that have been
 // cancelled or replaced.
-func (m *Machine) groups(now time.Time, items []Item) []*group {
+func (m *Machine) groups(now time.Time, items []*Item) []*group {
 	groups := map[time.Duration]*group{}
 	limit := m.config.Waiter.Limit()
 	for _, item := range items {
 		if item.Op != Pass {
-			if _, counts := m.entryOf(&item); !counts {
+			if _, counts := m.entryOf(item); !counts {
 				continue
 			}
 		}
@@ -83,6 +83,6 @@ func (m *Machine) groups(now time.Time, items []Item) []*group {
 	return slices.SortedFunc(maps.Values(groups), func(a, b *group) int { return cmp.Compare(a.wait, b.wait) })
 }
 
-func (m *Machine) carrier(items []Item, wait time.Duration) Carrier {
+func (m *Machine) carrier(items []*Item, wait time.Duration) Carrier {
 	return Carrier{Bundle: Bundle{ID: m.config.Random(), Index: m.journal.index, Items: items}, Wait: wait}
 }

@@ -46,7 +46,7 @@ func FuzzBodies(f *testing.F) {
 	w := newWorld(f, 1)
 	series := w.request("b", "every 1s", "m", 0)
 	series.Message = Pack(everyKindOfProperty())
-	w.post(w.request("a", rule.Latest, "m", 0), series, w.request("a", rule.Cancel, "", 0), Item{Op: PageAll, Limit: 1})
+	w.post(w.request("a", rule.Latest, "m", 0), series, w.request("a", rule.Cancel, "", 0), &Item{Op: PageAll, Limit: 1})
 	seeds := [][]byte{w.inbox[0].Body}
 	w.drain()
 	for _, whole := range append(seeds, w.ladder[0].Body, w.index[len(w.index)-1].body, w.answers[0].Encode()) {

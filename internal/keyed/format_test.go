@@ -72,14 +72,14 @@ func describeFormat(t *testing.T) string {
 	once := w.request("once", rule.Latest, "m", time.Hour)
 	once.Message = Pack(everyKindOfProperty())
 	once.TTL = 5000
-	items := []Item{
+	items := []*Item{
 		once, w.request("cancelled", rule.First, "never", time.Minute), w.request("series", "cron Europe/Berlin 0 2 * * *", "tick", 0),
 		{Op: Lookup, Topic: "t", Key: "once"}, {Op: Page, Topic: "t", From: "p", Limit: 5}, {Op: Count},
 	}
 	var counter uint64
 	restored := Restore(Config{Waiter: steps(day), Name: "host", Random: func() uint64 { counter++; return counter }}, nil, epoch)
 	fmt.Fprintf(&text, "chunk %x\n", restored.Opening.Body)
-	for i, batch := range [][]Item{items, {w.request("cancelled", rule.Cancel, "", 0)}} {
+	for i, batch := range [][]*Item{items, {w.request("cancelled", rule.Cancel, "", 0)}} {
 		bundle := Bundle{ID: uint64(100 + i), ReplyTo: "caller", Items: batch}
 		out := restored.Machine.Step(epoch, []Input{{Bundle: bundle}})
 		fmt.Fprintf(&text, "request %x\nchunk %x\nanswer %x\n", bundle.Publishing().Body, out.Chunk.Body, out.Answers[0].Encode())

@@ -120,7 +120,7 @@ func parseSingleRequest(d amqp091.Delivery, inbox plan.Inbox, now time.Time) (Bu
 	if item.Op != Cancel {
 		err = item.carrySingle(d, record, inbox)
 	}
-	return Bundle{ID: item.ID, Items: []Item{item}}, err
+	return Bundle{ID: item.ID, Items: []*Item{item}}, err
 }
 
 // carrySingle makes a single request's own properties and body the item's message.

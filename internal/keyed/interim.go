@@ -49,7 +49,7 @@ func band(groups []*group) (same []*group, wait time.Duration) {
 }
 
 // merged returns the items of a band, or nil if an interim carrier would not pay.
-func merged(band []*group) (items []Item) {
+func merged(band []*group) (items []*Item) {
 	if len(band) < leastSaved {
 		return nil
 	}
@@ -62,9 +62,9 @@ func merged(band []*group) (items []Item) {
 	return items
 }
 
-func sizeOf(items []Item) (size int) {
-	for i := range items {
-		size += items[i].Size()
+func sizeOf(items []*Item) (size int) {
+	for _, item := range items {
+		size += item.Size()
 	}
 	return size
 }

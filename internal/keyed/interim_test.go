@@ -13,7 +13,7 @@ import (
 )
 
 // scattered is n requests that are due 100 ms apart, from 5 s on.
-func (w *world) scattered(n int) (items []Item) {
+func (w *world) scattered(n int) (items []*Item) {
 	for i := range n {
 		items = append(items, w.request(fmt.Sprint("k", i), rule.Latest, fmt.Sprint(i), 5*time.Second+time.Duration(i)*100*ms))
 	}

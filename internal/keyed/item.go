@@ -71,13 +71,13 @@ func Millis(t time.Time) int64 { return wire.CeilMilli(t).UnixMilli() }
 
 // NewItem checks a rule, and returns the request of a message that is published
 // at now with this delay. The caller adds the message itself.
-func NewItem(topic string, r rule.Rule, now time.Time, delay time.Duration) (Item, error) {
-	item := Item{Topic: topic, Key: r.Key, ID: rand.Uint64(), Due: Millis(now.Add(delay))}
+func NewItem(topic string, r rule.Rule, now time.Time, delay time.Duration) (*Item, error) {
+	item := &Item{Topic: topic, Key: r.Key, ID: rand.Uint64(), Due: Millis(now.Add(delay))}
 	if delay <= 0 {
 		item.Due = now.UnixMilli() // Rounding up would cost it a wait.
 	}
 	if err := rule.CheckKey(r.Key); err != nil {
-		return Item{}, err
+		return nil, err
 	}
 	switch r.Text {
 	case rule.Latest:
@@ -89,11 +89,11 @@ func NewItem(topic string, r rule.Rule, now time.Time, delay time.Duration) (Ite
 	default:
 		series, err := rule.ParseSeries(r.Text)
 		if err != nil {
-			return Item{}, err
+			return nil, err
 		}
 		first := series.First(now, delay)
 		if first.IsZero() {
-			return Item{}, fmt.Errorf("%w: %s does not fire in the next years: check its day against its month", rule.ErrInvalid, r)
+			return nil, fmt.Errorf("%w: %s does not fire in the next years: check its day against its month", rule.ErrInvalid, r)
 		}
 		item.Op = Repeat
 		item.Rule = series.String()
@@ -132,8 +132,8 @@ func (i *Item) appendTo(b []byte) []byte {
 	return b
 }
 
-func (r *reader) item() Item {
-	i := Item{Op: Op(r.Byte()), Topic: r.Text(), Key: r.Text()}
+func (r *reader) item() *Item {
+	i := &Item{Op: Op(r.Byte()), Topic: r.Text(), Key: r.Text()}
 	switch i.Op {
 	case Cancel, Lookup, Count:
 	case Page, PageAll:

@@ -30,13 +30,13 @@ func (m *Machine) FlushBy() time.Time {
 }
 
 // limitLinger is given the items that an Apply has added to those that must wait.
-func (m *Machine) limitLinger(now time.Time, added []Item) {
+func (m *Machine) limitLinger(now time.Time, added []*Item) {
 	shortest := longestLinger * calmShare
 	if len(m.out.Releases) > 0 {
 		shortest = 0
 	}
-	for i := range added {
-		shortest = min(shortest, time.UnixMilli(added[i].Due).Sub(now))
+	for _, item := range added {
+		shortest = min(shortest, time.UnixMilli(item.Due).Sub(now))
 	}
 	shorten := func(until *time.Time, share time.Duration) {
 		if by := now.Add(min(shortest/share, longestLinger)); until.IsZero() || by.Before(*until) {

@@ -18,7 +18,7 @@ func TestABatchLingersOnlyAsLongAsItsMostPressingItemAllows(t *testing.T) {
 		return m.FlushBy().Sub(epoch)
 	}
 	latest := func(delay time.Duration) Bundle {
-		return Bundle{Items: []Item{w.request("k", rule.Latest, "m", delay)}}
+		return Bundle{Items: []*Item{w.request("k", rule.Latest, "m", delay)}}
 	}
 
 	assert.Equal(t, longestLinger, apply(0, latest(time.Hour)))
@@ -27,7 +27,7 @@ func TestABatchLingersOnlyAsLongAsItsMostPressingItemAllows(t *testing.T) {
 	assert.Zero(t, apply(0, latest(0)))
 
 	due := m.Flush(epoch).Carriers[0].Bundle
-	assert.Equal(t, longestLinger, apply(0, Bundle{Items: []Item{{Op: Lookup, Topic: "t", Key: "k"}}}), "a new batch starts afresh")
+	assert.Equal(t, longestLinger, apply(0, Bundle{Items: []*Item{{Op: Lookup, Topic: "t", Key: "k"}}}), "a new batch starts afresh")
 	assert.Zero(t, apply(0, due), "a release goes at once")
 }
 
@@ -35,7 +35,7 @@ func TestARushLingersLongerButWithinTheRoundingOfItsWait(t *testing.T) {
 	w := newWorld(t, 1)
 	m := Restore(w.config, nil, w.now).Machine
 	for i := range rush {
-		m.Apply(epoch, []Input{{Bundle: Bundle{ID: uint64(i), Items: []Item{w.request("k", rule.Latest, "m", 2*time.Second)}}}})
+		m.Apply(epoch, []Input{{Bundle: Bundle{ID: uint64(i), Items: []*Item{w.request("k", rule.Latest, "m", 2*time.Second)}}}})
 	}
 	assert.Equal(t, 10*ms, m.FlushBy().Sub(epoch))
 }

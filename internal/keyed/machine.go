@@ -46,7 +46,7 @@ type Machine struct {
 	// out and waiting gather until the next Flush. waiting is the items that go
 	// round, through the backend and the inbox.
 	out     Output
-	waiting []Item
+	waiting []*Item
 	linger  linger
 }
 
@@ -129,7 +129,7 @@ func (m *Machine) load(chunks []stored, seqs []uint64) error {
 	return nil
 }
 
-// Apply takes messages of the inbox, and returns their answers.
+// Apply takes messages of the inbox, whose items it keeps, and returns their answers.
 //
 // The inbox's order is already stored, and a successor would find the same
 // answers in it. So they may be given at once, unless there is doubt. Then these

@@ -16,14 +16,14 @@ import (
 )
 
 func (w *world) asker() Asker {
-	return func(_ context.Context, item Item) (Result, error) { return w.ask(item), nil }
+	return func(_ context.Context, item Item) (Result, error) { return w.ask(&item), nil }
 }
 
 func TestACancelBeforeTheDueTimeWinsThoughNoDispatcherRan(t *testing.T) {
 	w := newWorld(t, 1)
 	w.post(w.request("a", rule.Latest, "cancelled", time.Second), w.request("b", rule.Latest, "kept", time.Second))
 	for range 20 { // So that the cancel is in a later batch.
-		w.post(Item{Op: Count})
+		w.post(&Item{Op: Count})
 	}
 	w.post(w.request("a", rule.Cancel, "", 0))
 	w.advance(time.Hour)
@@ -63,7 +63,7 @@ func TestPublishingASeriesAgainMendsOneWhoseMessageWasPurged(t *testing.T) {
 	w.drain()
 	w.ladder = nil
 	w.run(2 * time.Minute)
-	assert.Equal(t, Counts{Keys: 1, Schedules: 1, Overdue: 1}, w.ask(Item{Op: Count}).Counts)
+	assert.Equal(t, Counts{Keys: 1, Schedules: 1, Overdue: 1}, w.ask(&Item{Op: Count}).Counts)
 	w.post(w.request("k", "every 1s", "new", 0))
 	w.run(2100 * ms)
 	assert.Equal(t, []string{"new", "new", "new"}, w.payloads(), "the missed tick, and two more")
@@ -79,7 +79,7 @@ func TestTheMessagesOfALostIndexAreDelivered(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, 1)
 			w.config.Limits = DefaultLimits
-			for _, item := range []Item{w.request("a", rule.Latest, "once", time.Second), w.request("b", "every 1s", "tick", 0), w.request("b", "every 1s", "tick", 0)} {
+			for _, item := range []*Item{w.request("a", rule.Latest, "once", time.Second), w.request("b", "every 1s", "tick", 0), w.request("b", "every 1s", "tick", 0)} {
 				w.post(item)
 				w.drain()
 			}
@@ -91,7 +91,7 @@ func TestTheMessagesOfALostIndexAreDelivered(t *testing.T) {
 			for _, fault := range w.faults {
 				assert.ErrorIs(t, fault, ErrIndexLost)
 			}
-			assert.True(t, w.ask(Item{Op: Cancel, Topic: "t", Key: "b"}).Found)
+			assert.True(t, w.ask(&Item{Op: Cancel, Topic: "t", Key: "b"}).Found)
 		})
 	}
 }
@@ -159,7 +159,7 @@ func TestPagesComeInOrderOfKeyWithinOneTopicAndPrefix(t *testing.T) {
 
 func TestMessagesThatAreDueTogetherShareACarrierOfBoundedSize(t *testing.T) {
 	w := newWorld(t, 1)
-	var items []Item
+	var items []*Item
 	for i := range 3000 {
 		items = append(items, w.request(fmt.Sprint(i), rule.Latest, "m", time.Second+time.Duration(1+i%10)*ms))
 	}
@@ -179,7 +179,7 @@ func TestAKeyTakesUnder200Bytes(t *testing.T) {
 	before := heapBytes()
 	for i := range keys {
 		uuid := fmt.Sprintf("%036d", i)
-		m.Step(epoch, []Input{{Bundle: Bundle{ID: uint64(i), Items: []Item{w.request("order-"+uuid, rule.Latest, uuid, time.Minute)}}}})
+		m.Step(epoch, []Input{{Bundle: Bundle{ID: uint64(i), Items: []*Item{w.request("order-"+uuid, rule.Latest, uuid, time.Minute)}}}})
 	}
 	assert.Less(t, (heapBytes()-before)/keys, 200)
 	runtime.KeepAlive(m)
@@ -231,14 +231,14 @@ func TestAFullQueueIsTriedWithFewMessagesAndHoldsUpNoOther(t *testing.T) {
 func TestASuccessorDoesNotReleaseWhatCameEarlyAndWasThenCancelled(t *testing.T) {
 	w := newWorld(t, 1)
 	first := Restore(w.config, nil, epoch)
-	scheduled := first.Machine.Step(epoch, []Input{{Bundle: Bundle{ID: 1, Items: []Item{w.request("k", rule.Latest, "m", time.Second)}}}})
+	scheduled := first.Machine.Step(epoch, []Input{{Bundle: Bundle{ID: 1, Items: []*Item{w.request("k", rule.Latest, "m", time.Second)}}}})
 	early := Input{Bundle: scheduled.Carriers[0].Bundle}
 	_, doubt := first.Machine.Apply(epoch, []Input{early})
 	assert.True(t, doubt)
 	index := [][]byte{first.Opening.Body, scheduled.Chunk.Body, first.Machine.Touch(epoch).Chunk.Body}
 
 	// The cancel is answered at once, and then its chunk and both acks are lost.
-	cancel := Input{Bundle: Bundle{ID: 2, ReplyTo: "caller", Items: []Item{w.request("k", rule.Cancel, "", 0)}}}
+	cancel := Input{Bundle: Bundle{ID: 2, ReplyTo: "caller", Items: []*Item{w.request("k", rule.Cancel, "", 0)}}}
 	answers, doubt := first.Machine.Apply(epoch, []Input{cancel})
 	require.False(t, doubt)
 	require.True(t, answers[0].Results[0].Found)

@@ -69,8 +69,8 @@ type gate struct {
 // returns the carriers in which those that were not taken wait for another try.
 func (m *Machine) Release(now time.Time, releases []Release, publish func([]Release) ([]Verdict, error)) ([]Carrier, error) {
 	m.pacer.prune(now)
-	var noQueue []Item
-	full := map[plan.Destination][]Item{}
+	var noQueue []*Item
+	full := map[plan.Destination][]*Item{}
 	for len(releases) > 0 {
 		round, later, shut := m.pacer.admit(now, releases)
 		for i := range shut {
@@ -105,7 +105,7 @@ func (m *Machine) Release(now time.Time, releases []Release, publish func([]Rele
 	return carriers, nil
 }
 
-func (m *Machine) hold(now time.Time, items []Item, l *line, pause time.Duration) (carriers []Carrier) {
+func (m *Machine) hold(now time.Time, items []*Item, l *line, pause time.Duration) (carriers []Carrier) {
 	for _, run := range Split(items, heldSize) {
 		carriers = append(carriers, m.carrier(run, l.join(now, pause, sizeOf(run))))
 	}

@@ -60,12 +60,12 @@ func (m *model) see(b Bundle) {
 			m.end(item.Key)
 		case item.Op.HasResult():
 		case item.Op == First && old != nil:
-			m.byPayload[item.UUID] = &promise{Item: item, ended: now}
+			m.byPayload[item.UUID] = &promise{Item: *item, ended: now}
 		case item.Op == Repeat && old != nil && old.Rule == item.Rule:
 			m.byPayload[item.UUID] = old
 		default:
 			m.end(item.Key)
-			m.pending[item.Key] = &promise{Item: item}
+			m.pending[item.Key] = &promise{Item: *item}
 			m.byPayload[item.UUID] = m.pending[item.Key]
 		}
 	}
@@ -83,7 +83,7 @@ func (m *model) play(calls int, outages bool) {
 	w := m.w
 	rules := []string{rule.Latest, rule.Latest, rule.Latest, rule.First, rule.First, rule.Cancel, rule.Cancel, "every 100ms", "every 100ms", "every 170ms"}
 	for call := range calls {
-		var items []Item
+		var items []*Item
 		for i := range 1 + w.random.IntN(m.traffic.mostInCall) {
 			delay := time.Duration(w.random.IntN(4)*w.random.IntN(150)) * m.traffic.unit
 			items = append(items, w.request(fmt.Sprint("k", w.random.IntN(m.traffic.keys)), rules[w.random.IntN(len(rules))], fmt.Sprintf("m%d.%d", call, i), delay))
@@ -120,7 +120,7 @@ func (m *model) play(calls int, outages bool) {
 
 func (m *model) checkKeys() {
 	var keys []string
-	for _, e := range m.w.ask(Item{Op: Page, Topic: "t", Limit: 100}).Entries {
+	for _, e := range m.w.ask(&Item{Op: Page, Topic: "t", Limit: 100}).Entries {
 		keys = append(keys, e.Key)
 		require.Contains(m.w.t, m.pending, e.Key)
 		want := m.pending[e.Key]

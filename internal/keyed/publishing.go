@@ -16,7 +16,7 @@ func textProperties(p *amqp091.Publishing) [9]*string {
 
 // Pack encodes a message that has passed wire.Check, to be carried in an [Item].
 func Pack(p amqp091.Publishing) string {
-	b := make([]byte, 0, len(p.Body)+256)
+	b := make([]byte, 0, 256)
 	b = append(b, p.DeliveryMode, p.Priority)
 	for _, property := range textProperties(&p) {
 		b = codec.AppendText(b, *property)
@@ -27,7 +27,7 @@ func Pack(p amqp091.Publishing) string {
 	}
 	b = codec.AppendField(b, timestamp)
 	b = codec.AppendTable(b, p.Headers)
-	return string(append(b, p.Body...))
+	return string(b) + string(p.Body) // This copies the body once.
 }
 
 // Unpack is the reverse of Pack.

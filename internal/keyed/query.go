@@ -24,7 +24,7 @@ func (e entry) public(topic string) schedule.Entry {
 	return public
 }
 
-func (s *step) query(item Item) Result {
+func (s *step) query(item *Item) Result {
 	switch item.Op {
 	case Lookup:
 		e, found := s.state.table.get(item.Topic, item.Key)
@@ -40,7 +40,7 @@ func (s *step) query(item Item) Result {
 }
 
 // page ends with the entry at which the next page starts, if there is one.
-func (s *step) page(item Item) (page Result) {
+func (s *step) page(item *Item) (page Result) {
 	size := 0
 	for topic, r := range s.state.table.from(position{topic: item.Topic, key: item.From}, item.Key) {
 		if topic != item.Topic && item.Op == Page {

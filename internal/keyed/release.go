@@ -19,8 +19,8 @@ type Release struct {
 }
 
 // keyless is the item that holds a release back. Its key is free by then.
-func (r *Release) keyless() Item {
-	return Item{Op: Pass, Due: r.due, To: r.To, Message: Pack(r.Publishing)}
+func (r *Release) keyless() *Item {
+	return &Item{Op: Pass, Due: r.due, To: r.To, Message: Pack(r.Publishing)}
 }
 
 func (i *Item) release() (Release, error) {

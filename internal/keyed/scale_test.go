@@ -28,7 +28,7 @@ func BenchmarkKeys(b *testing.B) {
 			opened := Restore(config, nil, epoch)
 			index := []*Chunk{opened.Opening}
 			item := w.request("k", rule.Latest, fmt.Sprintf("%036d", 0), time.Hour)
-			items := make([]Item, 1000)
+			items := make([]*Item, 1000)
 			began := time.Now()
 			for range keys / len(items) {
 				for i := range items {

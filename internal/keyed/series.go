@@ -34,12 +34,12 @@ func (s *step) renew(e entry, item Item) {
 		s.tick(item)
 		return
 	}
-	s.enter(item)
+	s.enter(&item)
 }
 
 // tick releases a recurring message, and sends it round for the next time.
 func (s *step) tick(item Item) {
-	s.release(item)
+	s.release(&item)
 	s.report(item.Topic, item.entry(), observe.Ticked)
 	next, goesOn := s.following(item.Rule, item.Due)
 	if !goesOn {
@@ -47,7 +47,7 @@ func (s *step) tick(item Item) {
 		return
 	}
 	item.Due = next
-	s.enter(item)
+	s.enter(&item)
 }
 
 // following is the tick to wait for after the one at due.

@@ -100,7 +100,7 @@ func (s *step) applyRequests(b Bundle) {
 	}
 }
 
-func (s *step) cancel(item Item) bool {
+func (s *step) cancel(item *Item) bool {
 	old, found := s.state.table.get(item.Topic, item.Key)
 	if found {
 		s.state.remove(item.Topic, item.Key)
@@ -112,14 +112,14 @@ func (s *step) cancel(item Item) bool {
 
 // schedule sends even an overdue message round. It then stands behind every
 // cancel that was confirmed before its due time.
-func (s *step) schedule(item Item) {
+func (s *step) schedule(item *Item) {
 	old, found := s.state.table.get(item.Topic, item.Key)
 	switch {
 	case found && item.Op == First:
 		s.report(item.Topic, item.entry(), observe.Dropped)
 		return
 	case found && item.Op == Repeat && old.rule == item.Rule:
-		s.renew(old, item)
+		s.renew(old, *item)
 		return
 	case found:
 		s.report(item.Topic, old, observe.Replaced)
@@ -128,7 +128,7 @@ func (s *step) schedule(item Item) {
 }
 
 // enter makes an item its key's message, and sends it round.
-func (s *step) enter(item Item) {
+func (s *step) enter(item *Item) {
 	s.state.put(item.Topic, item.entry())
 	s.waiting = append(s.waiting, item)
 }
@@ -141,16 +141,16 @@ func (i *Item) entry() entry {
 }
 
 // fallDue releases a message if it still counts.
-func (s *step) fallDue(item Item) {
+func (s *step) fallDue(item *Item) {
 	if item.Op == Pass {
 		s.release(item)
 		return
 	}
-	e, counts := s.entryOf(&item)
+	e, counts := s.entryOf(item)
 	switch {
 	case !counts:
 	case item.Op == Repeat:
-		s.tick(item)
+		s.tick(*item)
 	default:
 		s.state.remove(item.Topic, item.Key)
 		s.release(item)
@@ -182,7 +182,7 @@ func orphanFault(index uint64) error {
 
 // deliverOrphan delivers a message whose index is lost. A recurring one goes on, unless
 // its key has been used since.
-func (s *step) deliverOrphan(item Item) {
+func (s *step) deliverOrphan(item *Item) {
 	if item.Op == Repeat {
 		if _, taken := s.state.table.get(item.Topic, item.Key); !taken {
 			s.schedule(item)
@@ -196,7 +196,7 @@ func (s *step) deliverOrphan(item Item) {
 	}
 }
 
-func (s *step) release(item Item) {
+func (s *step) release(item *Item) {
 	if release, err := item.release(); err != nil {
 		s.fault(err)
 	} else {

@@ -92,7 +92,7 @@ func newWorld(t testing.TB, seed uint64) *world {
 }
 
 // request is an item whose payload is its UUID.
-func (w *world) request(key, text, uuid string, delay time.Duration) Item {
+func (w *world) request(key, text, uuid string, delay time.Duration) *Item {
 	item, err := NewItem("t", rule.Rule{Key: key, Text: text}, w.now, delay)
 	require.NoError(w.t, err)
 	item.ID = w.random.Uint64()
@@ -104,7 +104,7 @@ func (w *world) request(key, text, uuid string, delay time.Duration) Item {
 	return item
 }
 
-func (w *world) post(items ...Item) {
+func (w *world) post(items ...*Item) {
 	w.arrive(Bundle{ID: w.random.Uint64(), ReplyTo: "caller", Items: items}.Publishing())
 }
 
@@ -147,7 +147,7 @@ func (w *world) drain() {
 }
 
 // ask returns the result of one item, with no crash.
-func (w *world) ask(item Item) Result {
+func (w *world) ask(item *Item) Result {
 	crashAt := w.crashAt
 	defer func() { w.crashAt = crashAt }()
 	w.crashAt = func() bool { return false }

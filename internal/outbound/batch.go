@@ -35,10 +35,10 @@ func NewBatch(messages []*message.Message, params Params) (backend.Batch, error)
 			return backend.Batch{}, err
 		}
 		if request != nil {
-			batch.Messages[i] = *request
+			batch.Messages[i] = backend.Message{To: params.To, Wait: max(time.UnixMilli(request.Due).Sub(now), 0), Keyed: request}
 			continue
 		}
-		out, err := Prepare(msg, params.Marshaler, now, params.Frame)
+		out, err := prepare(draft{Message: msg}, params.Marshaler, now, params.Frame)
 		if err != nil {
 			return backend.Batch{}, err
 		}

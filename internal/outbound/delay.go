@@ -61,6 +61,9 @@ func stampedWait(metadata message.Metadata, now time.Time) (time.Duration, error
 func hasRunOut(metadata message.Metadata) bool {
 	forText := strings.TrimSpace(metadata[delay.DelayedForKey])
 	untilText := strings.TrimSpace(metadata[delay.DelayedUntilKey])
+	if forText == "" && untilText == "" {
+		return false
+	}
 	if wait, err := time.ParseDuration(forText); err == nil && wait == 0 {
 		return false
 	}

@@ -16,11 +16,11 @@ import (
 
 // prepareKeyed turns a message that has a rule into a request to a dispatcher.
 // For any other message it returns nil.
-func prepareKeyed(msg *message.Message, params Params, now time.Time) (*backend.Message, error) {
+func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.Item, error) {
 	if msg == nil {
 		return nil, nil
 	}
-	refuse := func(err error) (*backend.Message, error) {
+	refuse := func(err error) (*keyed.Item, error) {
 		return nil, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
 	}
 	r, found, err := rule.Of(msg)
@@ -36,17 +36,17 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*backend.
 		if err != nil {
 			return refuse(err)
 		}
-		return &backend.Message{To: params.To, Keyed: &item}, nil
+		return item, nil
 	}
 
-	bare := msg.CopyWithContext()
-	rule.Detach(bare.Metadata)
+	bare := draft{Message: msg}
+	rule.Detach(bare.edit().Metadata)
 	if r.Text != rule.Latest && r.Text != rule.First {
 		// The dispatcher looks for this to put in each tick's UUID, so it must not
 		// be a text that the message could hold by chance.
-		bare.UUID = watermill.NewUUID()
+		bare.edit().UUID = watermill.NewUUID()
 	}
-	out, err := Prepare(bare, params.Marshaler, now, params.Frame)
+	out, err := prepare(bare, params.Marshaler, now, params.Frame)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*backend.
 	if out.hasTTL {
 		item.TTL = max((out.ttl + time.Millisecond - 1).Milliseconds(), 1)
 	}
-	return &backend.Message{To: params.To, Wait: max(time.UnixMilli(item.Due).Sub(now), 0), Keyed: &item}, nil
+	return item, nil
 }
 
 func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {

@@ -34,18 +34,37 @@ type Message struct {
 	overdue bool
 }
 
-// Prepare marshals msg, which it leaves as it was, for a connection with this frame size.
-func Prepare(msg *message.Message, marshaler amqp.Marshaler, now time.Time, frame int) (Message, error) {
-	if msg == nil {
+// draft is a caller's message, which must be left as it was.
+type draft struct {
+	*message.Message
+	copied bool
+}
+
+// edit returns the draft's own copy. Watermill's Copy would make channels for acks too.
+func (d *draft) edit() *message.Message {
+	if !d.copied {
+		own := &message.Message{UUID: d.UUID, Payload: d.Payload, Metadata: maps.Clone(d.Metadata)}
+		if own.Metadata == nil {
+			own.Metadata = message.Metadata{}
+		}
+		own.SetContext(d.Context())
+		*d = draft{Message: own, copied: true}
+	}
+	return d.Message
+}
+
+// prepare marshals msg for a connection with this frame size.
+func prepare(msg draft, marshaler amqp.Marshaler, now time.Time, frame int) (Message, error) {
+	if msg.Message == nil {
 		return Message{}, fmt.Errorf("%w: the message is nil", wire.ErrInvalid)
 	}
 	out := Message{now: now}
-	stamped, err := out.readMetadata(msg)
+	err := out.readMetadata(&msg)
 	if err == nil {
-		out.Publishing, err = marshaler.Marshal(stamped)
+		out.Publishing, err = marshaler.Marshal(msg.Message)
 	}
 	if err == nil {
-		err = out.readProperties(msg)
+		err = out.readProperties(msg.Message)
 	}
 	if err == nil {
 		err = wire.Check(out.Publishing, wire.RoomForUser(frame))
@@ -56,8 +75,8 @@ func Prepare(msg *message.Message, marshaler amqp.Marshaler, now time.Time, fram
 	return out, nil
 }
 
-// readMetadata returns the message to marshal: msg, or a copy with exact stamps.
-func (m *Message) readMetadata(msg *message.Message) (*message.Message, error) {
+// readMetadata also makes the stamps of msg exact.
+func (m *Message) readMetadata(msg *draft) error {
 	wait, err := stampedWait(msg.Metadata, m.now)
 	var fromContext message.Metadata
 	if err == nil && wait <= 0 {
@@ -65,31 +84,31 @@ func (m *Message) readMetadata(msg *message.Message) (*message.Message, error) {
 		wait, err = stampedWait(fromContext, m.now)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	m.overdue = wait <= 0 && (hasRunOut(msg.Metadata) || hasRunOut(fromContext))
 	if text := msg.Metadata[TTLKey]; text != "" {
 		m.ttl, err = time.ParseDuration(text)
 		if err != nil || m.ttl <= 0 {
-			return nil, invalid(TTLKey, text, "a positive Go duration")
+			return invalid(TTLKey, text, "a positive Go duration")
 		}
 		m.hasTTL = true
 	}
 	if wait <= 0 && !m.overdue && !m.hasTTL {
-		return msg, nil
+		return nil
 	}
-	msg = msg.CopyWithContext()
-	delete(msg.Metadata, TTLKey)
+	metadata := msg.edit().Metadata
+	delete(metadata, TTLKey)
 	if wait > 0 {
 		m.Wait = wait
-		maps.Copy(msg.Metadata, fromContext)
-		msg.Metadata[delay.DelayedUntilKey] = wire.CeilMilli(m.now.Add(wait)).UTC().Format(untilLayout)
+		maps.Copy(metadata, fromContext)
+		metadata[delay.DelayedUntilKey] = wire.CeilMilli(m.now.Add(wait)).UTC().Format(untilLayout)
 	}
 	if m.overdue {
-		maps.Copy(msg.Metadata, fromContext)
-		msg.Metadata[delay.DelayedUntilKey] = spentStamp(msg.Metadata, m.now)
+		maps.Copy(metadata, fromContext)
+		metadata[delay.DelayedUntilKey] = spentStamp(metadata, m.now)
 	}
-	return msg, nil
+	return nil
 }
 
 // spentStamp is the time of an overdue message, written so that a forwarded copy asks for no delay.

@@ -14,10 +14,10 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-func prepare(metadata message.Metadata, now time.Time) (Message, error) {
+func prepareWith(metadata message.Metadata, now time.Time) (Message, error) {
 	msg := message.NewMessage("m", nil)
 	msg.Metadata = metadata
-	return Prepare(msg, amqp.DefaultMarshaler{}, now, wire.DefaultFrame)
+	return prepare(draft{Message: msg}, amqp.DefaultMarshaler{}, now, wire.DefaultFrame)
 }
 
 func TestAStampIsNeverEarlyAndAtMostASecondLateWheneverItIsPublished(t *testing.T) {
@@ -26,14 +26,14 @@ func TestAStampIsNeverEarlyAndAtMostASecondLateWheneverItIsPublished(t *testing.
 		stamped := time.Unix(1_800_000_000, random.Int64N(1e9)).In(time.FixedZone("", 1800*(random.IntN(48)-24)))
 		wait, age := time.Duration(1+random.Int64N(5e9)), time.Duration(random.Int64N(7e9)*random.Int64N(2))
 		due, now := stamped.Add(wait), stamped.Add(age)
-		out, err := prepare(message.Metadata{delay.DelayedForKey: wait.String(), delay.DelayedUntilKey: due.Format(time.RFC3339)}, now)
+		out, err := prepareWith(message.Metadata{delay.DelayedForKey: wait.String(), delay.DelayedUntilKey: due.Format(time.RFC3339)}, now)
 		require.NoError(t, err)
 		require.False(t, out.Due().Before(due))
 		require.True(t, out.Wait == 0 || out.Due().Sub(due) <= min(age, time.Second))
 
 		// Forwarded when it arrives, it does not wait again.
 		arrived := message.Metadata{delay.DelayedForKey: wait.String(), delay.DelayedUntilKey: wire.Text(out.Headers[delay.DelayedUntilKey])}
-		again, err := prepare(arrived, wire.CeilMilli(out.Due()))
+		again, err := prepareWith(arrived, wire.CeilMilli(out.Due()))
 		require.NoError(t, err)
 		require.Zero(t, again.Wait)
 	}
@@ -48,7 +48,7 @@ func FuzzMetadata(f *testing.F) {
 	f.Add("soon", "", "NaN", "0")
 	f.Fuzz(func(t *testing.T, forText, until, xDelay, ttl string) {
 		now := time.Unix(1_800_000_000, 0)
-		out, err := prepare(message.Metadata{delay.DelayedForKey: forText, delay.DelayedUntilKey: until, wire.HeaderDelay: xDelay, TTLKey: ttl}, now)
+		out, err := prepareWith(message.Metadata{delay.DelayedForKey: forText, delay.DelayedUntilKey: until, wire.HeaderDelay: xDelay, TTLKey: ttl}, now)
 		if err != nil {
 			require.Regexp(t, "invalid (delay|message)", err)
 			return
