@@ -21,6 +21,9 @@ var (
 
 // Code is the AMQP reply code with which the broker refused something, or 0.
 func Code(err error) int {
+	if err == nil { // errors.As would allocate.
+		return 0
+	}
 	var refusal *amqp091.Error
 	if errors.As(err, &refusal) && refusal.Server {
 		return refusal.Code
