@@ -37,14 +37,19 @@ func (m Marshaler) Marshal(msg *message.Message) (amqp091.Publishing, error) {
 // Unmarshal calls Base with headers that are all text.
 func (m Marshaler) Unmarshal(d amqp091.Delivery) (*message.Message, error) {
 	d, _ = wire.Open(d, "")
+	return m.unmarshalOpened(d)
+}
+
+func (m Marshaler) unmarshalOpened(d amqp091.Delivery) (*message.Message, error) {
 	d.Headers = wire.AsText(d.Headers)
 	return m.base().Unmarshal(d)
 }
 
+// unmarshaler is for deliveries that have been opened.
 func unmarshaler(m amqp.Marshaler) func(amqp091.Delivery) (*message.Message, error) {
 	switch m.(type) {
 	case amqp.DefaultMarshaler, *amqp.DefaultMarshaler, amqp.CorrelatingMarshaler, *amqp.CorrelatingMarshaler:
-		return Marshaler{Base: m}.Unmarshal
+		return Marshaler{Base: m}.unmarshalOpened
 	}
 	return func(d amqp091.Delivery) (*message.Message, error) {
 		d.Headers = maps.Clone(d.Headers) // A retry is copied from the original.
