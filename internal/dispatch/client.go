@@ -54,7 +54,7 @@ type Client struct {
 	config  Config
 	name    string // of this process, for operators
 	answers answers
-	outlets outlets
+	offers  chan struct{} // a place for each that is under way
 	budgets budgets
 	// indexChannels counts the indexes that have a channel of their own.
 	indexChannels atomic.Int32
@@ -90,7 +90,7 @@ func New(config Config) *Client {
 	work, abort := context.WithCancelCause(context.Background())
 	return &Client{
 		config: config, name: fmt.Sprintf("%s, process %d", host, os.Getpid()),
-		answers: newAnswers(), outlets: newOutlets(),
+		answers: newAnswers(), offers: make(chan struct{}, maxOffers),
 		open: open, work: work, beginClose: beginClose, abort: abort,
 		inboxes: map[plan.Destination]*inbox{}, named: map[plan.Inbox]*inbox{},
 		watched: map[plan.Inbox]plan.Destination{}, newWatch: make(chan struct{}, 1),
@@ -106,7 +106,6 @@ func (c *Client) Close() {
 	c.background.Wait()
 	impatience.Stop()
 	c.abort(transport.ErrClosed)
-	c.outlets.close()
 }
 
 // spawn starts a goroutine that Close waits for, unless that has begun.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -76,56 +75,6 @@ func (t *term) store(now time.Time, carriers []keyed.Carrier) error {
 	}
 	if err != nil {
 		return fmt.Errorf("store keyed messages: %w", err)
-	}
-	return nil
-}
-
-// release lets no refusal of the user's exchange stop the inbox.
-func (t *term) release(releases []keyed.Release) ([]keyed.Verdict, error) {
-	verdicts, err := t.client.publish(t.ctx, t.link, releases)
-	if err == nil || verdicts == nil || errors.Is(err, transport.ErrNotConnected) {
-		return verdicts, err
-	}
-	if transport.Code(err) == amqp091.NotFound {
-		// As a lane does, it drops what is for a temporary exchange that has gone.
-		for i := range releases {
-			if releases[i].To.Mode == plan.Discard {
-				verdicts[i] = keyed.Taken
-			}
-		}
-	}
-	if transport.Code(err) == amqp091.AccessRefused {
-		if err := t.releaseApart(releases, verdicts); err != nil {
-			return nil, err
-		}
-	}
-	if slices.Contains(verdicts, keyed.NoQueue) {
-		t.client.report(t.Name(), fmt.Errorf("messages that are due are held: %w", err))
-	}
-	return verdicts, nil
-}
-
-// releaseApart tries each destination again by itself. A topic permission that
-// refuses one routing key closes the channel for those behind it too.
-func (t *term) releaseApart(releases []keyed.Release, verdicts []keyed.Verdict) error {
-	places := map[plan.Destination][]int{}
-	for i, verdict := range verdicts {
-		if verdict == keyed.NoQueue {
-			places[releases[i].To] = append(places[releases[i].To], i)
-		}
-	}
-	for _, group := range places {
-		round := make([]keyed.Release, len(group))
-		for i, place := range group {
-			round[i] = releases[place]
-		}
-		again, err := t.client.publish(t.ctx, t.link, round)
-		if again == nil {
-			return err
-		}
-		for i, place := range group {
-			verdicts[place] = again[i]
-		}
 	}
 	return nil
 }

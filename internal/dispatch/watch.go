@@ -90,7 +90,7 @@ func (c *Client) probe(ctx context.Context, link *transport.Link, names []plan.I
 	for i, name := range names {
 		probes[i] = keyed.Release{Publishing: keyed.Probe(), To: name.Destination()}
 	}
-	verdicts, err := c.publish(ctx, link, probes)
+	verdicts, err := c.offer(ctx, link, probes)
 	if err != nil {
 		c.probedOn.Store(nil)
 		return nil, err

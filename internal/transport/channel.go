@@ -18,11 +18,21 @@ const (
 	privateChannels = 128
 )
 
+// channelKind is what a publishing channel is for.
+type channelKind uint8
+
+const (
+	confirming channelKind = iota
+	transacting
+	// offering has confirms too. It outlives a rejection, so no Send may use it.
+	offering
+)
+
 // channel is a long-lived publishing channel, with confirms or transactions. It
 // owns the goroutine that watches it, which ends when the channel closes.
 type channel struct {
 	amqp   *amqp091.Channel
-	tx     bool
+	kind   channelKind
 	opened time.Time
 	// rejected is set once the broker has nacked a message on this channel.
 	rejected atomic.Bool
@@ -33,9 +43,9 @@ type channel struct {
 	reason     error
 }
 
-func (l *Link) openChannel(w *waiter, tx bool) (*channel, error) {
+func (l *Link) openChannel(w *waiter, kind channelKind) (*channel, error) {
 	ch, err := l.Open(w.ctx, func(ch *amqp091.Channel) error {
-		if tx {
+		if kind == transacting {
 			return ch.Tx()
 		}
 		return ch.Confirm(false)
@@ -43,7 +53,7 @@ func (l *Link) openChannel(w *waiter, tx bool) (*channel, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &channel{amqp: ch, tx: tx, opened: time.Now(), synced: make(chan struct{}), done: make(chan struct{})}
+	c := &channel{amqp: ch, kind: kind, opened: time.Now(), synced: make(chan struct{}), done: make(chan struct{})}
 	c.lastReturn.Store(&returned{})
 	returns := ch.NotifyReturn(make(chan amqp091.Return))
 	closed := ch.NotifyClose(make(chan *amqp091.Error, 1))
@@ -85,7 +95,7 @@ type publishChannels struct {
 	borrowed chan struct{} // a place for each private channel in use
 
 	mu   sync.Mutex
-	idle map[bool][]*channel // private ones, by tx
+	idle map[channelKind][]*channel // private ones
 }
 
 type sharedChannel struct {
@@ -94,7 +104,7 @@ type sharedChannel struct {
 }
 
 func newPublishChannels() *publishChannels {
-	p := &publishChannels{borrowed: make(chan struct{}, privateChannels), idle: map[bool][]*channel{}}
+	p := &publishChannels{borrowed: make(chan struct{}, privateChannels), idle: map[channelKind][]*channel{}}
 	for i := range p.shared {
 		p.shared[i].opening = make(chan struct{}, 1)
 	}
@@ -116,7 +126,7 @@ func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
 	if old.usable() {
 		return old, nil
 	}
-	c, err := l.openChannel(w, false)
+	c, err := l.openChannel(w, confirming)
 	shared.current.Store(c)
 	if old != nil {
 		l.spawn(func() { // Other calls may still await confirms on it.
@@ -131,26 +141,26 @@ func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
 }
 
 // borrow returns a channel that no one else uses until giveBack.
-func (l *Link) borrow(w *waiter, tx bool) (*channel, error) {
+func (l *Link) borrow(w *waiter, kind channelKind) (*channel, error) {
 	if err := w.acquire(l.publishing.borrowed); err != nil {
 		return nil, err
 	}
-	if c := l.publishing.popIdle(tx); c != nil {
+	if c := l.publishing.popIdle(kind); c != nil {
 		return c, nil
 	}
-	c, err := l.openChannel(w, tx)
+	c, err := l.openChannel(w, kind)
 	if err != nil {
 		<-l.publishing.borrowed
 	}
 	return c, err
 }
 
-func (p *publishChannels) popIdle(tx bool) *channel {
+func (p *publishChannels) popIdle(kind channelKind) *channel {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for n := len(p.idle[tx]); n > 0; n-- {
-		last := p.idle[tx][n-1]
-		p.idle[tx] = p.idle[tx][:n-1]
+	for n := len(p.idle[kind]); n > 0; n-- {
+		last := p.idle[kind][n-1]
+		p.idle[kind] = p.idle[kind][:n-1]
 		if !last.amqp.IsClosed() {
 			return last
 		}
@@ -170,7 +180,7 @@ func (l *Link) giveBack(c *channel, clean bool) {
 		}
 	}
 	l.publishing.mu.Lock()
-	l.publishing.idle[c.tx] = append(l.publishing.idle[c.tx], c)
+	l.publishing.idle[c.kind] = append(l.publishing.idle[c.kind], c)
 	l.publishing.mu.Unlock()
 	<-l.publishing.borrowed
 }

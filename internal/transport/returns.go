@@ -50,19 +50,3 @@ func (r *returned) later() map[fingerprint]bool {
 	}
 	return messages
 }
-
-// returnsReader tells which messages of a call were returned. It is asked in the
-// order of sending, once all are confirmed.
-type returnsReader struct {
-	channel  *channel
-	messages map[fingerprint]bool
-}
-
-func (r *returnsReader) has(s sent, m *Message) bool {
-	if r.channel != s.channel {
-		r.channel = s.channel
-		s.channel.awaitReturns()
-		r.messages = s.before.later()
-	}
-	return len(r.messages) > 0 && r.messages[m.fingerprint()]
-}

@@ -10,13 +10,8 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 )
 
-const (
-	// window bounds one call's unconfirmed messages. amqp091 scans all of a
-	// channel's for each confirm.
-	window = 1024
-	// largeBody is the size from which a broker's limit might refuse a message.
-	largeBody = 1 << 20
-)
+// largeBody is the size from which a broker's limit might refuse a message.
+const largeBody = 1 << 20
 
 // IfUnroutable says what to do about a message that no queue takes.
 type IfUnroutable uint8
@@ -110,7 +105,11 @@ func (l *Link) sendPrivate(w *waiter, messages []Message, batch *Batch) ([]Messa
 	if err := w.writable(); err != nil {
 		return messages, err
 	}
-	c, err := l.borrow(w, batch.Transactional)
+	kind := confirming
+	if batch.Transactional {
+		kind = transacting
+	}
+	c, err := l.borrow(w, kind)
 	if err != nil {
 		return messages, err
 	}
@@ -119,58 +118,14 @@ func (l *Link) sendPrivate(w *waiter, messages []Message, batch *Batch) ([]Messa
 	return doubtful, err
 }
 
-// sent is a message that awaits its confirm.
-type sent struct {
-	channel *channel
-	confirm *amqp091.DeferredConfirmation // nil in a transaction, and if sending failed
-	before  *returned                     // the channel's last return before sending
-}
-
 // sendOn sends on own, or on the shared channels if that is nil. With an error it
 // returns the messages that are not known to be safe.
 func (l *Link) sendOn(w *waiter, messages []Message, own *channel, stored func(int)) ([]Message, error) {
-	all := make([]sent, len(messages))
-	c := own
-	for i := range messages {
-		m := &messages[i]
-		err := w.writable()
-		if err == nil && i >= window && all[i-window].confirm != nil {
-			err = w.wait(all[i-window].confirm.Done())
-		}
-		if err == nil && own == nil && (i == 0 || m.Exchange != messages[i-1].Exchange) {
-			c, err = l.sharedChannel(w, m.Exchange)
-		}
-		if err != nil {
-			return messages, err
-		}
-		all[i] = sent{channel: c, before: c.lastReturn.Load()}
-		all[i].confirm, err = c.amqp.PublishWithDeferredConfirm(m.Exchange, m.Key, m.IfUnroutable != Drop, false, m.Publishing)
-		if err != nil && !c.amqp.IsClosed() {
-			return messages, err
-		}
-	}
-	if own != nil && own.tx {
-		if err := l.commit(w, own); err != nil {
-			return messages, err
-		}
-	}
-	for _, s := range all {
-		if s.confirm == nil {
-			continue
-		}
-		if err := w.wait(s.confirm.Done()); err != nil {
-			return messages, err
-		}
+	all, err := l.publish(w, messages, own)
+	if err != nil {
+		return messages, err
 	}
 	return findDoubtful(w, messages, all, stored)
-}
-
-func (l *Link) commit(w *waiter, c *channel) error {
-	err := l.Call(w.ctx, c.amqp.TxCommit)
-	if errors.Is(err, amqp091.ErrClosed) && w.wait(c.done) == nil {
-		return c.reason
-	}
-	return err
 }
 
 // findDoubtful reads the broker's answers to messages that have all had one.
@@ -179,22 +134,20 @@ func findDoubtful(w *waiter, messages []Message, all []sent, stored func(int)) (
 		doubtful []Message
 		failure  error // which sending again may cure
 		refusal  error // which it cannot
-		returns  returnsReader
+		answers  answerReader
 	)
 	for i, s := range all {
 		m := &messages[i]
-		confirmed := s.channel.tx || s.confirm != nil && s.confirm.Acked()
-		switch {
-		case !confirmed && !s.channel.amqp.IsClosed():
-			s.channel.rejected.Store(true)
+		switch fate := answers.fate(s, m); {
+		case fate == Rejected:
 			refusal = cmp.Or(refusal, ErrRejected)
-		case !confirmed:
+		case fate == Unanswered:
 			if err := w.wait(s.channel.done); err != nil {
 				return messages, err
 			}
 			doubtful = append(doubtful, *m)
 			failure = s.channel.reason
-		case m.IfUnroutable == Drop || !returns.has(s, m):
+		case fate == Taken:
 			if stored != nil {
 				stored(m.Index)
 			}

@@ -1,0 +1,65 @@
+package transport
+
+import (
+	"errors"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+// window bounds one call's unconfirmed messages. amqp091 scans all of a
+// channel's for each confirm.
+const window = 1024
+
+// sent is a message that awaits its confirm.
+type sent struct {
+	channel *channel
+	confirm *amqp091.DeferredConfirmation // nil in a transaction, and if sending failed
+	before  *returned                     // the channel's last return before sending
+}
+
+// publish sends on own, or on the shared channels if that is nil. It returns once
+// each message has an answer, or has lost its channel.
+func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, error) {
+	all := make([]sent, len(messages))
+	c := own
+	for i := range messages {
+		m := &messages[i]
+		err := w.writable()
+		if err == nil && i >= window && all[i-window].confirm != nil {
+			err = w.wait(all[i-window].confirm.Done())
+		}
+		if err == nil && own == nil && (i == 0 || m.Exchange != messages[i-1].Exchange) {
+			c, err = l.sharedChannel(w, m.Exchange)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all[i] = sent{channel: c, before: c.lastReturn.Load()}
+		all[i].confirm, err = c.amqp.PublishWithDeferredConfirm(m.Exchange, m.Key, m.IfUnroutable != Drop, false, m.Publishing)
+		if err != nil && !c.amqp.IsClosed() {
+			return nil, err
+		}
+	}
+	if own != nil && own.kind == transacting {
+		if err := l.commit(w, own); err != nil {
+			return nil, err
+		}
+	}
+	for _, s := range all {
+		if s.confirm == nil {
+			continue
+		}
+		if err := w.wait(s.confirm.Done()); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func (l *Link) commit(w *waiter, c *channel) error {
+	err := l.Call(w.ctx, c.amqp.TxCommit)
+	if errors.Is(err, amqp091.ErrClosed) && w.wait(c.done) == nil {
+		return c.reason
+	}
+	return err
+}
