@@ -120,8 +120,7 @@ func TestActionsWorkOnOneLetterASelectionAndAFilter(t *testing.T) {
 	matching := s.get("dead/orders?reason=timeout")
 	export := matching.follow("Export")
 	assert.Contains(t, export.header.Get("Content-Disposition"), "attachment")
-	// This spread has thousands of arrival times, of which only the first is no wait.
-	assert.Contains(t, matching.follow("Requeue matching").post(url.Values{"spread": {"98 h"}}).settled().text, "Requeued 4 dead letters")
+	assert.Contains(t, matching.follow("Requeue matching").post(url.Values{"spread": {"6 h"}}).settled().text, "Requeued 4 dead letters")
 	assert.Equal(t, uuids[6:7], s.stored("orders"))
 	s.get("").shows("Waiting 4 ")
 

@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/internal/progress"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
@@ -188,5 +189,16 @@ func TestBadJSONIsRefusedWithItsLine(t *testing.T) {
 			}
 			return nil
 		}), want, input)
+	}
+}
+
+func TestASpreadRequeueWaitsAtLeastAStepAndAtMostTheSpread(t *testing.T) {
+	back := plan.Back("orders", false)
+	for _, spread := range []time.Duration{0, time.Millisecond, time.Second, 10 * time.Minute, 6 * time.Hour} {
+		for range 2000 {
+			wait := copyBack(amqp091.Delivery{}, back, spread).Wait
+			require.GreaterOrEqual(t, wait, spread/spreadSteps)
+			require.LessOrEqual(t, wait, spread)
+		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 )
 
 // spreadSteps is the fewest arrival times that a spread has, where its length allows.
+// The first is one such step from now.
 const spreadSteps = 100
 
 // Requeue moves the selected letters back to their queue, to arrive over the
@@ -48,7 +49,7 @@ func (s *Service) Requeue(ctx context.Context, queue string, selection Selection
 // copyBack is a dead letter on its way back, with no failures to its name.
 func copyBack(raw amqp091.Delivery, back plan.Destination, spread time.Duration) backend.Message {
 	d, _ := wire.ParseDeadLetter(raw)
-	wait := plan.Jitter(0, spread, spreadSteps, rand.Int64N)
+	wait := plan.Jitter(spread/spreadSteps, spread, spreadSteps, rand.Int64N)
 	record := wire.Record{Due: time.Now().Add(wait), Mode: back.Mode, Queue: back.Key, Exchange: d.Exchange, Key: d.RoutingKey}
 	if !back.IsQueue() {
 		record.Mode = plan.ToQueue
