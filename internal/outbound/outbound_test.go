@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"maps"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -8,8 +9,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -67,3 +72,26 @@ func FuzzMetadata(f *testing.F) {
 		require.False(t, r.Expired(now.Add(route.Total)))
 	})
 }
+
+func TestAKeyedDelayLeavesTheCallersMessageAsItWas(t *testing.T) {
+	ctx := delay.WithContext(t.Context(), delay.For(time.Hour))
+	ctx = rule.WithContext(ctx, rule.Rule{Key: "k", Text: "every 1h"})
+	for _, metadata := range []message.Metadata{nil, {"tenant": "a", TTLKey: "1m"}} {
+		msg := &message.Message{UUID: "m", Metadata: maps.Clone(metadata)}
+		msg.SetContext(ctx)
+		batch, err := NewBatch([]*message.Message{msg}, Params{
+			Topic: "t", Marshaler: amqp.DefaultMarshaler{}, Frame: wire.DefaultFrame, Backend: unlimited{},
+		})
+		require.NoError(t, err)
+		packed, err := keyed.Unpack(batch.Messages[0].Keyed.Message)
+		require.NoError(t, err)
+		assert.Equal(t, "1h0m0s", packed.Headers[delay.DelayedForKey])
+		assert.NotContains(t, packed.Headers, TTLKey)
+		assert.Equal(t, "m", msg.UUID)
+		assert.Equal(t, metadata, msg.Metadata)
+	}
+}
+
+type unlimited struct{ backend.Backend }
+
+func (unlimited) Limit() time.Duration { return plan.MaxDelay }
