@@ -83,6 +83,14 @@ func (l DeadLetter) ID() string {
 	return hex.EncodeToString(hash.Sum(nil)[:12])
 }
 
+// Payload is that of Message, or the body as it was delivered if there is no Message.
+func (l DeadLetter) Payload() []byte {
+	if l.Message != nil {
+		return l.Message.Payload
+	}
+	return l.Delivery.Body
+}
+
 // ReadDeadLetter decodes a delivery that a bare AMQP client got from a dead-letter queue.
 func ReadDeadLetter(raw amqp091.Delivery, marshaler amqp.Marshaler) DeadLetter {
 	return decodeDeadLetter(raw, unmarshaler(marshaler))

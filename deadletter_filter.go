@@ -70,7 +70,7 @@ func (f DeadLetterFilter) conditions(now time.Time) []func(DeadLetter) bool {
 	add(f.RoutingKey != "", func(l DeadLetter) bool { return pattern.MatchesTopic(f.RoutingKey, l.Delivery.RoutingKey) })
 	add(f.Reason != "", func(l DeadLetter) bool { return strings.Contains(strings.ToLower(l.Reason), reason) })
 	add(f.ReasonLike != "", func(l DeadLetter) bool { return pattern.ShapeOf(l.Reason).Key() == shape })
-	add(f.Payload != "", func(l DeadLetter) bool { return bytes.Contains(bytes.ToLower(l.payload()), payload) })
+	add(f.Payload != "", func(l DeadLetter) bool { return bytes.Contains(bytes.ToLower(l.Payload()), payload) })
 	add(len(ids) > 0, func(l DeadLetter) bool { return isAmong(ids, l.ID()) })
 	return conditions
 }
@@ -93,12 +93,4 @@ func (l DeadLetter) hasMetadata(wanted map[string]string) bool {
 		}
 	}
 	return true
-}
-
-// payload prefers the Marshaler's, which may have unpacked the body.
-func (l DeadLetter) payload() []byte {
-	if l.Message != nil {
-		return l.Message.Payload
-	}
-	return l.Delivery.Body
 }

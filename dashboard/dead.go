@@ -171,7 +171,7 @@ func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpo
 		}
 		rows = append(rows, letterRow{
 			ID: l.ID(), UUID: wording.Brief(l.UUID(), reasonWidth), Cause: l.Cause, Reason: wording.Brief(l.Reason, reasonWidth),
-			RoutingKey: l.Delivery.RoutingKey, Handler: wording.Brief(l.Handler, reasonWidth), Preview: preview(bodyOf(l)),
+			RoutingKey: l.Delivery.RoutingKey, Handler: wording.Brief(l.Handler, reasonWidth), Preview: preview(l.Payload()),
 			Attempts: l.Attempts, At: l.At,
 		})
 	}

@@ -46,7 +46,7 @@ func (d *Dashboard) showLetter(w http.ResponseWriter, r *http.Request) {
 		default:
 			render(d, w, r, view{Template: "letter", Title: "Dead letter " + cmp.Or(letter.UUID(), id), Section: deadSection}, letterPage{
 				Queue: c.queue, Letter: letter, Only: criteria{idParam: {id}},
-				Facts: factsOf(letter, address), Metadata: metadataOf(letter, address), Payload: layOut(bodyOf(letter)),
+				Facts: factsOf(letter, address), Metadata: metadataOf(letter, address), Payload: layOut(letter.Payload()),
 			})
 		}
 		return
@@ -55,14 +55,6 @@ func (d *Dashboard) showLetter(w http.ResponseWriter, r *http.Request) {
 		status: http.StatusNotFound, Icon: "search", Heading: "This letter is no longer here", Text: "It has been requeued or purged.",
 		Links: []link{{"Dead letters of " + c.queue, address}},
 	})
-}
-
-// bodyOf prefers the Marshaler's payload, which may be unpacked.
-func bodyOf(l millpond.DeadLetter) []byte {
-	if l.Message != nil {
-		return l.Message.Payload
-	}
-	return l.Delivery.Body
 }
 
 func factsOf(l millpond.DeadLetter, address string) []fact {
