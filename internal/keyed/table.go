@@ -76,13 +76,11 @@ type table struct {
 	keys, schedules, bytes int
 	// noneBefore is a time before which no key is due. It spares most counts a pass through them all.
 	noneBefore int64
-	// hint is the way to the last key. A change mostly follows a look at the same one.
-	hint btree.PathHint
 }
 
 func (t *table) get(topic, key string) (entry, bool) {
 	if records, found := t.topics.Get(topic); found {
-		if r, found := records.GetHint(recordAt(key), &t.hint); found {
+		if r, found := records.Get(recordAt(key)); found {
 			return r.entry(), true
 		}
 	}
@@ -96,7 +94,8 @@ func (t *table) put(topic string, r record) {
 		t.topics.Set(strings.Clone(topic), records)
 		t.bytes += len(topic)
 	}
-	if old, replaced := records.SetHint(r, &t.hint); replaced {
+	// Load is Set with a short cut for keys that come in order, as a snapshot's do.
+	if old, replaced := records.Load(r); replaced {
 		t.count(old, -1)
 	}
 	t.count(r, 1)
@@ -107,7 +106,7 @@ func (t *table) remove(topic, key string) {
 	if !found {
 		return
 	}
-	if old, removed := records.DeleteHint(recordAt(key), &t.hint); removed {
+	if old, removed := records.Delete(recordAt(key)); removed {
 		t.count(old, -1)
 	}
 	if records.Len() == 0 {
