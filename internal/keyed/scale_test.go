@@ -32,8 +32,9 @@ func BenchmarkKeys(b *testing.B) {
 			began := time.Now()
 			for range keys / len(items) {
 				for i := range items {
-					items[i] = item
-					items[i].Key = fmt.Sprintf("order-%016x", w.random.Uint64())
+					keyed := *item
+					keyed.Key = fmt.Sprintf("order-%016x", w.random.Uint64())
+					items[i] = &keyed
 				}
 				chunk := opened.Machine.Step(epoch, []Input{{Bundle: Bundle{ID: w.random.Uint64(), Items: items}}}).Chunk
 				index = append(slices.DeleteFunc(index, func(c *Chunk) bool { return chunk.Retires(c.Seq) }), chunk)
