@@ -14,7 +14,7 @@ import (
 
 var (
 	// Rounds is how often each peer is timed.
-	Rounds = flag.Int("rounds", 3, "timed rounds of each peer")
+	Rounds = flag.Int("rounds", 5, "timed rounds of each peer")
 	// Scale shrinks or enlarges every workload.
 	Scale = flag.Float64("scale", 1, "multiplies every count of messages")
 
