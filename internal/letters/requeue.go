@@ -14,7 +14,7 @@ import (
 )
 
 // spreadSteps is the fewest arrival times that a spread has, where its length allows.
-// The first is one such step from now.
+// The first is at least one such step from now.
 const spreadSteps = 100
 
 // Requeue moves the selected letters back to their queue, to arrive over the
