@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/interval"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -55,7 +56,7 @@ func (d *declarations) ProvideWayBack(ctx context.Context) error {
 // the look-up of WithoutDeclare keeps a classic queue from expiring while it has
 // no consumer, as during a long job.
 func (d *declarations) restore(ctx context.Context) {
-	for transport.Sleep(ctx, restoreEvery) {
+	for transport.Sleep(ctx, interval.Of(d.queue.Prefix, restoreEvery)) {
 		err := d.queue.Declarer.Queue(ctx, d.link, d.queue.Queue)
 		if d.needsWayBack.Load() {
 			err = errors.Join(err, declare.Unsaved(ctx, d.link, d.exchange, d.binding))

@@ -41,7 +41,7 @@ func (l *Ladder) StoreDeadLetters(ctx context.Context, queue plan.Destination, l
 
 func (l *Ladder) provideDeadLetters(ctx context.Context, link *transport.Link, queue plan.Destination) error {
 	if queue.Mode != plan.ToTemporary {
-		l.keepDeadLetters(l.conn, queue.Key, time.Now().Add(shortestSweep)) // Its first use renews it.
+		l.keepDeadLetters(l.conn, queue.Key, time.Now().Add(l.config.sweepPause(0))) // Its first use renews it.
 		if err := l.objects.ensure(ctx, link, nil, plan.DeadObjects(queue.Key, false)); err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (l *Ladder) renewDeadLetters(conn *transport.Conn) {
 		if err != nil {
 			return
 		}
-		for _, name := range l.dead.takeDue() {
+		for _, name := range l.dead.takeDue(l.config) {
 			holdsLetters, err := renewDeadLetterQueue(l.open, link, name)
 			if err == nil && holdsLetters {
 				err = l.listDeadLetters(l.open, name)
@@ -116,14 +116,14 @@ func (l *Ladder) renewDeadLetters(conn *transport.Conn) {
 	}
 }
 
-func (d *deadLetterQueues) takeDue() (names []string) {
+func (d *deadLetterQueues) takeDue(config Config) (names []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
 	for name, due := range d.due {
 		if !due.After(now) {
 			names = append(names, name)
-			d.due[name] = now.Add(sweepPause(len(d.due)))
+			d.due[name] = now.Add(config.sweepPause(len(d.due)))
 		}
 	}
 	return names

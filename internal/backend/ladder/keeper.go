@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/interval"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -20,8 +21,8 @@ const (
 	sweepPerObject = 100 * time.Millisecond
 )
 
-func sweepPause(objects int) time.Duration {
-	return min(max(time.Duration(objects)*sweepPerObject, shortestSweep), longestSweep)
+func (c Config) sweepPause(objects int) time.Duration {
+	return interval.Of(c.Prefix, min(max(time.Duration(objects)*sweepPerObject, shortestSweep), longestSweep))
 }
 
 // noteUse has the keeper check the levels of routes that messages have just taken.
@@ -43,7 +44,7 @@ func (l *Ladder) noteUse(routes []plan.Route) {
 // keep restores what parking cannot reveal. A rung whose level is gone parks
 // nothing: it holds its messages.
 func (l *Ladder) keep() {
-	sweep := time.NewTimer(shortestSweep)
+	sweep := time.NewTimer(l.config.sweepPause(0))
 	defer sweep.Stop()
 	for {
 		var work func(*transport.Link) error
@@ -53,7 +54,7 @@ func (l *Ladder) keep() {
 		case <-l.used:
 			work = l.checkLevels
 		case <-sweep.C:
-			sweep.Reset(sweepPause(len(l.objects.inUse())))
+			sweep.Reset(l.config.sweepPause(len(l.objects.inUse())))
 			work = l.sweep
 		}
 		link, err := l.conn.Await(l.open)

@@ -67,7 +67,7 @@ func (r *registry) renewListed(ctx context.Context, link *transport.Link, feed *
 		due := round == nil || len(batch) == 0
 		if due {
 			r.renewAll(ctx, link, listed)
-			round = time.After(sweepPause(len(listed)))
+			round = time.After(r.config.sweepPause(len(listed)))
 		}
 		if len(held) == 0 || !due && len(held) < prefetch/2 {
 			continue

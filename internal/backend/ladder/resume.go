@@ -7,6 +7,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/interval"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -46,7 +47,7 @@ func (l *Ladder) awaitLadder(conn *transport.Conn) {
 		default:
 			look = l.hasRegistry
 		}
-		transport.Sleep(l.open, lookEvery)
+		transport.Sleep(l.open, interval.Of(l.Prefix, lookEvery))
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/internal/dev/broker"
+	"github.com/millpond-go/millpond/internal/interval"
+	"github.com/millpond-go/millpond/internal/plan"
 )
 
 // Env is one test's place on a broker.
@@ -155,3 +157,7 @@ func (e *Env) manage(management string) {
 
 // Name makes a topic, queue or exchange name that no other test uses.
 func (e *Env) Name(name string) string { return name + "-" + e.Prefix }
+
+// Hurry has the clients under Env.Prefix do their upkeep five times as often: a
+// sweep every 3 s, not 15 s. Call it before they start.
+func (e *Env) Hurry() { interval.Shorten(plan.Prefix(e.Prefix), 5) }
