@@ -23,14 +23,14 @@ var ErrCannotSave = errors.New("the broker refuses a scratch queue")
 
 // saver lets the callers of one link share scratch queues.
 type saver struct {
-	begun    atomic.Uint64 // counts rounds
-	turn     chan struct{} // its one place guards the fields below
-	finished uint64        // the last round that succeeded
+	begun    atomic.Uint64   // counts rounds
+	lock     *transport.Lock // guards the fields below
+	finished uint64          // the last round that succeeded
 	refused  map[plan.Prefix]bool
 }
 
 var savers = transport.PerLink[saver]{New: func() *saver {
-	return &saver{turn: make(chan struct{}, 1), refused: map[plan.Prefix]bool{}}
+	return &saver{lock: transport.NewLock(), refused: map[plan.Prefix]bool{}}
 }}
 
 // Save returns once the quorum queues that exist now, whoever made them, would
@@ -56,10 +56,10 @@ func Save(ctx context.Context, link *transport.Link, prefix plan.Prefix) error {
 func TrySave(ctx context.Context, link *transport.Link, prefix plan.Prefix) error {
 	s := savers.Of(link)
 	tooEarly := s.begun.Load()
-	if err := link.Acquire(ctx, s.turn); err != nil {
+	if err := s.lock.Acquire(ctx, link); err != nil {
 		return err
 	}
-	defer func() { <-s.turn }()
+	defer s.lock.Release()
 	if s.finished > tooEarly {
 		return nil
 	}

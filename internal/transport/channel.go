@@ -57,7 +57,7 @@ func (l *Link) openChannel(w *waiter, kind channelKind) (*channel, error) {
 	c.lastReturn.Store(&returned{})
 	returns := ch.NotifyReturn(make(chan amqp091.Return))
 	closed := ch.NotifyClose(make(chan *amqp091.Error, 1))
-	if !l.spawn(func() { c.watch(returns, closed) }) {
+	if !l.workers.Go(func() { c.watch(returns, closed) }) {
 		return nil, ErrNotConnected
 	}
 	return c, nil
@@ -92,7 +92,7 @@ func (c *channel) usable() bool {
 // publishChannels owns the publishing channels of a link.
 type publishChannels struct {
 	shared   [sharedChannels]sharedChannel
-	borrowed chan struct{} // a place for each private channel in use
+	borrowed *Lock // held for each private channel in use
 
 	mu   sync.Mutex
 	idle map[channelKind][]*channel // private ones
@@ -100,13 +100,13 @@ type publishChannels struct {
 
 type sharedChannel struct {
 	current atomic.Pointer[channel]
-	opening chan struct{} // its one place is held while current is replaced
+	opening *Lock // held while current is replaced
 }
 
 func newPublishChannels() *publishChannels {
-	p := &publishChannels{borrowed: make(chan struct{}, privateChannels), idle: map[channelKind][]*channel{}}
+	p := &publishChannels{borrowed: NewSharedLock(privateChannels), idle: map[channelKind][]*channel{}}
 	for i := range p.shared {
-		p.shared[i].opening = make(chan struct{}, 1)
+		p.shared[i].opening = NewLock()
 	}
 	return p
 }
@@ -118,10 +118,10 @@ func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
 	if c := shared.current.Load(); c.usable() {
 		return c, nil
 	}
-	if err := w.acquire(shared.opening); err != nil {
+	if err := shared.opening.Acquire(w.ctx, l); err != nil {
 		return nil, err
 	}
-	defer func() { <-shared.opening }()
+	defer shared.opening.Release()
 	old := shared.current.Load()
 	if old.usable() {
 		return old, nil
@@ -129,7 +129,7 @@ func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
 	c, err := l.openChannel(w, confirming)
 	shared.current.Store(c)
 	if old != nil {
-		l.spawn(func() { // Other calls may still await confirms on it.
+		l.workers.Go(func() { // Other calls may still await confirms on it.
 			select {
 			case <-time.After(l.config.Timeout):
 				_ = old.amqp.Close()
@@ -142,7 +142,7 @@ func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
 
 // borrow returns a channel that no one else uses until giveBack.
 func (l *Link) borrow(w *waiter, kind channelKind) (*channel, error) {
-	if err := w.acquire(l.publishing.borrowed); err != nil {
+	if err := l.publishing.borrowed.Acquire(w.ctx, l); err != nil {
 		return nil, err
 	}
 	if c := l.publishing.popIdle(kind); c != nil {
@@ -150,7 +150,7 @@ func (l *Link) borrow(w *waiter, kind channelKind) (*channel, error) {
 	}
 	c, err := l.openChannel(w, kind)
 	if err != nil {
-		<-l.publishing.borrowed
+		l.publishing.borrowed.Release()
 	}
 	return c, err
 }
@@ -171,9 +171,9 @@ func (p *publishChannels) popIdle(kind channelKind) *channel {
 // giveBack closes a channel that is not clean, since late answers may be on their way.
 func (l *Link) giveBack(c *channel, clean bool) {
 	if !clean {
-		closing := l.spawn(func() {
+		closing := l.workers.Go(func() {
 			_ = c.amqp.Close()
-			<-l.publishing.borrowed
+			l.publishing.borrowed.Release()
 		})
 		if closing {
 			return
@@ -182,5 +182,5 @@ func (l *Link) giveBack(c *channel, clean bool) {
 	l.publishing.mu.Lock()
 	l.publishing.idle[c.kind] = append(l.publishing.idle[c.kind], c)
 	l.publishing.mu.Unlock()
-	<-l.publishing.borrowed
+	l.publishing.borrowed.Release()
 }

@@ -2,12 +2,15 @@ package transport
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/background"
 )
 
 const (
@@ -33,15 +36,13 @@ type Link struct {
 	amqp       *amqp091.Connection
 	socket     *socket
 	alarm      atomic.Pointer[alarm]
-	calls      chan struct{}       // a place for each request under way
+	calls      *Lock               // held by each request under way
 	idle       chan requestChannel // channels that await the next Request
 	publishing *publishChannels
 	renewer    *renewer
 	values     sync.Map // by *PerLink
-
-	mu      sync.Mutex
-	closed  bool
-	workers sync.WaitGroup // all end when the connection does
+	// workers is stopped when the link is lost or closed. All of them end with the connection.
+	workers *background.Group
 }
 
 type alarm struct {
@@ -52,8 +53,8 @@ type alarm struct {
 func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Authentication) *Link {
 	return &Link{
 		config: config, address: address, uri: uri, sasl: sasl,
-		calls: make(chan struct{}, maxCalls), idle: make(chan requestChannel, idleChannels),
-		publishing: newPublishChannels(), renewer: newRenewer(),
+		calls: NewSharedLock(maxCalls), idle: make(chan requestChannel, idleChannels),
+		publishing: newPublishChannels(), renewer: newRenewer(), workers: background.NewGroup(context.Background()),
 	}
 }
 
@@ -106,13 +107,12 @@ func (l *Link) explain(err error) error {
 	return err
 }
 
-func (l *Link) spawn(work func()) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.closed {
-		l.workers.Go(work)
+// timeoutError is for a wait that took the whole timeout. It names an alarm, the usual cause.
+func (l *Link) timeoutError() error {
+	if alarm := l.alarm.Load(); alarm != nil {
+		return fmt.Errorf("%w (%s): it blocks publishers during an alarm: %s", ErrTimeout, l.Timeout(), alarm.reason)
 	}
-	return !l.closed
+	return fmt.Errorf("%w (%s)", ErrTimeout, l.Timeout())
 }
 
 func (l *Link) block(blocking amqp091.Blocking) {
@@ -127,9 +127,7 @@ func (l *Link) block(blocking amqp091.Blocking) {
 }
 
 func (l *Link) close() {
-	l.mu.Lock()
-	l.closed = true
-	l.mu.Unlock()
+	l.workers.Stop()
 	l.renewer.stop()
 	if l.alarm.Load() == nil { // A blocked connection would not read the request.
 		impatience := time.AfterFunc(closeGrace, func() { _ = l.socket.Close() })
@@ -139,5 +137,5 @@ func (l *Link) close() {
 	_ = l.socket.Close()
 	<-l.socket.done
 	l.block(amqp091.Blocking{})
-	l.workers.Wait()
+	l.workers.Close()
 }

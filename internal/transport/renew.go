@@ -32,10 +32,10 @@ type Renewal struct {
 // connection, which is why it goes over a side connection.
 func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
 	r := l.renewer
-	if err := l.Acquire(ctx, r.turn); err != nil {
+	if err := r.lock.Acquire(ctx, l); err != nil {
 		return err
 	}
-	defer func() { <-r.turn }()
+	defer r.lock.Release()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.open, cancel)()
@@ -62,7 +62,7 @@ type side interface {
 type renewer struct {
 	open   context.Context // ends with the link, and stops a renewal under way
 	cancel context.CancelFunc
-	turn   chan struct{} // its one place guards the fields below
+	lock   *Lock // guards the fields below
 
 	side     side
 	idle     *time.Timer // closes side
@@ -74,7 +74,7 @@ type renewer struct {
 
 func newRenewer() *renewer {
 	open, cancel := context.WithCancel(context.Background())
-	return &renewer{open: open, cancel: cancel, turn: make(chan struct{}, 1), answered: map[string]bool{}}
+	return &renewer{open: open, cancel: cancel, lock: NewLock(), answered: map[string]bool{}}
 }
 
 func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error {
@@ -130,7 +130,7 @@ func (r *renewer) connect(ctx context.Context, link *Link) error {
 		return err
 	}
 	r.side = connection
-	r.idle = time.AfterFunc(sideIdle, r.disconnectInTurn)
+	r.idle = time.AfterFunc(sideIdle, r.lockAndDisconnect)
 	return nil
 }
 
@@ -142,13 +142,13 @@ func (r *renewer) disconnect() {
 	}
 }
 
-func (r *renewer) disconnectInTurn() {
-	r.turn <- struct{}{}
-	defer func() { <-r.turn }()
+func (r *renewer) lockAndDisconnect() {
+	_ = r.lock.places.Acquire(context.Background(), 1) // Its holder is bounded by its own patience.
+	defer r.lock.Release()
 	r.disconnect()
 }
 
 func (r *renewer) stop() {
 	r.cancel()
-	r.disconnectInTurn()
+	r.lockAndDisconnect()
 }

@@ -91,13 +91,6 @@ func (ch requestChannel) close(err error) error {
 	return err
 }
 
-// Acquire takes a place in a semaphore, and waits no longer than for the broker.
-func (l *Link) Acquire(ctx context.Context, places chan<- struct{}) error {
-	w := l.newWaiter(ctx)
-	defer w.stop()
-	return w.acquire(places)
-}
-
 // Do runs use on a new channel, which a refusal cannot take from
 // anyone else. If Do fails, use may still be running.
 func (l *Link) Do(ctx context.Context, use func(*amqp091.Channel) error) error {
@@ -136,7 +129,7 @@ func (l *Link) Open(ctx context.Context, setup func(*amqp091.Channel) error) (*a
 // Finish runs last and closes the channel, waiting a short while at most.
 func (l *Link) Finish(ch *amqp091.Channel, last func()) {
 	done := make(chan struct{})
-	started := l.spawn(func() {
+	started := l.workers.Go(func() {
 		defer close(done)
 		last()
 		_ = ch.Close()
@@ -152,24 +145,36 @@ func (l *Link) Finish(ch *amqp091.Channel, last func()) {
 // Call bounds a request to the broker, which amqp091 would await for ever.
 // If Call fails, request may still be running.
 func (l *Link) Call(ctx context.Context, request func() error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	return l.call(ctx, request, func() {})
+}
+
+// call is Call. It calls ended once request has returned, or is known never to run.
+func (l *Link) call(ctx context.Context, request func() error, ended func()) error {
+	err := context.Cause(ctx)
+	if err == nil {
+		err = l.calls.Acquire(ctx, l)
 	}
-	w := l.newWaiter(ctx)
-	defer w.stop()
-	if err := w.acquire(l.calls); err != nil {
+	if err != nil {
+		ended()
 		return err
 	}
 	var result error
 	done := make(chan struct{})
-	started := l.spawn(func() {
-		defer close(done)
+	release := func() {
+		l.calls.Release()
+		ended()
+		close(done)
+	}
+	started := l.workers.Go(func() {
+		defer release()
 		result = request()
-		<-l.calls
 	})
 	if !started {
+		release()
 		return ErrNotConnected
 	}
+	w := l.newWaiter(ctx)
+	defer w.stop()
 	if err := w.wait(done); err != nil {
 		return err
 	}

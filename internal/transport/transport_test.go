@@ -68,16 +68,20 @@ func TestWritesNeverBlockAndPublishersWaitUntilThereIsRoom(t *testing.T) {
 
 func TestAWaitEndsWithItsCauseAndNamesAnAlarm(t *testing.T) {
 	link := newLink(Config{Timeout: 10 * time.Millisecond}, "", amqp091.URI{}, nil)
-	taken := make(chan struct{})
-	assert.ErrorIs(t, link.Acquire(t.Context(), taken), ErrTimeout)
+	taken := NewLock()
+	require.True(t, taken.TryAcquire())
+	assert.ErrorIs(t, taken.Acquire(t.Context(), link), ErrTimeout)
 
 	link.block(amqp091.Blocking{Active: true, Reason: "low on memory"})
-	assert.ErrorContains(t, link.Acquire(t.Context(), taken), "low on memory")
+	assert.ErrorContains(t, taken.Acquire(t.Context(), link), "low on memory")
 
 	link.config.Timeout = time.Hour
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(ErrClosed)
-	assert.ErrorIs(t, link.Acquire(ctx, taken), ErrClosed)
+	assert.ErrorIs(t, taken.Acquire(ctx, link), ErrClosed)
+
+	time.AfterFunc(time.Millisecond, link.workers.Stop)
+	assert.ErrorIs(t, taken.Acquire(t.Context(), link), ErrNotConnected)
 }
 
 func TestEachLinkHasItsOwnValue(t *testing.T) {

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"fmt"
 	"time"
 )
 
@@ -28,21 +27,7 @@ func (w *waiter) wait(done <-chan struct{}) error {
 	case <-done:
 		return nil
 	default:
-		return w.block(done, nil)
 	}
-}
-
-// acquire takes a place in a semaphore.
-func (w *waiter) acquire(places chan<- struct{}) error {
-	select {
-	case places <- struct{}{}:
-		return nil
-	default:
-		return w.block(nil, places)
-	}
-}
-
-func (w *waiter) block(done <-chan struct{}, places chan<- struct{}) error {
 	timeout := w.link.config.Timeout
 	if w.timer == nil {
 		w.timer = time.NewTimer(timeout)
@@ -52,16 +37,11 @@ func (w *waiter) block(done <-chan struct{}, places chan<- struct{}) error {
 	select {
 	case <-done:
 		return nil
-	case places <- struct{}{}:
-		return nil
 	case <-w.ctx.Done():
 		return context.Cause(w.ctx)
 	case <-w.timer.C:
+		return w.link.timeoutError()
 	}
-	if alarm := w.link.alarm.Load(); alarm != nil {
-		return fmt.Errorf("%w (%s): it blocks publishers during an alarm: %s", ErrTimeout, timeout, alarm.reason)
-	}
-	return fmt.Errorf("%w (%s)", ErrTimeout, timeout)
 }
 
 // writable waits out an alarm and a full socket.

@@ -38,7 +38,7 @@ type policyCheck struct {
 	objects *declarations
 	last    atomic.Pointer[verdict]
 
-	turn     chan struct{} // its one place is held during a check, and guards reported
+	lock     *transport.Lock // held during a check, and guards reported
 	reported time.Time
 }
 
@@ -60,7 +60,7 @@ func (v *verdict) err() error {
 }
 
 func newPolicyCheck(config Config, objects *declarations) *policyCheck {
-	return &policyCheck{config: config, objects: objects, turn: make(chan struct{}, 1)}
+	return &policyCheck{config: config, objects: objects, lock: transport.NewLock()}
 }
 
 // check fails with ErrUnshielded, or because the broker does not answer.
@@ -68,10 +68,10 @@ func (p *policyCheck) check(ctx context.Context, link *transport.Link) error {
 	if v := p.last.Load(); v.holds(link) {
 		return v.err()
 	}
-	if err := link.Acquire(ctx, p.turn); err != nil {
+	if err := p.lock.Acquire(ctx, link); err != nil {
 		return err
 	}
-	defer func() { <-p.turn }()
+	defer p.lock.Release()
 	if v := p.last.Load(); v.holds(link) {
 		return v.err()
 	}

@@ -32,13 +32,13 @@ type registry struct {
 
 	// looked is set once the vhost has been searched for rungs from before the registry.
 	looked  atomic.Bool
-	looking chan struct{} // its one place is held during that search
+	looking *transport.Lock // held during that search
 }
 
 func newRegistry(config Config) *registry {
 	return &registry{
 		config: config, objects: newDeclarations(config, nil),
-		own: map[string]bool{}, forbidden: map[string]bool{}, looking: make(chan struct{}, 1),
+		own: map[string]bool{}, forbidden: map[string]bool{}, looking: transport.NewLock(),
 	}
 }
 
@@ -146,10 +146,10 @@ func (r *registry) listOlderRungs(ctx context.Context, link *transport.Link) err
 	if r.looked.Load() || r.config.WithoutDeclare {
 		return nil
 	}
-	if err := link.Acquire(ctx, r.looking); err != nil {
+	if err := r.looking.Acquire(ctx, link); err != nil {
 		return err
 	}
-	defer func() { <-r.looking }()
+	defer r.looking.Release()
 	if r.looked.Load() {
 		return nil
 	}
