@@ -10,10 +10,11 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
-	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/dispatch"
 	"github.com/millpond-go/millpond/internal/hooks"
+	"github.com/millpond-go/millpond/internal/sender"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -30,8 +31,8 @@ type client struct {
 	hooks      observe.Hooks
 	connection *Connection
 	main       *transport.Conn // the connection whose state the client reports
-	backend    backend.Backend
-	dispatcher *dispatch.Client // the same backend, for its calls on keys
+	backend    *sender.Sender
+	dispatcher *dispatch.Client // stores requests in inboxes, and stands for election
 	ladder     *ladder.Ladder   // beneath every backend, and shared with the connection's other clients
 	release    func()           // gives the ladder back
 	declarer   topology.Declarer
@@ -89,12 +90,18 @@ func (c *client) openBackend() error {
 	if _, err := c.main.Link(c.calls); err != nil {
 		return err
 	}
-	chosen, err := c.settings.backend.Open(c.calls, c.ladder)
-	if err != nil {
-		return err
+	var delayer sender.Delayer = c.ladder
+	if c.settings.plugin {
+		if err := plugin.Require(c.calls, c.ladder); err != nil {
+			return err
+		}
+		delayer = plugin.New(c.ladder, c.config.Exchange.Type)
 	}
-	c.dispatcher = c.newDispatcher(chosen)
-	c.backend = c.dispatcher
+	c.dispatcher = c.newDispatcher()
+	c.backend = &sender.Sender{
+		Delayer: delayer, Ladder: c.ladder, Inboxes: c.dispatcher,
+		Bounded: topology.RejectsWhenFull(c.config.Queue), WithoutDispatching: c.settings.withoutDispatching,
+	}
 	return nil
 }
 

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/millpond-go/millpond/internal/backend/kind"
 	"github.com/millpond-go/millpond/internal/dispatch"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -84,12 +83,11 @@ func (p *Publisher) asker(topic string) keyed.Asker {
 	}
 }
 
-// newDispatcher returns the backend that adds keys to the client's ladder.
-func (c *client) newDispatcher(ladder kind.Backend) *dispatch.Client {
+// newDispatcher returns what adds keys to the client's ladder.
+func (c *client) newDispatcher() *dispatch.Client {
 	s := c.settings
 	return dispatch.New(dispatch.Config{
-		Conn: c.connection.pair.Publish, Ladder: ladder, Prefix: s.plan.Prefix,
-		MaxLanes: s.plan.MaxDestinations, Bounded: topology.RejectsWhenFull(c.config.Queue),
+		Conn: c.connection.pair.Publish, Ladder: c.ladder, Prefix: s.plan.Prefix,
 		WithoutDeclare: s.withoutDeclare, WithoutDispatching: s.withoutDispatching,
 		Logger: c.logger, Hooks: c.hooks,
 		WithEvents: slices.ContainsFunc(s.hooks, func(h observe.Hooks) bool { return h.Keyed != nil }),

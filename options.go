@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-go/millpond/internal/backend/kind"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -22,7 +21,7 @@ type Option struct {
 
 type settings struct {
 	plan               plan.Config
-	backend            kind.Kind
+	plugin             bool
 	concurrency        int
 	withoutDeclare     bool
 	withoutDispatching bool
@@ -73,7 +72,7 @@ func WithoutSpreading() Option {
 // 4.2 and older can load. Waiting messages are then not replicated, and wait
 // 49.7 days at most.
 func WithPlugin() Option {
-	return Option{func(s *settings) { s.backend = kind.Plugin{} }}
+	return Option{func(s *settings) { s.plugin = true }}
 }
 
 // WithConcurrency sets how many messages a subscription hands out at once, and
@@ -136,7 +135,7 @@ func WithConnection(connection *Connection) Option {
 }
 
 func newSettings(options []Option) (settings, error) {
-	s := settings{plan: plan.DefaultConfig(), backend: kind.Ladder{}, concurrency: 1, timeout: transport.DefaultTimeout}.with(options)
+	s := settings{plan: plan.DefaultConfig(), concurrency: 1, timeout: transport.DefaultTimeout}.with(options)
 	if s.connection == nil {
 		return s, s.validate()
 	}

@@ -82,12 +82,21 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 		return err
 	}
 	batch.Transactional = p.config.Publish.Transactional
-	batch.Declare = func(_ context.Context, again bool) error { return p.declare(link, to.Exchange, again) }
-	batch.ExchangeType = p.config.Exchange.Type
-	if topology.IsLastingQueue(p.config, to) {
-		batch.DeclareQueue = func(ctx context.Context) error { return p.declarer.Destination(ctx, link, p.config, topic) }
+	switch {
+	case to.Exchange != "":
+		if err := p.declareOnce(link, to.Exchange); err != nil {
+			return err
+		}
+		batch.Redeclare = func(ctx context.Context) error { return p.declarer.Exchange(ctx, link, p.config, to.Exchange) }
+	case topology.IsLastingQueue(p.config, to):
+		batch.Redeclare = func(ctx context.Context) error {
+			if err := p.declarer.Destination(ctx, link, p.config, topic); err != nil {
+				return fmt.Errorf("%w: %w", ErrUnroutable, err)
+			}
+			return nil
+		}
 	}
-	if err := p.backend.Send(p.calls, batch); err != nil {
+	if err := p.backend.Publish(p.calls, link, batch.Batch, batch.Requests); err != nil {
 		return err
 	}
 	for i := range batch.Messages {
@@ -111,8 +120,9 @@ func (p *Publisher) Ready() error {
 	return nil
 }
 
-func (p *Publisher) declare(link *transport.Link, exchange string, again bool) error {
-	if on, _ := p.exchanges.Load(exchange); exchange == "" || on == link && !again {
+// declareOnce declares an exchange, unless this publisher has done so on this connection.
+func (p *Publisher) declareOnce(link *transport.Link, exchange string) error {
+	if on, _ := p.exchanges.Load(exchange); on == link {
 		return nil
 	}
 	err := p.declarer.Exchange(p.calls, link, p.config, exchange)

@@ -7,6 +7,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
+	"github.com/millpond-go/millpond/internal/backend/plugin"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -44,7 +46,12 @@ func describe(options []Option) (topology.Description, error) {
 	if err != nil {
 		return topology.Description{}, err
 	}
-	return topology.Description{Prefix: s.plan.Prefix, Layout: s.backend.Layout(s.plan), Discard: s.discard, Urgent: s.highPriority}, nil
+	planner := plan.NewPlanner(s.plan)
+	var layout plan.Layout = planner
+	if s.plugin {
+		layout = plugin.NewLayout(planner)
+	}
+	return topology.Description{Prefix: s.plan.Prefix, Layout: layout, Discard: s.discard, Urgent: s.highPriority}, nil
 }
 
 func init() {

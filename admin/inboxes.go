@@ -75,7 +75,7 @@ type dispatchers struct {
 func (c *Client) newDispatchers() dispatchers {
 	lanes := c.newLadder()
 	standing := dispatch.Config{
-		Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, MaxLanes: plan.DefaultMaxDestinations, CloseGrace: c.pair.Publish.Timeout(),
+		Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, CloseGrace: c.pair.Publish.Timeout(),
 	}
 	asking := standing
 	asking.WithoutDispatching = true

@@ -84,7 +84,7 @@ func (c *Client) newMaintainer(params MaintainParams) *maintainer {
 	m := &maintainer{
 		client: c, logger: logger, ladder: lanes, standing: map[plan.Inbox]bool{}, failing: map[string]bool{},
 		candidates: dispatch.New(dispatch.Config{
-			Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, MaxLanes: plan.DefaultMaxDestinations,
+			Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix,
 			Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0,
 		}),
 	}

@@ -43,7 +43,7 @@ func (b *Broker) dispatch(bundle keyed.Bundle) []keyed.Answer {
 		b.wait(&waiting{arrival: now.Add(total), carrier: &carrier.Bundle})
 	}
 	for _, release := range out.Releases {
-		b.arrive(backend.Message{Publishing: release.Publishing, To: release.To, Delayed: true})
+		b.arrive(backend.Message{Publishing: release.Publishing, To: release.To, Handling: backend.Delayed})
 	}
 	return out.Answers
 }

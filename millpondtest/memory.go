@@ -33,7 +33,10 @@ func (m memory) Limit() time.Duration { return plan.MaxDelay }
 
 func (m memory) Round(wait time.Duration) (time.Duration, error) { return m.planner.Round(wait) }
 
-func (m memory) Send(_ context.Context, batch backend.Batch) error {
+func (m memory) Send(_ context.Context, batch backend.Batch) error { return m.publish(batch, nil) }
+
+// publish is Send with the requests of an outbound.Batch.
+func (m memory) publish(batch backend.Batch, requests []*keyed.Item) error {
 	totals := make([]time.Duration, len(batch.Messages))
 	for i := range batch.Messages {
 		var err error
@@ -48,9 +51,9 @@ func (m memory) Send(_ context.Context, batch backend.Batch) error {
 		message := batch.Messages[i]
 		message.Body = bytes.Clone(message.Body)
 		switch {
-		case message.Keyed != nil:
-			m.request(message.Keyed)
-		case message.Delayed && totals[i] > 0:
+		case requests != nil && requests[i] != nil:
+			m.request(requests[i])
+		case message.Handling == backend.Delayed && totals[i] > 0:
 			m.wait(&waiting{arrival: time.Now().Add(totals[i]), message: message})
 		default:
 			m.arrive(message)
@@ -82,7 +85,7 @@ func (b *Broker) arrive(m backend.Message) {
 	switch {
 	case m.To.IsQueue():
 		b.declare(m.To.Key).push(d)
-	case !b.route(d) && m.Delayed:
+	case !b.route(d) && m.Handling == backend.Delayed:
 		b.held = append(b.held, d)
 	}
 }

@@ -48,7 +48,7 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 	if err != nil {
 		return err
 	}
-	return memory{p.broker}.Send(context.Background(), batch)
+	return memory{p.broker}.publish(batch.Batch, batch.Requests)
 }
 
 func (p *Publisher) check(topic string) error {

@@ -1,6 +1,9 @@
 // Package backend is the seam between what millpond sends and where it waits:
-// "make this message wait, then send it there". The ladder, the plugin and the
-// test kit's memory stand behind it.
+// "make this message wait, then send it there". Package sender implements it on
+// RabbitMQ, and the test kit in memory.
+//
+// A backend never delivers a message before its wait is over. It may add headers
+// to a message, and it fills in the results. It changes nothing else.
 package backend
 
 import (
@@ -9,7 +12,6 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -33,45 +35,47 @@ type Batch struct {
 	Messages []Message
 	// Transactional stores all of the messages or none.
 	Transactional bool
-	// Checked says that the messages are known to fit a frame.
-	Checked bool
-	// Declare provides what is not the backend's, such as the user's exchange.
-	// again is true after the broker said that something is missing. It may be nil.
-	Declare func(ctx context.Context, again bool) error
-	// DeclareQueue is called when no queue takes a message that is not delayed, which is
-	// then sent again or fails the call. If it is nil, such a message is dropped.
-	DeclareQueue func(ctx context.Context) error
-	// ExchangeType is that of the user's exchange, where it is known.
-	ExchangeType string
 	// Refusable says that the caller still has the messages, so that an error is
 	// better than a wait that is not safe.
 	Refusable bool
+	// Redeclare restores the exchange that the messages go to, or their queue if
+	// that is behind the default exchange. It is called when the broker says that
+	// something is missing, before those messages are sent again. It may be nil.
+	Redeclare func(ctx context.Context) error
 }
 
-// Message is a sealed message and its way.
+// Handling says whether a message waits, and what happens if no queue takes it.
+type Handling uint8
+
+const (
+	// Direct goes straight to its destination, and is dropped if no queue takes it.
+	// If its queue is one that Batch.Redeclare restores, it fails the call instead.
+	Direct Handling = iota
+	// Mandatory goes straight there, and fails the call if no queue takes it.
+	Mandatory
+	// Overdue goes straight there, so it keeps its place among the others. If no
+	// queue takes it, it is held like a Delayed one.
+	Overdue
+	// Delayed waits, even for a time of zero, and is then held until a queue takes
+	// it, as far as the mode of its destination says so.
+	Delayed
+)
+
+// Message is a sealed message, with where and when it is to be delivered.
 type Message struct {
 	amqp091.Publishing
-	To plan.Destination
-	// Delayed messages wait, and are then held until a queue takes them, as
-	// To.Mode says. That holds for a Wait of zero too. Others go straight to To.
-	Delayed bool
-	Wait    time.Duration
-	// Overdue marks a message whose delay has run out. It is not Delayed, so it keeps
-	// its place among the others, but if no queue takes it, it is held as if it were.
-	Overdue bool
-	// Mandatory fails the call if no queue takes a message that is not delayed.
-	Mandatory bool
-	// Keyed is set on a message that has a rule. It is then a request to the
-	// dispatcher of To, and holds all of the message itself.
-	Keyed *keyed.Item
-	// OnStored is called if Send fails because a queue rejected other messages,
-	// though it took this one. It may be nil.
-	OnStored func()
-	// Hops is filled in by Send: how many of the backend's queues the message passes.
+	To       plan.Destination
+	Handling Handling
+	// Wait is how long a Delayed message waits.
+	Wait time.Duration
+
+	// Hops is a result of Send: how many of the backend's queues the message passes.
 	Hops int
+	// Stored is a result of a Send that fails: this message is safe all the same.
+	Stored bool
 }
 
 // Copy is an opened delivery that waits again, and then goes where its record says.
 func Copy(d amqp091.Delivery, r wire.Record, wait time.Duration) Message {
-	return Message{Publishing: wire.Copy(d, r), To: r.Destination(), Delayed: true, Wait: wait}
+	return Message{Publishing: wire.Copy(d, r), To: r.Destination(), Handling: Delayed, Wait: wait}
 }

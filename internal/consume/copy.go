@@ -129,8 +129,7 @@ func (j *job) move(next history, wait time.Duration) error {
 	}
 	m := j.copy(r, wait)
 	if wait == 0 {
-		m.Delayed = false
-		m.Mandatory = true
+		m.Handling = backend.Mandatory
 	}
 	err := j.store(s.copying, m)
 	if err != nil && s.copying.Err() == nil {

@@ -13,8 +13,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
-	"github.com/millpond-go/millpond/internal/backend"
-	"github.com/millpond-go/millpond/internal/backend/kind"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -29,12 +28,8 @@ type Config struct {
 	// Conn is the ladder's connection.
 	Conn *transport.Conn
 	// Ladder is where the messages wait.
-	Ladder kind.Backend
+	Ladder *ladder.Ladder
 	Prefix plan.Prefix
-	// MaxLanes is each exchange's budget of lanes.
-	MaxLanes int
-	// Bounded says that the queues that it sends to reject messages when full.
-	Bounded bool
 	// WithoutDeclare looks objects up instead of declaring them.
 	WithoutDeclare bool
 	// WithoutDispatching never stands for election.
@@ -48,14 +43,13 @@ type Config struct {
 	WithEvents bool
 }
 
-// Client is a backend.Backend that adds keys to a ladder. It makes no request
+// Client adds keys to a ladder. It makes no request
 // until it is used, and is safe for concurrent use.
 type Client struct {
 	config  Config
 	name    string // of this process, for operators
 	answers answers
 	offers  chan struct{} // a place for each that is under way
-	budgets budgets
 	// indexChannels counts the indexes that have a channel of their own.
 	indexChannels atomic.Int32
 	// probedOn is the connection on which the exchange for probes is known to exist.
@@ -76,8 +70,6 @@ type Client struct {
 	watching bool
 	newWatch chan struct{}
 }
-
-var _ backend.Backend = (*Client)(nil)
 
 // New returns a client, which the caller closes before its ladder.
 func New(config Config) *Client {

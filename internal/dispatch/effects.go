@@ -60,16 +60,19 @@ func (t *term) store(now time.Time, carriers []keyed.Carrier) error {
 	if len(carriers) == 0 {
 		return nil
 	}
-	batch := backend.Batch{Messages: make([]backend.Message, len(carriers)), Checked: true}
+	batch := backend.Batch{Messages: make([]backend.Message, len(carriers))}
 	for i, c := range carriers {
-		batch.Messages[i] = backend.Message{Publishing: c.Seal(t.Inbox, now), To: t.Destination(), Delayed: c.Wait > 0, Wait: c.Wait, Mandatory: c.Wait == 0}
+		batch.Messages[i] = backend.Message{Publishing: c.Seal(t.Inbox, now), To: t.Destination(), Handling: backend.Delayed, Wait: c.Wait}
+		if c.Wait == 0 {
+			batch.Messages[i].Handling = backend.Mandatory
+		}
 	}
 	err := t.client.config.Ladder.SendOn(t.ctx, t.link, batch)
 	if errors.Is(err, transport.ErrRejected) {
 		// Only this dispatcher can make room in its inbox.
 		for i := range batch.Messages {
 			m := &batch.Messages[i]
-			*m = backend.Message{Publishing: m.Publishing, To: m.To, Delayed: true, Wait: max(m.Wait, fullInboxWait)}
+			*m = backend.Message{Publishing: m.Publishing, To: m.To, Handling: backend.Delayed, Wait: max(m.Wait, fullInboxWait)}
 		}
 		err = t.client.config.Ladder.SendOn(t.ctx, t.link, batch)
 	}

@@ -23,28 +23,15 @@ type inbox struct {
 
 	// providedOn is the connection on which its objects are known to exist.
 	providedOn atomic.Pointer[transport.Link]
-	// missingOn is the connection on which they were looked up in vain.
-	missingOn atomic.Pointer[transport.Link]
-	providing turn
+	providing  turn
 	// standing is set once it has a candidate. The client's lock guards it.
 	standing bool
 	mailbox  mailbox
 }
 
-// owner is what the destinations of one inbox have in common.
-func owner(to plan.Destination) plan.Destination {
-	switch {
-	case to.IsQueue():
-		return plan.Destination{Mode: plan.ToQueue, Key: to.Key}
-	case to.Exchange == "":
-		return plan.Destination{Key: to.Key}
-	}
-	return plan.Destination{Exchange: to.Exchange}
-}
-
 func (c *Client) inboxOf(to plan.Destination) *inbox {
 	c.mu.Lock()
-	in := c.inboxes[owner(to)]
+	in := c.inboxes[to.Owner()]
 	c.mu.Unlock()
 	if in != nil {
 		return in
@@ -52,7 +39,7 @@ func (c *Client) inboxOf(to plan.Destination) *inbox {
 	in = c.inboxNamed(c.config.Prefix.InboxOf(to), to)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.inboxes[owner(to)] = in
+	c.inboxes[to.Owner()] = in
 	return in
 }
 
@@ -112,7 +99,7 @@ func isDenied(err error) bool {
 
 // addressed is a message that goes straight to the inbox.
 func (in *inbox) addressed(p amqp091.Publishing) backend.Message {
-	return backend.Message{Publishing: p, To: in.Destination(), Mandatory: true}
+	return backend.Message{Publishing: p, To: in.Destination(), Handling: backend.Mandatory}
 }
 
 // send returns once the broker has confirmed the bundles. If the inbox has been
@@ -122,10 +109,11 @@ func (in *inbox) send(ctx context.Context, bundles ...keyed.Bundle) error {
 	if err != nil {
 		return err
 	}
-	batch := backend.Batch{Checked: true, Declare: func(ctx context.Context, again bool) error {
-		if again {
-			in.forget()
-		}
+	if err := in.provide(ctx, link); err != nil {
+		return err
+	}
+	batch := backend.Batch{Redeclare: func(ctx context.Context) error {
+		in.forget()
 		return in.provide(ctx, link)
 	}}
 	for _, b := range bundles {
@@ -133,7 +121,9 @@ func (in *inbox) send(ctx context.Context, bundles ...keyed.Bundle) error {
 	}
 	err = in.client.config.Ladder.SendOn(ctx, link, batch)
 	if errors.Is(err, transport.ErrUnroutable) {
-		in.forget()
+		if err := batch.Redeclare(ctx); err != nil {
+			return err
+		}
 		err = in.client.config.Ladder.SendOn(ctx, link, batch)
 	}
 	return err

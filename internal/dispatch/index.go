@@ -89,9 +89,9 @@ func (x *index) load(config keyed.Config) (keyed.Restored, error) {
 
 func (x *index) publish(body []byte) error {
 	t := x.term
-	err := t.client.config.Ladder.SendOn(t.ctx, t.link, backend.Batch{Checked: true, Messages: []backend.Message{{
+	err := t.client.config.Ladder.SendOn(t.ctx, t.link, backend.Batch{Messages: []backend.Message{{
 		Publishing: amqp091.Publishing{DeliveryMode: amqp091.Persistent, Body: body},
-		To:         plan.Destination{Mode: plan.Hold, Exchange: t.Prefix.Keyed(), Key: t.Index()}, Mandatory: true,
+		To:         plan.Destination{Mode: plan.Hold, Exchange: t.Prefix.Keyed(), Key: t.Index()}, Handling: backend.Mandatory,
 	}}})
 	if err != nil {
 		return fmt.Errorf("write to queue %s: %w", plan.Quote(t.Index()), err)

@@ -35,7 +35,7 @@ func (t *term) listenForExpired() {
 
 // rescue puts an expired message back into its inbox.
 func (c *Client) rescue(link *transport.Link, inbox plan.Inbox, d amqp091.Delivery) {
-	batch := backend.Batch{Messages: []backend.Message{{Publishing: keyed.Rescue(d), To: inbox.Destination(), Mandatory: true}}}
+	batch := backend.Batch{Messages: []backend.Message{{Publishing: keyed.Rescue(d), To: inbox.Destination(), Handling: backend.Mandatory}}}
 	for {
 		err := c.config.Ladder.SendOn(c.work, link, batch)
 		if err == nil {

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/keyed"
@@ -47,7 +46,7 @@ func scheduleKey(t *testing.T, c *Client, key string) error {
 	require.NoError(t, err)
 	item.To = orders
 	item.Message = keyed.Pack(amqp091.Publishing{})
-	return c.Send(t.Context(), backend.Batch{Messages: []backend.Message{{To: orders, Keyed: item}}})
+	return c.Store(t.Context(), orders, []*keyed.Item{item})
 }
 
 func keysOf(t *testing.T, c *Client) int {

@@ -76,8 +76,8 @@ func (m *memory) Send(_ context.Context, batch backend.Batch) error {
 	if len(taken) == len(batch.Messages) {
 		return nil
 	}
-	for _, message := range taken {
-		message.OnStored()
+	for i := range taken {
+		taken[i].Stored = true
 	}
 	return errFull
 }

@@ -32,17 +32,19 @@ func (s *Service) Requeue(ctx context.Context, queue string, selection Selection
 		return 0, errors.New("a requeue to an exclusive queue cannot be spread")
 	}
 	return s.remove(ctx, queue, selection, "requeuing", func(entries []Entry) ([]Entry, error) {
-		// A queue that fills up takes a part, which must not stay to be sent again.
-		var stored []Entry
 		batch := backend.Batch{Messages: make([]backend.Message, len(entries))}
 		for i, entry := range entries {
 			batch.Messages[i] = copyBack(entry.Raw, back, spread)
-			batch.Messages[i].OnStored = func() { stored = append(stored, entry) }
 		}
-		if err := s.config.Backend.Send(s.open, batch); err != nil {
-			return stored, err
+		err := s.config.Backend.Send(s.open, batch)
+		// A queue that fills up takes a part, which must not stay to be sent again.
+		var stored []Entry
+		for i, entry := range entries {
+			if err == nil || batch.Messages[i].Stored {
+				stored = append(stored, entry)
+			}
 		}
-		return entries, nil
+		return stored, err
 	})
 }
 
@@ -56,8 +58,7 @@ func copyBack(raw amqp091.Delivery, back plan.Destination, spread time.Duration)
 	}
 	m := backend.Copy(d, record, wait)
 	if spread == 0 {
-		m.Delayed = false
-		m.Mandatory = true
+		m.Handling = backend.Mandatory
 	}
 	if !back.IsQueue() {
 		m.To = back

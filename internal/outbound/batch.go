@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
@@ -25,37 +26,62 @@ type Params struct {
 	Backend backend.Backend
 }
 
-// NewBatch marshals, checks and seals the messages of one Publish, in their order.
-func NewBatch(messages []*message.Message, params Params) (backend.Batch, error) {
-	batch := backend.Batch{Messages: make([]backend.Message, len(messages)), Checked: true, Refusable: true}
+// Batch is the messages of one Publish, in their order.
+type Batch struct {
+	backend.Batch
+	// Requests is nil if no message has a rule. Otherwise it has, at the place of each
+	// that does, the request to its dispatcher. Such a request holds all of the
+	// message, whose entry in Messages has only its destination and its wait.
+	Requests []*keyed.Item
+}
+
+// NewBatch marshals, checks and seals the messages of one Publish.
+func NewBatch(messages []*message.Message, params Params) (Batch, error) {
+	batch := Batch{Batch: backend.Batch{Messages: make([]backend.Message, len(messages)), Refusable: true}}
 	now := time.Now()
 	for i, msg := range messages {
 		request, err := prepareKeyed(msg, params, now)
 		if err != nil {
-			return backend.Batch{}, err
+			return Batch{}, err
 		}
-		if request != nil {
-			batch.Messages[i] = backend.Message{To: params.To, Wait: max(time.UnixMilli(request.Due).Sub(now), 0), Keyed: request}
+		if request == nil {
+			batch.Messages[i], err = preparePlain(msg, params, now)
+			if err != nil {
+				return Batch{}, err
+			}
 			continue
 		}
-		out, err := prepare(draft{Message: msg}, params.Marshaler, now, params.Frame)
-		if err != nil {
-			return backend.Batch{}, err
+		if batch.Requests == nil {
+			batch.Requests = make([]*keyed.Item, len(messages))
 		}
-		delayed := out.Wait > 0
-		overdue := out.isHeldThoughOverdue(params.To)
-		total := out.Wait
-		// Only a time to live needs the rounded wait, and only a long one can be refused.
-		if delayed && (out.hasTTL || out.Wait > params.Backend.Limit()) {
-			total, err = params.Backend.Round(out.Wait)
-			if err != nil {
-				return backend.Batch{}, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
-			}
-		}
-		batch.Messages[i] = backend.Message{
-			Publishing: out.Seal(params.To, total), To: params.To,
-			Delayed: delayed, Wait: out.Wait, Overdue: overdue, Mandatory: params.Mandatory && !delayed && !overdue,
-		}
+		batch.Requests[i] = request
+		batch.Messages[i] = backend.Message{To: params.To, Wait: max(time.UnixMilli(request.Due).Sub(now), 0)}
 	}
 	return batch, nil
+}
+
+// preparePlain seals a message that has no rule.
+func preparePlain(msg *message.Message, params Params, now time.Time) (backend.Message, error) {
+	out, err := prepare(draft{Message: msg}, params.Marshaler, now, params.Frame)
+	if err != nil {
+		return backend.Message{}, err
+	}
+	total := out.Wait
+	// Only a time to live needs the rounded wait, and only a long one can be refused.
+	if out.Wait > 0 && (out.hasTTL || out.Wait > params.Backend.Limit()) {
+		total, err = params.Backend.Round(out.Wait)
+		if err != nil {
+			return backend.Message{}, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
+		}
+	}
+	m := backend.Message{Publishing: out.Seal(params.To, total), To: params.To, Wait: out.Wait}
+	switch {
+	case out.Wait > 0:
+		m.Handling = backend.Delayed
+	case out.isHeldThoughOverdue(params.To):
+		m.Handling = backend.Overdue
+	case params.Mandatory:
+		m.Handling = backend.Mandatory
+	}
+	return m, nil
 }

@@ -56,6 +56,18 @@ func (d Destination) IsQueue() bool {
 	return d.Mode == ToQueue || d.Mode == ToQueueWithKey || d.Mode == ToTemporary
 }
 
+// Owner is what the destinations of one exchange, of one queue behind the default
+// exchange, or of one queue's retries have in common. They share an inbox and a budget of lanes.
+func (d Destination) Owner() Destination {
+	switch {
+	case d.IsQueue():
+		return Destination{Mode: ToQueue, Key: d.Key}
+	case d.Exchange == "":
+		return Destination{Key: d.Key}
+	}
+	return Destination{Exchange: d.Exchange}
+}
+
 // WayBack is the exchange and the binding that lead to a queue destination.
 func (p Prefix) WayBack(d Destination) (exchange, binding Object) {
 	if d.Mode == ToTemporary {

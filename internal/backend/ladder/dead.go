@@ -17,7 +17,7 @@ func deadLetter(queue string, letter amqp091.Publishing) transport.Message {
 	return transport.Message{Publishing: letter, Exchange: plan.DeadName(queue), IfUnroutable: transport.Redeclare}
 }
 
-// StoreDeadLetters implements backend.Backend.
+// StoreDeadLetters adds sealed letters to the dead letters of a queue.
 func (l *Ladder) StoreDeadLetters(ctx context.Context, queue plan.Destination, letters ...amqp091.Publishing) error {
 	link, err := l.conn.Link(ctx)
 	if err != nil {

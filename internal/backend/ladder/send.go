@@ -3,19 +3,15 @@ package ladder
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
-	"github.com/millpond-go/millpond/internal/wire"
 )
 
-var _ backend.Backend = (*Ladder)(nil)
-
-// Limit implements backend.Backend.
+// Limit is the longest wait that the ladder holds.
 func (l *Ladder) Limit() time.Duration { return plan.MaxDelay }
 
 // Detour is another backend's exchange, which holds messages back and then passes
@@ -27,16 +23,7 @@ type Detour struct {
 	Holds func(wait time.Duration) bool
 }
 
-// Send implements backend.Backend.
-func (l *Ladder) Send(ctx context.Context, batch backend.Batch) error {
-	link, err := l.conn.Link(ctx)
-	if err != nil {
-		return err
-	}
-	return l.SendOn(ctx, link, batch)
-}
-
-// SendOn is Send on one connection, for a caller that must fail with it.
+// SendOn returns nil once the broker has confirmed every message. They must have passed wire.Check.
 func (l *Ladder) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
 	return l.SendVia(ctx, link, batch, Detour{})
 }
@@ -46,13 +33,9 @@ func (l *Ladder) SendVia(ctx context.Context, link *transport.Link, batch backen
 	return (&call{Ladder: l, link: link, batch: batch, detour: detour}).send(ctx)
 }
 
-// Admit fails with ErrUnshielded if a batch may be refused, and has messages that the
-// broker would not keep safe while they wait. Sending checks that too.
+// Admit fails with ErrUnshielded if a batch may be refused, and the broker would not
+// keep its messages safe while they wait. SendOn calls it for the messages that it delays.
 func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error {
-	waits := func(m backend.Message) bool { return m.Delayed || m.Keyed != nil && m.Wait > 0 }
-	if !slices.ContainsFunc(batch.Messages, waits) {
-		return nil
-	}
 	if err := l.registry.listOlderRungs(ctx, link); err != nil {
 		return err
 	}
@@ -85,60 +68,34 @@ func (c *call) send(ctx context.Context) error {
 	var delayed []*transport.Message
 	for i := range c.batch.Messages {
 		m := &c.batch.Messages[i]
-		if !c.batch.Checked {
-			if err := wire.Check(m.Publishing, c.link.Frame()); err != nil {
-				return err
-			}
-		}
 		messages[i] = transport.Message{Publishing: m.Publishing, Index: i}
-		if m.Delayed {
+		if m.Handling == backend.Delayed {
 			delayed = append(delayed, &messages[i])
 		} else {
 			c.addressDirectly(&messages[i], m)
 		}
 	}
-	if err := c.declareUsers(ctx, false); err != nil {
-		return err
-	}
 	if err := c.addressByRoute(ctx, delayed); err != nil {
 		return err
 	}
-	var stored []func()
 	err := c.link.Send(ctx, transport.Batch{
 		Messages: messages, Transactional: c.batch.Transactional,
-		Redeclare: func() error { return c.declareUsers(ctx, true) },
-		Reroute:   func(again []transport.Message) error { return c.reroute(ctx, again) },
-		Stored: func(i int) {
-			if onStored := c.batch.Messages[i].OnStored; onStored != nil {
-				stored = append(stored, onStored)
-			}
-		},
+		Reroute: func(again []transport.Message) error { return c.reroute(ctx, again) },
+		Stored:  func(i int) { c.batch.Messages[i].Stored = true },
 	})
-	if errors.Is(err, transport.ErrRejected) {
-		for _, onStored := range stored {
-			onStored()
-		}
-	}
 	if err == nil && len(c.routes) > 0 {
 		c.noteUse(c.routes)
 	}
 	return err
 }
 
-func (c *call) declareUsers(ctx context.Context, again bool) error {
-	if c.batch.Declare == nil {
-		return nil
-	}
-	return c.batch.Declare(ctx, again)
-}
-
 // addressDirectly addresses a message that does not wait.
 func (c *call) addressDirectly(out *transport.Message, m *backend.Message) {
 	out.Exchange, out.Key = c.Prefix.Address(m.To)
 	switch {
-	case m.Mandatory:
+	case m.Handling == backend.Mandatory:
 		out.IfUnroutable = transport.Fail
-	case m.Overdue, c.batch.DeclareQueue != nil:
+	case m.Handling == backend.Overdue, c.batch.Redeclare != nil && m.To.Exchange == "":
 		out.IfUnroutable = transport.Redeclare
 	}
 }
@@ -214,27 +171,20 @@ func (c *call) planRoutes(messages []*backend.Message) ([]plan.Route, error) {
 
 // reroute provides for messages that the broker could not place, before they are sent again.
 func (c *call) reroute(ctx context.Context, again []transport.Message) error {
-	var (
-		byRoute        []*transport.Message
-		plain, overdue bool
-	)
+	var byRoute []*transport.Message
 	for i := range again {
-		m := &c.batch.Messages[again[i].Index]
-		if m.Delayed {
+		handling := c.batch.Messages[again[i].Index].Handling
+		if handling == backend.Delayed {
 			c.objects.forgetAll()
 		}
-		overdue = overdue || m.Overdue
-		m.Delayed = m.Delayed || m.Overdue
-		if m.Delayed {
+		if handling == backend.Delayed || handling == backend.Overdue {
 			byRoute = append(byRoute, &again[i])
-		} else {
-			plain = true
 		}
 	}
-	if c.batch.DeclareQueue != nil && (plain || overdue) {
-		// An overdue message can do without the queue, since its lane holds it.
-		if err := c.batch.DeclareQueue(ctx); err != nil && plain {
-			return fmt.Errorf("%w: %w", transport.ErrUnroutable, err)
+	if c.batch.Redeclare != nil {
+		// The messages that take a route can do without their queue, since its lane holds them.
+		if err := c.batch.Redeclare(ctx); err != nil && len(byRoute) < len(again) {
+			return err
 		}
 	}
 	return c.addressByRoute(ctx, byRoute)

@@ -54,7 +54,7 @@ func (l Layout) Holds(wait time.Duration) bool {
 	return wait > 0 && !fixed
 }
 
-// Round implements backend.Backend.
+// Round returns how long a message that asks for wait will really wait.
 func (l Layout) Round(wait time.Duration) (time.Duration, error) {
 	if wait > Limit {
 		return 0, fmt.Errorf("%w: %s is above the limit of 49.7 days of the delayed-message plugin; without WithPlugin it is 10 years",

@@ -13,7 +13,6 @@ import (
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/declare"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -21,21 +20,23 @@ import (
 // ErrMissing marks a broker without the plugin.
 var ErrMissing = errors.New("the broker lacks the delayed-message plugin")
 
-// Plugin implements backend.Backend. It owns nothing.
+// Plugin sends messages that wait in the plugin. It owns nothing.
 type Plugin struct {
 	Layout
 	ladder *ladder.Ladder
 	detour ladder.Detour
+	// userExchangeDelays is set if the user's exchanges are of the plugin's type, and so do the waiting themselves.
+	userExchangeDelays bool
 }
 
-var _ backend.Backend = (*Plugin)(nil)
-
-// New returns the backend. [Require] tells whether the broker can serve it.
-func New(lanes *ladder.Ladder) *Plugin {
+// New returns the backend for a client whose own exchanges have this type.
+// [Require] tells whether the broker can serve it.
+func New(lanes *ladder.Ladder, exchangeType string) *Plugin {
 	layout := NewLayout(lanes.Planner)
-	return &Plugin{Layout: layout, ladder: lanes, detour: ladder.Detour{
-		Exchange: Exchange(lanes.Prefix).Name, Objects: ExchangeObjects(lanes.Prefix), Holds: layout.Holds,
-	}}
+	return &Plugin{
+		Layout: layout, ladder: lanes, userExchangeDelays: exchangeType == ExchangeType,
+		detour: ladder.Detour{Exchange: Exchange(lanes.Prefix).Name, Objects: ExchangeObjects(lanes.Prefix), Holds: layout.Holds},
+	}
 }
 
 // Require fails with ErrMissing on a broker without the plugin.
@@ -55,54 +56,24 @@ func Require(ctx context.Context, lanes *ladder.Ladder) error {
 	return err
 }
 
-// Limit implements backend.Backend.
+// Limit is the longest wait that the plugin holds.
 func (p *Plugin) Limit() time.Duration { return Limit }
 
-// Send implements backend.Backend.
-func (p *Plugin) Send(ctx context.Context, batch backend.Batch) error {
-	link, err := p.ladder.Conn().Link(ctx)
-	if err != nil {
-		return err
-	}
-	return p.SendOn(ctx, link, batch)
-}
-
-// Admit is as on the ladder, whose lanes a policy would reach.
-func (p *Plugin) Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error {
-	if batch.ExchangeType == ExchangeType {
-		return nil
-	}
-	return p.ladder.Admit(ctx, link, batch)
-}
-
-// Keep is as on the ladder.
-func (p *Plugin) Keep(ctx context.Context, link *transport.Link, queues ...string) error {
-	return p.ladder.Keep(ctx, link, queues...)
-}
-
-// SendOn is Send on one connection, for a caller that must fail with it.
+// SendOn returns nil once the broker has confirmed every message. They must have
+// passed wire.Check, and wait no longer than Limit.
 func (p *Plugin) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
 	for i := range batch.Messages {
 		m := &batch.Messages[i]
-		if !m.Delayed {
+		if m.Handling != backend.Delayed {
 			continue
 		}
-		if _, err := p.Round(m.Wait); err != nil {
-			return err
-		}
-		// The user's own exchange of the plugin's type does the waiting itself.
-		ownExchange := batch.ExchangeType == ExchangeType && m.To.Exchange != "" && m.Wait > 0
-		if ownExchange || p.Holds(m.Wait) {
+		inUserExchange := p.userExchangeDelays && m.To.Exchange != "" && m.Wait > 0
+		if inUserExchange || p.Holds(m.Wait) {
 			m.Headers[wire.HeaderDelay] = XDelay(m.Wait)
 		}
-		if ownExchange {
-			m.Delayed = false
+		if inUserExchange {
+			m.Handling = backend.Direct
 		}
 	}
 	return p.ladder.SendVia(ctx, link, batch, p.detour)
-}
-
-// StoreDeadLetters implements backend.Backend.
-func (p *Plugin) StoreDeadLetters(ctx context.Context, queue plan.Destination, letters ...amqp091.Publishing) error {
-	return p.ladder.StoreDeadLetters(ctx, queue, letters...)
 }
