@@ -26,7 +26,7 @@ var (
 	// ErrNotFound is a key under which nothing is pending.
 	ErrNotFound = errors.New("nothing is pending under the key")
 	// ErrInvalidRule is a key, interval, cron line or time zone that cannot be
-	// used, or a message with two rules.
+	// used, a message with two rules, or a [Cancellation] with a delay.
 	ErrInvalidRule = rule.ErrInvalid
 )
 
@@ -49,8 +49,8 @@ func First(key string) Rule { return Rule{rule.Rule{Key: key, Text: rule.First}}
 // cancelled or replaced. The first tick comes after one interval, or after the
 // message's delay if it has one.
 //
-// Publishing the same rule again updates the payload and keeps the beat, so
-// every replica may do so as it starts. Ticks missed in an outage become one.
+// Publishing the same rule again updates the payload and keeps the beat, whatever
+// its delay, so every replica may do so as it starts. Ticks missed in an outage become one.
 // Each has a UUID made of the topic, the key and its time.
 func Every(key string, interval time.Duration) Rule {
 	return Rule{rule.Rule{Key: key, Text: rule.Every(interval)}}
@@ -58,7 +58,11 @@ func Every(key string, interval time.Duration) Rule {
 
 // Cron repeats the message as [Every] does, at the times of a cron line: minute,
 // hour, day, month and weekday, with optional seconds before them, or a name such
-// as "@daily". A nil location is UTC. No tick comes before the message's delay ends.
+// as "@daily". A nil location is UTC. A line that cron's dialects read in different
+// ways is refused, and the error says how to write it.
+//
+// A new schedule's first tick is the first match after the message's delay. When the
+// same rule is published again, its next tick stays as it is and the delay is ignored.
 //
 // A time of day that a clock change skips runs just after the jump, and one
 // that it repeats runs once.
@@ -71,13 +75,19 @@ func Message(msg *message.Message, r Rule) { rule.Attach(msg, r.rule) }
 
 // WithContext attaches a rule to every message that is published with the
 // returned context, as a CQRS bus does. It replaces a rule that ctx has.
+//
+// Pass the result straight to the one call that it is for. Assigned to ctx, it
+// would give the next command the same key:
+//
+//	err := commands.Send(schedule.WithContext(ctx, schedule.First(id)), command)
 func WithContext(ctx context.Context, r Rule) context.Context {
 	return rule.WithContext(ctx, r.rule)
 }
 
 // Cancellation returns a message that cancels what is pending under the key,
 // in the topic to which it is published. It is never delivered. Being a message,
-// it can pass through an outbox in the caller's transaction.
+// it can pass through an outbox in the caller's transaction. It acts at once, so
+// publishing one with a delay fails with [ErrInvalidRule].
 func Cancellation(key string) *message.Message {
 	msg := message.NewMessage(watermill.NewUUID(), nil)
 	rule.Attach(msg, rule.Rule{Key: key, Text: rule.Cancel})

@@ -87,7 +87,7 @@ func NewItem(topic string, r rule.Rule, now time.Time, delay time.Duration) (*It
 	case rule.Cancel:
 		item.Op = Cancel
 	default:
-		series, err := rule.ParseSeries(r.Text)
+		series, err := rule.ParsePublished(r.Text)
 		if err != nil {
 			return nil, err
 		}

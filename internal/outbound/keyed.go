@@ -32,7 +32,7 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.It
 	}
 	topic := rule.Topic(msg.Context(), params.Topic)
 	if r.Text == rule.Cancel {
-		item, err := keyed.NewItem(topic, r, now, 0)
+		item, err := prepareCancellation(msg, topic, r, now)
 		if err != nil {
 			return refuse(err)
 		}
@@ -41,7 +41,7 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.It
 
 	bare := draft{Message: msg}
 	rule.Detach(bare.edit().Metadata)
-	if r.Text != rule.Latest && r.Text != rule.First {
+	if r.Repeats() {
 		// The dispatcher looks for this to put in each tick's UUID, so it must not
 		// be a text that the message could hold by chance.
 		bare.edit().UUID = watermill.NewUUID()
@@ -64,6 +64,21 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.It
 		item.TTL = max((out.ttl + time.Millisecond - 1).Milliseconds(), 1)
 	}
 	return item, nil
+}
+
+// prepareCancellation reads only the message's delay, since nothing else of it is sent.
+func prepareCancellation(msg *message.Message, topic string, r rule.Rule, now time.Time) (*keyed.Item, error) {
+	out := Message{now: now}
+	if err := out.readMetadata(&draft{Message: msg}); err != nil {
+		return nil, err
+	}
+	if err := out.readProperties(msg); err != nil {
+		return nil, err
+	}
+	if err := rule.CheckCancellation(r.Key, out.Wait); err != nil {
+		return nil, err
+	}
+	return keyed.NewItem(topic, r, now, 0)
 }
 
 func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {

@@ -13,12 +13,14 @@ import (
 const (
 	// searchYears covers the longest gap between two 29ths of February.
 	searchYears = 9
-	everyHour   = 1<<24 - 1
-	maxLine     = 1000
+	// everyHour is the library's bit set for all 24 hours.
+	everyHour = 1<<24 - 1
+	// maxLine is the most bytes in a line.
+	maxLine = 1000
 )
 
-// parser reads a line as crontab does, where a day of the month and a day of
-// the week mean either of them.
+// parser reads stored lines, so its options must not change. A day of the month
+// and a day of the week mean either of them.
 var parser = cron.MustNewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
 	cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(searchYears)
 
@@ -35,29 +37,35 @@ type calendar struct {
 	location *time.Location
 }
 
+// tidy gives the ways of typing one line the same text.
+func tidy(line string) string { return strings.ToLower(strings.Join(strings.Fields(line), " ")) }
+
+func refuseLine(line, why string) error {
+	return fmt.Errorf("%w: cron line %s %s", ErrInvalid, plan.Quote(line), why)
+}
+
 func parseCron(zone, line string) (Series, error) {
 	location, err := loadZone(zone)
 	if err != nil {
 		return nil, err
 	}
-	line = strings.ToLower(strings.Join(strings.Fields(line), " "))
-	refuse := func(why string) error { return fmt.Errorf("%w: cron line %s %s", ErrInvalid, plan.Quote(line), why) }
+	line = tidy(line)
 	if interval, found := strings.CutPrefix(line, "@every "); found {
 		return parseInterval(interval)
 	}
 	if strings.Contains(line, "tz=") {
-		return nil, refuse("names a time zone: pass that as the location")
+		return nil, refuseLine(line, "names a time zone: pass that as the location")
 	}
 	if len(line) > maxLine {
-		return nil, refuse(fmt.Sprintf("has %d bytes: use at most %d", len(line), maxLine))
+		return nil, refuseLine(line, fmt.Sprintf("has %d bytes: use at most %d", len(line), maxLine))
 	}
 	parsed, err := parser.Parse(line)
 	if err != nil {
-		return nil, refuse(fmt.Sprintf(`does not parse (%v): write minute, hour, day, month and weekday, as in "0 2 * * *"`, err))
+		return nil, refuseLine(line, fmt.Sprintf(`does not parse (%v): write minute, hour, day, month and weekday, as in "0 2 * * *"`, err))
 	}
 	wall, recurs := parsed.(*cron.SpecSchedule)
 	if !recurs || wall.Next(time.Unix(0, 0).UTC()).IsZero() {
-		return nil, refuse("never fires: check its day against its month")
+		return nil, refuseLine(line, "never fires: check its day against its month")
 	}
 	wall.Location = time.UTC
 	return calendar{text: "cron " + zone + " " + line, wall: wall, location: location}, nil
@@ -69,12 +77,13 @@ func (c calendar) First(now time.Time, delay time.Duration) time.Time {
 	return c.Next(now, now.Add(delay))
 }
 
-// Next looks through one stretch of constant offset after another.
+// Next searches one period of constant UTC offset after another. Within a period
+// the library matches the wall clock as if it were UTC, so it never meets a change.
 func (c calendar) Next(_, after time.Time) time.Time {
 	for within := after; ; {
 		start, end := within.In(c.location).ZoneBounds()
 		if !end.IsZero() && !end.After(within) {
-			end = within.Add(24 * time.Hour) // Go ends a leap year's last stretch a day too soon.
+			end = within.Add(24 * time.Hour) // Go ends a leap year's last period a day too soon.
 		}
 		offset := c.offsetAt(within)
 		if !start.IsZero() && c.wall.Hour&everyHour != everyHour {
@@ -93,7 +102,7 @@ func (c calendar) Next(_, after time.Time) time.Time {
 			return tick
 		}
 		if skipped := c.offsetAt(end) - offset; tick.Before(end.Add(skipped)) {
-			return end.UTC()
+			return end.UTC() // The clock jumps over the tick, which runs just after.
 		}
 		within = end
 		after = end.Add(-time.Nanosecond)

@@ -1,5 +1,10 @@
 // Package rule is what a message says about its key: how that is written in
 // metadata and on the wire, and when a recurring message ticks.
+//
+// A recurring rule is stored as text, and dispatchers of several releases read it
+// for years. So there are two parsers. [ParseSeries] reads stored texts, and never
+// changes what one means. [ParsePublished] reads what users write. It may become
+// stricter, and gives only texts that every release's ParseSeries reads alike.
 package rule
 
 import (
@@ -37,6 +42,9 @@ type Rule struct {
 // String names the rule for people.
 func (r Rule) String() string { return plan.Quote(r.Text) + " for key " + plan.Quote(r.Key) }
 
+// Repeats tells whether the rule is that of a schedule.
+func (r Rule) Repeats() bool { return r.Text != Latest && r.Text != First && r.Text != Cancel }
+
 // CheckKey refuses a key that is not 1 to 255 bytes of UTF-8.
 func CheckKey(key string) error {
 	switch {
@@ -48,6 +56,16 @@ func CheckKey(key string) error {
 		return fmt.Errorf("%w: key %s is not UTF-8: encode it, in hex for example", ErrInvalid, plan.Quote(key))
 	}
 	return nil
+}
+
+// CheckCancellation refuses a cancellation that has a delay. It would act at once,
+// and not at the end date that its sender had in mind.
+func CheckCancellation(key string, delay time.Duration) error {
+	if delay > 0 {
+		return fmt.Errorf("%w: the cancellation of key %s has a delay, but a cancellation acts at once: publish it with none, when it is time",
+			ErrInvalid, plan.Quote(key))
+	}
+	return CheckKey(key)
 }
 
 // Series is when a recurring message ticks.
@@ -64,7 +82,22 @@ type Series interface {
 // Every is the text of a rule that repeats at an interval.
 func Every(interval time.Duration) string { return "every " + interval.String() }
 
-// ParseSeries reads the text of a recurring rule.
+// ParsePublished reads a recurring rule as a user wrote it, and refuses one that
+// could be meant in two ways. The series' String is the text to store.
+func ParsePublished(text string) (Series, error) {
+	rest, isCron := strings.CutPrefix(text, "cron ")
+	if !isCron {
+		return ParseSeries(text)
+	}
+	zone, typed, _ := strings.Cut(rest, " ")
+	line, err := checkDialect(tidy(typed))
+	if err != nil {
+		return nil, refuseLine(tidy(typed), err.Error())
+	}
+	return parseCron(zone, line)
+}
+
+// ParseSeries reads the stored text of a recurring rule. testdata/stored.txt pins its meaning.
 func ParseSeries(text string) (Series, error) {
 	kind, rest, _ := strings.Cut(text, " ")
 	switch kind {

@@ -1,6 +1,9 @@
 package rule
 
 import (
+	"fmt"
+	"hash/crc32"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -34,7 +37,7 @@ func TestCronFollowsTheWallClockThroughItsChanges(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			location := zone(t, c.zone)
-			series, err := ParseSeries(Cron(c.line, location))
+			series, err := ParsePublished(Cron(c.line, location))
 			require.NoError(t, err)
 			tick, err := time.Parse(time.RFC3339, c.from)
 			require.NoError(t, err)
@@ -98,8 +101,99 @@ func TestABadRuleIsRefusedWithItsValueAndTheFix(t *testing.T) {
 		"cron Mars/Olympus 0 2 * * *":      `"Mars/Olympus".*LoadLocation`,
 		"sometimes":                        `"sometimes": use "latest"`,
 	} {
-		_, err := ParseSeries(text)
+		_, err := ParsePublished(text)
 		require.ErrorIs(t, err, ErrInvalid, text)
 		assert.Regexp(t, want, err)
+	}
+}
+
+func TestALineWithOneReadingIsStoredAsEveryReleaseReadsIt(t *testing.T) {
+	for typed, stored := range map[string]string{
+		"*/60 * * * *":          "0 * * * *",
+		"*/60 0/60 */24 * * *":  "0 0 0 * * *",
+		"0 0 1 */12 *":          "0 0 1 1 *",
+		"0 0 */31 * *":          "0 0 1 * *",
+		"15,30/30 9-11/5 * * *": "15,30 9 * * *",
+		"0 0 * DEC/2 *":         "0 0 * dec *",
+		"*/45 * * * *":          "*/45 * * * *",
+		"0 9 */2 * *":           "0 9 */2 * *",
+		"0 9 */2 * ?":           "0 9 */2 * ?",
+		"0 9 1-31/2 * MON":      "0 9 1-31/2 * mon",
+		"0 9 * * MON-SUN/2":     "0 9 * * mon-sun/2",
+		"0 9 ? * 1":             "0 9 ? * 1",
+		"0 0 9 ? * FRI#3":       "0 0 9 ? * fri#3",
+		"0 0 9 ? * 0-4":         "0 0 9 ? * 0-4",
+		"0 0 9 * * 1-5":         "0 0 9 * * 1-5",
+		"0\u00a09 * * 1,3\r\n":  "0 9 * * 1,3",
+	} {
+		series, err := ParsePublished(Cron(typed, nil))
+		require.NoError(t, err, typed)
+		assert.Equal(t, "cron UTC "+stored, series.String())
+	}
+}
+
+func TestALineWithTwoReadingsIsRefusedWithTheCause(t *testing.T) {
+	for cause, lines := range map[string][]string{
+		"AWS":                             {"0 12 * * ? *", "0 12 ? * 2 *", "0/15 * * * ? *", "0 8 1 * ? 2030", "cron(0 12 * * ? *)"},
+		"Quartz.*year":                    {"0 0 12 * * ? *", "0 15 10 ? * 6L 2030"},
+		"1 is Sunday":                     {"0 0 12 ? * 2", "0 15 10 ? * 6#3", "0 0 9 ? * 2-6"},
+		"space beside a comma":            {"0 9 * * 1, 3", "0 9 ,17 * * *", "0, 30 9 * * *", "0 9 * * MON , WED"},
+		"comma too many":                  {",5 * * * *", "0 9 * * 1,", "0 9,,17 * * *"},
+		`both.*either.*"1-31/2".*"MON#1"`: {"0 9 */2 * MON", "0 0 9 */2 * 1-5"},
+		`either.*"0-7/2"`:                 {"0 9 1-7 * */2", "0 9 L * */2"},
+		"inside a list":                   {"0 9 1,* * MON", "0 9 13 * FRI,*"},
+		"schedule.Every":                  {"*/90 * * * *", "0 */36 * * *", "0 0 */45 * *", "0 0 * * */14"},
+		"end of the week":                 {"0 9 * * SAT-TUE/2", "0 9 * * 7-3/2"},
+		"whole day":                       {"? * * * *", "0 9 ?/2 * *"},
+		"with a number":                   {"*-5 * * * *"},
+		"does not parse":                  {"0 9 * * 1 - 5", "* /5 * * * *", "0 9 * * * /bin/report", "61/60 * * * *", "*/0 * * * *"},
+	} {
+		for _, line := range lines {
+			_, err := ParsePublished(Cron(line, nil))
+			require.ErrorIs(t, err, ErrInvalid, line)
+			assert.Regexp(t, cause, err, line)
+		}
+	}
+}
+
+func TestEveryStepWithinItsFieldMeansWhatItDoesInCrontab(t *testing.T) {
+	midnight := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+	for first := range 24 {
+		for step := 1; step <= 24; step++ {
+			published, err := ParsePublished(Cron(fmt.Sprintf("0 %d-23/%d * * *", first, step), nil))
+			require.NoError(t, err)
+			stored, err := ParseSeries(published.String())
+			require.NoError(t, err)
+			tick := midnight.Add(-time.Second)
+			for hour := first; hour < 24; hour += step {
+				tick = stored.Next(tick, tick)
+				require.Equal(t, midnight.Add(time.Duration(hour)*time.Hour), tick, published)
+			}
+			require.Equal(t, 2, stored.Next(tick, tick).Day(), published)
+		}
+	}
+}
+
+// fingerprint is a rule's first tick after the start of 2020, and a checksum of its first 400.
+func fingerprint(series Series) string {
+	start := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
+	sum := crc32.NewIEEE()
+	for tick, n := start, 0; n < 400 && tick.Year() < 2025; n++ { // Zones may change in later years.
+		fmt.Fprintln(sum, tick.UnixMilli())
+		tick = series.Next(start, tick)
+	}
+	return fmt.Sprintf("%s %08x", series.Next(start, start).UTC().Format(time.RFC3339), sum.Sum32())
+}
+
+// The file was written by the release of format 2. Its lines must never change.
+func TestAStoredRuleKeepsItsMeaning(t *testing.T) {
+	pinned, err := os.ReadFile("testdata/stored.txt")
+	require.NoError(t, err)
+	for line := range strings.Lines(string(pinned)) {
+		text, want, _ := strings.Cut(strings.TrimSpace(line), " => ")
+		series, err := ParseSeries(text)
+		require.NoError(t, err)
+		assert.Equal(t, text, series.String())
+		assert.Equal(t, want, fingerprint(series), text)
 	}
 }
