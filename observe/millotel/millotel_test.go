@@ -17,12 +17,14 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/middleware/retry"
 	"github.com/millpond-go/millpond/observe"
 	"github.com/millpond-go/millpond/observe/millotel"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 func TestMain(m *testing.M) { os.Exit(brokertest.Run(m)) }
@@ -46,7 +48,7 @@ func TestOneTraceSpansADelayItsRetriesAndTheOutput(t *testing.T) {
 	router.AddHandler("handler", in, subscriber, out, publisher, func(msg *message.Message) ([]*message.Message, error) {
 		switch retry.Attempt(msg.Context()) {
 		case 1:
-			return nil, errors.New("not yet")
+			return nil, retry.After(time.Millisecond, errors.New("not yet"))
 		case 2:
 			panic("still not")
 		}
@@ -73,8 +75,66 @@ func TestOneTraceSpansADelayItsRetriesAndTheOutput(t *testing.T) {
 		assert.Equal(t, status, attempts[i].Status().Code)
 		assert.Contains(t, attempts[i].Attributes(), attribute.Int("millpond.attempt", i+1))
 	}
+	assert.Contains(t, send.Attributes(), attribute.String("messaging.operation.name", "send"))
+	assert.Contains(t, attempts[0].Attributes(), attribute.String("messaging.operation.name", "process"))
+	assert.Contains(t, attempts[0].Attributes(), attribute.String("error.type", "*errors.errorString"))
+	assert.Contains(t, attempts[1].Attributes(), attribute.String("error.type", "panic"))
 	assert.Equal(t, attempts[2].SpanContext().SpanID(), output.Parent().SpanID())
 	assert.Equal(t, request.SpanContext().TraceID(), output.SpanContext().TraceID())
+}
+
+func TestEachTickAndItsRetriesHaveATraceThatLinksToThePublisher(t *testing.T) {
+	env, spans := brokertest.New(t), tracetest.NewSpanRecorder()
+	tracing := millotel.NewTracing(millotel.TracingConfig{Provider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))})
+	config, topic := millpond.NewQueueConfig(env.URL), env.Name("ticks")
+	publisher, err := millpond.NewPublisher(config, nil, millpond.WithPrefix(env.Prefix))
+	require.NoError(t, err)
+	defer publisher.Close()
+	subscriber, err := millpond.NewSubscriber(config, nil, millpond.WithPrefix(env.Prefix))
+	require.NoError(t, err)
+	retries, err := retry.New(retry.Config{Schedule: []time.Duration{10 * time.Millisecond}})
+	require.NoError(t, err)
+	router := message.NewDefaultRouter(nil)
+	defer router.Close()
+	router.AddMiddleware(retries, tracing.Middleware)
+	router.AddConsumerHandler("handler", topic, subscriber, func(msg *message.Message) error {
+		if retry.Attempt(msg.Context()) == 1 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	go func() { assert.NoError(t, router.Run(t.Context())) }()
+	<-router.Running()
+
+	// The inner publisher stands for an outbox's forwarder, which has only the metadata.
+	forwarder := forgetful{tracing.Publisher(publisher)}
+	msg := message.NewMessageWithContext(schedule.WithContext(t.Context(), schedule.Every("report", 100*time.Millisecond)), "m", nil)
+	require.NoError(t, tracing.Publisher(schedule.NewPublisher(forwarder)).Publish(topic, msg))
+	written, sent := spans.Started()[0], spans.Started()[1]
+	assert.Equal(t, written.SpanContext().SpanID(), sent.Parent().SpanID())
+
+	env.Eventually("four traces of two attempts", func() bool {
+		attempts, complete := map[trace.TraceID]int{}, 0
+		for _, span := range spans.Started()[2:] {
+			require.False(t, span.Parent().IsValid())
+			require.NotEqual(t, sent.SpanContext().TraceID(), span.SpanContext().TraceID())
+			require.Equal(t, sent.SpanContext().SpanID(), span.Links()[0].SpanContext.SpanID())
+			require.Contains(t, span.Attributes(), attribute.String("millpond.key", "report"))
+			attempts[span.SpanContext().TraceID()]++
+		}
+		for _, n := range attempts {
+			require.LessOrEqual(t, n, 2)
+			complete += n / 2
+		}
+		return complete >= 4
+	})
+}
+
+// forgetful publishes messages without their contexts.
+type forgetful struct{ message.Publisher }
+
+func (f forgetful) Publish(topic string, messages ...*message.Message) error {
+	return f.Publisher.Publish(topic, messages[0].Copy())
 }
 
 func TestEventsBecomeMetrics(t *testing.T) {

@@ -2,7 +2,9 @@ package millotel
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"go.opentelemetry.io/otel"
@@ -11,8 +13,15 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/middleware/retry"
 )
+
+// scheduleMetadata holds the key of a schedule, beside the context of the span that
+// published it. It tells the middleware that this span sent every tick, not just one.
+const scheduleMetadata = "_millpond_trace_schedule"
+
+const keyAttribute = attribute.Key("millpond.key")
 
 // TracingConfig says where spans go, and how their context travels.
 type TracingConfig struct {
@@ -59,12 +68,20 @@ func (p publisher) Publish(topic string, messages ...*message.Message) error {
 			continue // The publisher says what is wrong with that.
 		}
 		ctx := msg.Context()
+		var options []trace.SpanStartOption
 		if !trace.SpanContextFromContext(ctx).IsValid() {
-			ctx = p.propagator.Extract(ctx, propagation.MapCarrier(msg.Metadata))
+			ctx, options = p.extract(ctx, msg)
 		}
-		ctx, span := p.start(ctx, "send", trace.SpanKindProducer, topic, msg)
-		copies[i] = msg.Copy()
+		ctx, span := p.start(ctx, "send", topic, msg, append(options, trace.WithSpanKind(trace.SpanKindProducer))...)
 		spans = append(spans, span)
+		copies[i] = msg.Copy()
+		delete(copies[i].Metadata, scheduleMetadata) // A tick that is passed on is an ordinary message.
+		if r, found, _ := rule.Of(msg); found {
+			span.SetAttributes(keyAttribute.String(r.Key))
+			if r.Repeats() {
+				copies[i].Metadata[scheduleMetadata] = r.Key
+			}
+		}
 		copies[i].SetContext(ctx)
 		p.propagator.Inject(ctx, propagation.MapCarrier(copies[i].Metadata))
 	}
@@ -78,11 +95,14 @@ func (p publisher) Publish(topic string, messages ...*message.Message) error {
 // Middleware gives each attempt a consumer span, a child of the span that sent
 // the message. Add it after the retry middleware, which hides failures from
 // those added before it.
+//
+// A schedule may tick for years, so each tick has a trace of its own, with a link
+// to the span that published the schedule. The tick's retries are in that trace.
 func (t *Tracing) Middleware(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) (out []*message.Message, err error) {
 		outer := msg.Context()
-		ctx := t.propagator.Extract(outer, propagation.MapCarrier(msg.Metadata))
-		ctx, span := t.start(ctx, "process", trace.SpanKindConsumer, message.SubscribeTopicFromCtx(outer), msg)
+		ctx, options := t.extract(outer, msg)
+		ctx, span := t.start(ctx, "process", message.SubscribeTopicFromCtx(outer), msg, append(options, trace.WithSpanKind(trace.SpanKindConsumer))...)
 		span.SetAttributes(
 			attribute.String("millpond.handler", message.HandlerNameFromCtx(outer)),
 			attribute.Int("millpond.attempt", retry.Attempt(outer)),
@@ -103,21 +123,53 @@ func (t *Tracing) Middleware(next message.HandlerFunc) message.HandlerFunc {
 	}
 }
 
-var errPanicked = errors.New("the handler panicked")
+// extract returns the context in which a message's next span starts, and that span's options.
+func (t *Tracing) extract(ctx context.Context, msg *message.Message) (context.Context, []trace.SpanStartOption) {
+	ctx = t.propagator.Extract(ctx, propagation.MapCarrier(msg.Metadata))
+	key, ofSchedule := msg.Metadata[scheduleMetadata]
+	if !ofSchedule {
+		return ctx, nil
+	}
+	if _, hasRule, _ := rule.Of(msg); hasRule {
+		return ctx, nil // This is the schedule itself, on its way out of an outbox.
+	}
+	// A tick gets a trace and no parent, so its spans are roots and are sampled as such.
+	// A retry is a copy of the tick as it arrived, and so finds the same trace.
+	link := trace.LinkFromContext(ctx)
+	sum := sha256.Sum256([]byte(link.SpanContext.SpanID().String() + msg.UUID))
+	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{}.WithTraceID(trace.TraceID(sum[:])))
+	return ctx, []trace.SpanStartOption{trace.WithLinks(link), trace.WithAttributes(keyAttribute.String(key))}
+}
 
-func (t *Tracing) start(ctx context.Context, operation string, kind trace.SpanKind, topic string, msg *message.Message) (context.Context, trace.Span) {
-	return t.tracer.Start(ctx, operation+" "+topic, trace.WithSpanKind(kind), trace.WithAttributes(
+func (t *Tracing) start(ctx context.Context, operation, topic string, msg *message.Message, options ...trace.SpanStartOption) (context.Context, trace.Span) {
+	return t.tracer.Start(ctx, operation+" "+topic, append(options, trace.WithAttributes(
 		attribute.String("messaging.system", "rabbitmq"),
+		attribute.String("messaging.operation.name", operation),
 		attribute.String("messaging.operation.type", operation),
 		attribute.String("messaging.destination.name", topic),
 		attribute.String("messaging.message.id", msg.UUID),
-	))
+	))...)
 }
 
 func end(span trace.Span, err error) {
 	if err != nil && !retry.IsSnooze(err) {
 		span.RecordError(err)
 		span.SetStatus(codes.Error, err.Error())
+		span.SetAttributes(attribute.String("error.type", errorType(err)))
 	}
 	span.End()
+}
+
+var errPanicked = errors.New("the handler panicked")
+
+// errorType names the Go type of the innermost error, since wrappers such as
+// fmt.Errorf's and retry.Permanent's say nothing about the cause.
+func errorType(err error) string {
+	if errors.Is(err, errPanicked) {
+		return "panic"
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return fmt.Sprintf("%T", err)
 }
