@@ -97,6 +97,9 @@ func (j *job) enforce(ctx context.Context, v attempt.Verdict) error {
 		if r.FailedAt.IsZero() {
 			r.FailedAt = now
 		}
+	} else if !r.FailedAt.IsZero() && !j.record.Due.IsZero() {
+		// A snooze costs none of the time for retries, so the start of that moves with the due time.
+		r.FailedAt = r.FailedAt.Add(r.Due.Sub(j.record.Due))
 	}
 	err := j.store(ctx, j.copy(r, v.Wait))
 	if errors.Is(err, plan.ErrDelayTooLong) {

@@ -34,7 +34,7 @@ type Config struct {
 	Schedule []time.Duration
 
 	// MaxElapsedTime allows no retry that would fall due later than this after
-	// the first failure. Default 0: no limit.
+	// the first failure. Time spent in a [Snooze] does not count. Default 0: no limit.
 	MaxElapsedTime time.Duration
 	// ShouldRetry can send a failure straight to the dead letters by returning
 	// false. RetryNum is 0 on the first failure. Besides a handler's errors it is

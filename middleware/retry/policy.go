@@ -67,14 +67,14 @@ func (p *policy) judge(d attempt.Delivery, err error) (verdict attempt.Verdict) 
 	}()
 	retry := attempt.Verdict{Reason: err.Error(), Wait: p.wait(d.Number, rand.Int64N)}
 	dead := attempt.Verdict{Reason: retry.Reason, Cause: wire.CauseFailed}
-	var own *steered
-	if errors.As(err, &own) {
-		if own.permanent {
+	var decision *decisionError
+	if errors.As(err, &decision) {
+		if decision.permanent {
 			return dead
 		}
-		retry.Wait = own.wait
-		retry.Snooze = own.snooze
-		if own.snooze {
+		retry.Wait = decision.wait
+		retry.Snooze = decision.snooze
+		if decision.snooze {
 			return retry
 		}
 	}

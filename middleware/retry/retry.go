@@ -16,6 +16,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/google/uuid"
 
 	"github.com/millpond-go/millpond/internal/attempt"
 )
@@ -87,14 +88,26 @@ func Attempt(ctx context.Context) int {
 
 // DeduplicationKey wraps the KeyFactory of Watermill's Deduplicator. That
 // remembers a message before it is handled, and so would ack a retry, a
-// requeued dead letter or a redelivery unhandled. With this key it still drops
-// a message that was published twice.
+// requeued dead letter, a redelivery or a schedule's next tick unhandled. With this
+// key it still drops a message that was published twice, and a tick that came twice.
 func DeduplicationKey(base middleware.MessageHasher) middleware.MessageHasher {
 	return func(msg *message.Message) (string, error) {
 		key, err := base(msg)
-		if h := attempt.Of(msg); h != nil && h.Repeat != "" {
-			key += "\x00" + h.Repeat
+		if h := attempt.Of(msg); h != nil && (h.Repeat != "" || mayBeTick(h)) {
+			key += "\x00" + h.UUID + "\x00" + h.Repeat
 		}
 		return key, err
 	}
+}
+
+// mayBeTick is true of every tick, whichever release dispatched it: it has waited,
+// and its UUID is made from a name. Another message with such a UUID has the same
+// one when it is published twice, so its duplicate is still dropped.
+func mayBeTick(h *attempt.Handle) bool {
+	const nameBased = 5
+	if h.Due.IsZero() {
+		return false
+	}
+	id, err := uuid.Parse(h.UUID)
+	return err == nil && id.Version() == nameBased
 }
