@@ -24,8 +24,9 @@ import (
 // publishers and subscribers, as on RabbitMQ.
 //
 // It routes as millpond.NewTopicConfig does: a topic reaches the queue of every
-// group whose subscription matches it, wildcards included. With no queue, an
-// ordinary message is dropped and a delayed one is held for the first.
+// group whose subscription matches it, wildcards included. A delayed message that
+// no queue takes is held for the first that does. An ordinary one is kept for the
+// topic's work queue, which a subscriber with no group reads, and no group gets it.
 type Broker struct {
 	t       testing.TB
 	planner *plan.Planner
@@ -76,6 +77,7 @@ func (b *Broker) declare(name string) *queue {
 	return b.queues[name]
 }
 
+// bind makes a queue take the topics that match a pattern, and gives it what is held for them.
 func (b *Broker) bind(topicPattern, name string) *queue {
 	bound := binding{pattern: topicPattern, queue: b.declare(name)}
 	if !slices.Contains(b.bindings, bound) {

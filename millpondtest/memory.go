@@ -85,8 +85,12 @@ func (b *Broker) arrive(m backend.Message) {
 	switch {
 	case m.To.IsQueue():
 		b.declare(m.To.Key).push(d)
-	case !b.route(d) && m.Handling == backend.Delayed:
+	case b.route(d):
+	case m.Handling == backend.Delayed || m.Handling == backend.Overdue:
 		b.held = append(b.held, d)
+	default:
+		// The topic may be a work queue, which a real publisher would declare.
+		b.declare(m.To.Key).push(d)
 	}
 }
 

@@ -18,7 +18,8 @@ import (
 // SubscriberConfig describes a subscriber.
 type SubscriberConfig struct {
 	// Group shares a topic's messages among its subscribers, through the queue
-	// "<topic>_<group>". Default "": the queue is named as the topic.
+	// "<topic>_<group>". Default "": the topic is a work queue of that name,
+	// which also has what was published before anyone subscribed.
 	Group string
 	// Concurrency is as millpond.WithConcurrency. Default 1.
 	Concurrency int

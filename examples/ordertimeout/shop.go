@@ -74,9 +74,11 @@ func newShop(config shopConfig) (*shop, error) {
 
 func (s *shop) place(ctx context.Context, id string) error {
 	s.orders.Store(id, unpaid)
-	ctx = delay.WithContext(ctx, delay.For(s.Timeout))
-	ctx = schedule.WithContext(ctx, schedule.First(id))
-	return s.commands.Send(ctx, &CancelUnlessPaid{ID: id})
+	// The context is made inside the call, so no other command can get its delay and key.
+	return s.commands.Send(
+		schedule.WithContext(delay.WithContext(ctx, delay.For(s.Timeout)), schedule.First(id)),
+		&CancelUnlessPaid{ID: id},
+	)
 }
 
 // pay tells whether the order's timeout was still pending.
