@@ -174,7 +174,7 @@ func (c criteria) age(name string, asOf time.Time) (time.Duration, error) {
 	if c.get(name) == "" {
 		return 0, nil
 	}
-	age, err := typedDuration(c.get(name))
+	age, err := wording.ParseDuration(c.get(name))
 	if err == nil && age == 0 {
 		err = errors.New("it is zero, and would select everything")
 	}
@@ -182,9 +182,4 @@ func (c criteria) age(name string, asOf time.Time) (time.Duration, error) {
 		return 0, fmt.Errorf("%s: %w", strings.ReplaceAll(name, "-", " "), err)
 	}
 	return age + max(time.Since(asOf), 0), nil
-}
-
-// typedDuration also reads "10 min" and "2 days", which is how the pages write them.
-func typedDuration(text string) (time.Duration, error) {
-	return wording.ParseDuration(strings.NewReplacer(" ", "", "min", "m", "days", "d", "day", "d").Replace(strings.ToLower(text)))
 }

@@ -3,6 +3,7 @@ package wording
 import (
 	"fmt"
 	"math"
+	"math/big"
 	"regexp"
 	"strings"
 	"time"
@@ -11,42 +12,63 @@ import (
 const day = 24 * time.Hour
 
 var (
-	durationShape = regexp.MustCompile(`^(?:(?:\d+\.?\d*|\.\d+)[a-zµ]+)+$`)
-	durationPart  = regexp.MustCompile(`([\d.]+)([a-zµ]+)`)
-	hoursIn       = map[string]int64{"d": 24, "w": 7 * 24}
+	// durationPart is a number and its unit, and what joins them to the next.
+	durationPart = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)[\s\pZ]*(\pL+)(?:,?[\s\pZ]+(?:and )?)?`)
+	// units has each spelling in lower case and in the singular.
+	units = map[string]time.Duration{
+		"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "ms": time.Millisecond, "millisecond": time.Millisecond,
+		"s": time.Second, "sec": time.Second, "second": time.Second,
+		"m": time.Minute, "min": time.Minute, "minute": time.Minute,
+		"h": time.Hour, "hr": time.Hour, "hour": time.Hour,
+		"d": day, "day": day, "w": 7 * day, "week": 7 * day,
+	}
 )
 
-// ParseDuration reads Go's durations, and days and weeks too.
+// ParseDuration reads Go's durations, days and weeks, and units in words: "1h30m", "7d", "10 minutes".
 func ParseDuration(text string) (time.Duration, error) {
 	text = strings.TrimSpace(text)
 	if text == "0" {
 		return 0, nil
 	}
-	invalid := fmt.Errorf("%q is not a duration such as 90s, 1h30m or 7d; the units are ms, s, m, h, d and w", text)
 	if strings.HasPrefix(text, "-") {
 		return 0, fmt.Errorf("%q is negative", text)
 	}
-	if !durationShape.MatchString(text) {
-		return 0, invalid
-	}
 	var total time.Duration
-	for _, part := range durationPart.FindAllStringSubmatch(text, -1) {
-		unit := part[2]
-		scale := int64(1)
-		if hours, long := hoursIn[unit]; long {
-			unit = "h"
-			scale = hours
+	for rest := text; ; {
+		part := durationPart.FindStringSubmatch(rest)
+		if part == nil || unitOf(part[2]) == 0 {
+			return 0, fmt.Errorf("%q is not a duration such as 90s, 1h30m or 10 minutes; the units are ms, s, m, h, d and w", text)
 		}
-		d, err := time.ParseDuration(part[1] + unit)
-		if err != nil {
-			return 0, invalid
-		}
-		if int64(d) > int64(math.MaxInt64-total)/scale {
+		length, fits := multiply(part[1], unitOf(part[2]))
+		if !fits || length > math.MaxInt64-total {
 			return 0, fmt.Errorf("%q is too long", text)
 		}
-		total += time.Duration(int64(d) * scale)
+		total += length
+		rest = rest[len(part[0]):]
+		if rest == "" {
+			return total, nil
+		}
 	}
-	return total, nil
+}
+
+// unitOf returns 0 for what is no unit. That includes "M", which could mean months.
+func unitOf(word string) time.Duration {
+	if word == "M" {
+		return 0
+	}
+	word = strings.ToLower(word)
+	if len(word) > len("ms") {
+		word = strings.TrimSuffix(word, "s")
+	}
+	return units[word]
+}
+
+// multiply takes a decimal number as text, so that no digit is rounded away.
+func multiply(number string, unit time.Duration) (product time.Duration, fits bool) {
+	exact, _ := new(big.Rat).SetString(number) // durationPart has matched it.
+	exact.Mul(exact, big.NewRat(int64(unit), 1))
+	whole := new(big.Int).Quo(exact.Num(), exact.Denom())
+	return time.Duration(whole.Int64()), whole.IsInt64()
 }
 
 // FormatDuration writes what ParseDuration reads, with no part that is zero.

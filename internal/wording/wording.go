@@ -5,6 +5,7 @@ package wording
 import (
 	"fmt"
 	"strings"
+	"unicode/utf8"
 )
 
 // Counted is "1 message" or "2 messages".
@@ -24,17 +25,43 @@ func Some(items []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:few-1], ", "), len(items)-few+1)
 }
 
-// Brief shortens the first line of a reason to about most characters. It cuts
-// the middle, since a Go error has its cause at the end.
+// Brief puts a reason on one line of about most characters. Each of its first
+// lines gets a share, since errors.Join gives each cause a line. A panic's stack is left out.
 func Brief(reason string, most int) string {
-	const cut = "..."
-	first, rest, _ := strings.Cut(strings.TrimSpace(reason), "\n")
-	if runes := []rune(first); len(runes) > most {
-		head := most / 3
-		return string(runes[:head]) + cut + string(runes[len(runes)-(most-head):])
+	const mostLines, leastShare = 6, 40
+	message, _, omitted := strings.Cut(reason, "\ngoroutine ")
+	var lines []string
+	for line := range strings.Lines(message) {
+		line = strings.TrimSpace(line)
+		if line != "" {
+			lines = append(lines, line)
+		}
 	}
-	if rest != "" {
-		return first + cut
+	if len(lines) > mostLines {
+		lines = lines[:mostLines]
+		omitted = true
 	}
-	return first
+	brief := strings.Join(lines, "; ")
+	if utf8.RuneCountInString(brief) > most {
+		for i, line := range lines {
+			lines[i] = cutMiddle(line, max(most/len(lines), leastShare))
+		}
+		brief = strings.Join(lines, "; ")
+	}
+	if omitted {
+		return brief + ellipsis
+	}
+	return brief
+}
+
+const ellipsis = "..."
+
+// cutMiddle keeps more of the end, where a Go error has its cause.
+func cutMiddle(line string, most int) string {
+	runes := []rune(line)
+	if len(runes) <= most {
+		return line
+	}
+	head := most / 3
+	return string(runes[:head]) + ellipsis + string(runes[len(runes)-(most-head):])
 }
