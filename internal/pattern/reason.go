@@ -18,7 +18,7 @@ const (
 	joiners = ".,:-_+"
 )
 
-// Shape is a text taken apart: its ids and numbers, and what stands round them.
+// Shape is a text taken apart: its ids, numbers and names, and what stands round them.
 type Shape struct {
 	// fixed has one item more than variable, and the two alternate.
 	fixed    []string
@@ -28,14 +28,23 @@ type Shape struct {
 // ShapeOf takes a text apart.
 func ShapeOf(text string) Shape {
 	var shape Shape
+	var addresses [][]int
+	if strings.Contains(text, "@") {
+		addresses = mailAddress.FindAllStringIndex(text, -1)
+	}
 	fixedFrom := 0
 	for i := 0; i < len(text); {
-		length, isVariable := token(text[i:])
-		if isVariable {
-			shape.add(text[fixedFrom:i], text[i:i+length])
-			fixedFrom = i + length
+		start, end := variableAt(text, i)
+		if len(addresses) > 0 && addresses[0][0] < end {
+			start = max(addresses[0][0], i)
+			end = addresses[0][1]
+			addresses = addresses[1:]
 		}
-		i += length
+		if start < end {
+			shape.add(text[fixedFrom:start], text[start:end])
+			fixedFrom = end
+		}
+		i = end
 	}
 	shape.fixed = append(shape.fixed, text[fixedFrom:])
 	return shape
@@ -50,19 +59,24 @@ func (s *Shape) add(before, variable string) {
 	s.variable = append(s.variable, variable)
 }
 
-// token measures the UUID, word or single other byte with which text starts.
-func token(text string) (length int, isVariable bool) {
-	length = strings.IndexFunc(text, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	switch {
-	case length == 0:
-		return 1, false
-	case length < 0:
-		length = len(text)
-	case length == 8 && len(text) >= uuidLength && uuid.Validate(text[:uuidLength]) == nil:
-		return uuidLength, true
+// variableAt looks at the UUID, word or other byte at text[i]. It returns the bounds
+// of the variable part that this is or introduces, or else its own end twice.
+func variableAt(text string, i int) (start, end int) {
+	end = i
+	for end < len(text) && (isLetter(text[end]) || isDigit(text[end])) {
+		end++
 	}
-	word := text[:length]
-	return length, strings.ContainsAny(word, "0123456789") || looksRandom(word)
+	before, word, after := text[:i], text[i:end], text[end:]
+	switch {
+	case word == "":
+		return i + 1, i + 1
+	case len(word) == 8 && len(text) >= i+uuidLength && uuid.Validate(text[i:i+uuidLength]) == nil:
+		return i, i + uuidLength
+	case looksRandom(word), strings.ContainsAny(word, "0123456789") && !isStatus(before, word, after):
+		return i, end
+	}
+	nameStart, nameEnd := nameAfter(before, word, after)
+	return end + nameStart, end + nameEnd
 }
 
 func looksRandom(word string) bool {
@@ -79,7 +93,7 @@ func looksRandom(word string) bool {
 	return 4*capitals > len(word) && capitals < len(word)
 }
 
-// Key is equal for texts that differ only in ids and numbers.
+// Key is equal for texts that differ only in ids, numbers and names.
 func (s Shape) Key() string { return strings.Join(s.fixed, "\x00") }
 
 // Merge replaces with the wildcard whatever differs in other, which has the same key.
