@@ -18,6 +18,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // action is something that is done to dead letters, and the words for it.
@@ -143,7 +144,7 @@ func orderOf(r *http.Request, a action) (order, error) {
 	o.Agreed = tally{Count: count, Digest: r.PostFormValue("digest")}
 	o.asOf = time.UnixMilli(asOf)
 	var spreadErr error
-	o.spread, spreadErr = typedDuration(cmp.Or(o.Spread, "0"))
+	o.spread, spreadErr = wording.ParseDuration(cmp.Or(o.Spread, "0"))
 	_, filterErr := o.chosen.filter(o.asOf)
 	return o, errors.Join(spreadErr, filterErr)
 }
@@ -155,21 +156,25 @@ func (d *Dashboard) perform(a action) http.HandlerFunc {
 			d.showNotice(w, r, deadSection, badRequest(err))
 			return
 		}
-		j, err := d.jobs.start(o, func(ctx context.Context) (int, error) {
-			n, err := d.carryOut(ctx, o)
-			d.copies.drop(o.Queue)
-			d.status.forget()
-			d.config.Logger.Info(a.Did+" dead letters", watermill.LogFields{
-				"queue": o.Queue, "count": n, "agreed": o.Agreed.Count, "from": r.RemoteAddr, "error": errorText(err),
+		id, err := d.once(r, func(context.Context) (string, error) {
+			return d.jobs.start(o, func(ctx context.Context) (int, error) {
+				n, err := d.carryOut(ctx, o)
+				d.copies.drop(o.Queue)
+				d.status.forget()
+				d.config.Logger.Info(a.Did+" dead letters", watermill.LogFields{
+					"queue": o.Queue, "count": n, "agreed": o.Agreed.Count, "from": r.RemoteAddr, "error": errorText(err),
+				})
+				return n, err
 			})
-			return n, err
 		})
 		if err != nil {
 			d.showNotice(w, r, deadSection, notice{status: http.StatusTooManyRequests, Icon: "clock", Heading: "Too much is under way", Text: err.Error()})
 			return
 		}
-		j.await(r.Context(), time.Now().Add(shortPatience))
-		redirect(w, linksFrom(r).Page("jobs/"+j.id))
+		if j := d.jobs.find(id); j != nil {
+			j.await(r.Context(), time.Now().Add(shortPatience))
+		}
+		redirect(w, linksFrom(r).Page("jobs/"+id))
 	}
 }
 

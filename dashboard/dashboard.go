@@ -12,6 +12,7 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net"
 	"net/http"
@@ -58,7 +59,11 @@ type Dashboard struct {
 	client    *latest[*millpond.DeadLetters]
 	copies    *copies
 	jobs      *jobs
-	closed    sync.Once
+	// submissions has the outcome of each form that was sent lately.
+	submissions *taskCache[string]
+	// secret signs the proof that a form is ours.
+	secret string
+	closed sync.Once
 }
 
 // brokerName tells people which broker they are looking at. It has no credentials.
@@ -84,6 +89,8 @@ func New(config Config) (*Dashboard, error) {
 	d.diagnosis = newLatest(w, diagnosisAge, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
 	d.client = newLatest(w, forEver, d.connect)
 	d.copies = newCopies(w, d.snapshot)
+	d.submissions = newTaskCache[string](w, keptSubmissions)
+	d.secret = rand.Text()
 	d.handler = d.routes()
 	return d, nil
 }

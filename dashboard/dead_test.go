@@ -137,7 +137,7 @@ func TestAPurgeDeletesOnlyTheLettersThatWereAskedAbout(t *testing.T) {
 	assert.Contains(t, question.confirm().text, "Purged 2 dead letters")
 	assert.Equal(t, []string{"c", "d"}, s.stored("orders"))
 
-	assert.Contains(t, question.confirm().text, "no longer the letters that you were asked about", "the same answer, sent again")
+	assert.Contains(t, question.confirm().text, "Purged 2 dead letters", "the same answer, sent again")
 	assert.Equal(t, http.StatusBadRequest, s.send(http.MethodPost, s.home+"dead/orders/purge", nil).status, "no question was asked")
 	assert.Equal(t, []string{"c", "d"}, s.stored("orders"))
 }

@@ -36,22 +36,18 @@ type job struct {
 
 func newJobs(w *workers) *jobs { return &jobs{workers: w} }
 
-// start returns the job that is already at work on the same letters, as after a double click.
-func (js *jobs) start(o order, work func(context.Context) (int, error)) (*job, error) {
+// start returns the id of a new job.
+func (js *jobs) start(o order, work func(context.Context) (int, error)) (string, error) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	running := 0
 	for _, j := range js.kept {
-		if j.isDone() {
-			continue
+		if !j.isDone() {
+			running++
 		}
-		if j.order.Action == o.Action && j.order.Queue == o.Queue && j.order.Agreed == o.Agreed {
-			return j, nil
-		}
-		running++
 	}
 	if running == mostRunningJobs {
-		return nil, fmt.Errorf("%d actions are running: let one end, or stop it", running)
+		return "", fmt.Errorf("%d actions are running: let one end, or stop it", running)
 	}
 	if len(js.kept) == keptJobs {
 		oldest := slices.IndexFunc(js.kept, (*job).isDone)
@@ -59,7 +55,7 @@ func (js *jobs) start(o order, work func(context.Context) (int, error)) (*job, e
 	}
 	j := &job{task: start(js.workers, work), id: rand.Text(), order: o}
 	js.kept = append(js.kept, j)
-	return j, nil
+	return j.id, nil
 }
 
 func (js *jobs) find(id string) *job {

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"bytes"
+	"crypto/rand"
 	"crypto/sha256"
 	"embed"
 	"errors"
@@ -85,11 +86,16 @@ type page[T any] struct {
 	Broker   brokerName
 	ReadOnly bool
 	Running  []jobView
-	Body     T
+	// Proof goes into each form that changes something.
+	Proof string
+	Body  T
 }
 
+// Once is a new value for a form's onceField.
+func (page[T]) Once() string { return rand.Text() }
+
 func render[T any](d *Dashboard, w http.ResponseWriter, r *http.Request, v view, body T) {
-	p := page[T]{view: v, To: linksFrom(r), Broker: d.broker, ReadOnly: d.config.ReadOnly, Body: body}
+	p := page[T]{view: v, To: linksFrom(r), Broker: d.broker, ReadOnly: d.config.ReadOnly, Proof: d.proofFor(r), Body: body}
 	if v.Template != "job" {
 		p.Running = d.jobs.running()
 	}

@@ -42,7 +42,7 @@ func (d *Dashboard) routes() http.Handler {
 		}
 		mux.Handle(pattern, action)
 	}
-	return withHeaders(rooted(http.NewCrossOriginProtection().Handler(http.MaxBytesHandler(mux, largestForm))))
+	return withHeaders(rooted(http.MaxBytesHandler(d.sameOrigin(mux), largestForm)))
 }
 
 func withHeaders(next http.Handler) http.Handler {

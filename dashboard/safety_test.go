@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"net/url"
 	"os/exec"
 	"regexp"
@@ -80,6 +81,40 @@ func TestAChangeFromAnotherOriginIsRefused(t *testing.T) {
 	}
 	assert.Equal(t, []string{"a"}, s.stored("orders"))
 	assert.Contains(t, question.post(url.Values{}, "Sec-Fetch-Site", "same-origin").settled().text, "Purged 1 dead letter")
+}
+
+// behindProxy is the site as a proxy on plain HTTP serves it: the dashboard gets another Host than the browser sent.
+func (s site) behindProxy(rewrite func(*httputil.ProxyRequest)) (_ site, origin string) {
+	target, err := url.Parse(strings.TrimSuffix(s.home, mountPoint+"/"))
+	require.NoError(s.t, err)
+	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(target)
+		rewrite(r)
+	}})
+	s.t.Cleanup(proxy.Close)
+	s.home = proxy.URL + mountPoint + "/"
+	return s, proxy.URL
+}
+
+func TestBehindAPlainHTTPProxyOurFormsWorkAndOthersDoNot(t *testing.T) {
+	direct := newSite(t)
+	s, origin := direct.behindProxy(func(*httputil.ProxyRequest) {})
+	s.bury("orders", letter("a", "why"))
+	question := s.get("dead/orders/purge")
+	cookie, _, _ := strings.Cut(question.header.Get("Set-Cookie"), ";")
+
+	forged := question
+	forged.html = strings.Replace(question.html, `name="proof" value="`, `name="proof" value="0`, 1)
+	assert.Equal(t, http.StatusForbidden, forged.post(url.Values{}, "Origin", "http://other.example", "Cookie", cookie).status)
+	assert.Equal(t, http.StatusForbidden, question.post(url.Values{}, "Origin", origin, "Cookie", cookie+"0").status, "another visitor's form")
+	assert.Equal(t, []string{"a"}, s.stored("orders"))
+	assert.Contains(t, question.post(url.Values{}, "Origin", origin, "Cookie", cookie).settled().text, "Purged 1 dead letter")
+
+	s, origin = direct.behindProxy((*httputil.ProxyRequest).SetXForwarded)
+	s.bury("orders", letter("b", "why"))
+	question = s.get("dead/orders/purge")
+	assert.Equal(t, http.StatusForbidden, question.post(url.Values{}, "Origin", "http://other.example").status)
+	assert.Contains(t, question.post(url.Values{}, "Origin", origin).settled().text, "Purged 1 dead letter", "X-Forwarded-Host needs no cookie")
 }
 
 func TestReadOnlyRemovesEveryAction(t *testing.T) {
