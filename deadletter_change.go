@@ -15,8 +15,13 @@ import (
 type RequeueParams struct {
 	Filter DeadLetterFilter
 	// Spread makes the messages arrive over this period. They wait in the
-	// broker, so Requeue returns at once. Default 0: all at once.
+	// broker, so Requeue returns at once, and they cannot be called back.
+	// Default 0: all at once.
 	Spread time.Duration
+	// Pace moves them a few at a time over this period, and Requeue returns after
+	// the last. Until its turn each is a dead letter, and stays one if the context
+	// ends or the program does. Set Spread or Pace, not both.
+	Pace time.Duration
 }
 
 // Requeue moves dead letters back to their queue, and to no other, with a
@@ -25,8 +30,11 @@ type RequeueParams struct {
 // Each is removed only once its copy is confirmed, so a crash can duplicate some.
 func (d *DeadLetters) Requeue(ctx context.Context, queue string, params RequeueParams) (int, error) {
 	return d.call(ctx, "requeue", queue, func(ctx context.Context) (int, error) {
-		if params.Spread < 0 {
-			return 0, fmt.Errorf("%w: Spread is %s", ErrInvalidDelay, params.Spread)
+		if params.Spread < 0 || params.Pace < 0 || params.Spread > 0 && params.Pace > 0 {
+			return 0, fmt.Errorf("%w: Spread is %s and Pace %s; set at most one, above zero", ErrInvalidDelay, params.Spread, params.Pace)
+		}
+		if params.Pace > 0 {
+			return d.requeuePaced(ctx, queue, params.Filter, params.Pace)
 		}
 		selection, err := d.selection(params.Filter)
 		if err != nil {

@@ -48,13 +48,13 @@ func (d *DeadLetters) Import(ctx context.Context, queue string, r io.Reader, par
 		if _, err := d.service.Count(ctx, queue); err != nil && !errors.Is(err, ErrBusy) {
 			return 0, err
 		}
-		checked := letters.NewSpool()
+		checked := &letters.Spool{}
 		defer checked.Close()
 		total, err := spoolRecords(ctx, r, checked)
 		if err != nil || params.DryRun {
 			return total, err
 		}
-		return d.addSpooled(ctx, queue, checked.Cursor(), total)
+		return d.addSpooled(ctx, queue, checked, total)
 	})
 }
 
@@ -75,10 +75,11 @@ func spoolRecords(ctx context.Context, r io.Reader, spool *letters.Spool) (int, 
 	if err != nil {
 		return 0, err
 	}
-	return spool.Flush()
+	return count, nil
 }
 
-func (d *DeadLetters) addSpooled(ctx context.Context, queue string, cursor *letters.Cursor, total int) (added int, err error) {
+func (d *DeadLetters) addSpooled(ctx context.Context, queue string, spool *letters.Spool, total int) (added int, err error) {
+	var offset int64
 	for added < total {
 		if ctx.Err() != nil {
 			return added, context.Cause(ctx)
@@ -86,10 +87,11 @@ func (d *DeadLetters) addSpooled(ctx context.Context, queue string, cursor *lett
 		var batch letters.Batch
 		var dead []DeadLetter
 		for !batch.IsFull() && added+len(dead) < total {
-			entry, err := cursor.Next()
+			entry, next, err := spool.After(offset)
 			if err != nil {
 				return added, err
 			}
+			offset = next
 			batch.Add(entry)
 			dead = append(dead, decodeDeadLetter(entry.Raw, d.unmarshal))
 		}

@@ -20,8 +20,8 @@ type DeadLetterFilter struct {
 	IDs []string
 	// Reason selects those whose reason contains this text, in any case.
 	Reason string
-	// ReasonLike selects those whose reason differs from this one only in ids
-	// and numbers. Give it a [ReasonCount]'s Example to select that group.
+	// ReasonLike selects those whose reason differs from this one only in ids,
+	// numbers and names. Give it a [ReasonCount]'s Example to select that group.
 	ReasonLike string
 	// Cause selects those with this cause, such as [CauseFailed].
 	Cause string
@@ -36,8 +36,12 @@ type DeadLetterFilter struct {
 	Payload string
 	// OlderThan and NewerThan select by the time since they were dead-lettered.
 	OlderThan, NewerThan time.Duration
+	// AsOf is the moment at which those ages are taken. Default: the start of the call.
+	AsOf time.Time
 	// Limit selects only the oldest that match. Default 0: no limit.
 	Limit int
+	// NewestFirst makes a listing start with the newest, and Limit select the newest.
+	NewestFirst bool
 }
 
 func (f DeadLetterFilter) validate() error {
@@ -49,6 +53,9 @@ func (f DeadLetterFilter) validate() error {
 
 // conditions lists what a letter must meet, the cheapest first.
 func (f DeadLetterFilter) conditions(now time.Time) []func(DeadLetter) bool {
+	if !f.AsOf.IsZero() {
+		now = f.AsOf
+	}
 	var conditions []func(DeadLetter) bool
 	add := func(applies bool, condition func(DeadLetter) bool) {
 		if applies {

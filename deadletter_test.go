@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -46,6 +47,7 @@ func TestEachFieldOfAFilterSelects(t *testing.T) {
 	for _, filter := range []DeadLetterFilter{
 		{}, {IDs: []string{"z", letter.ID()}}, {ReasonLike: "order 4711: connection refused"}, {Cause: "FAILED"}, {RoutingKey: "tenant.7.#"},
 		{Handler: "charge"}, {Metadata: map[string]string{"tenant": "acme", "size": "3", "empty": ""}}, {Payload: "ärger"},
+		{NewerThan: time.Minute, AsOf: letter.At.Add(time.Second)},
 	} {
 		assert.True(t, selects(filter), "%+v", filter)
 	}
@@ -73,13 +75,43 @@ func TestOneOutageIsOneGroupOfReasons(t *testing.T) {
 
 func TestReasonsBeyondTheLimitAreCountedTogether(t *testing.T) {
 	var dead []DeadLetter
-	for i := range mostReasons + 5 {
+	for i := range mostGroups + 5 {
 		dead = append(dead, DeadLetter{Reason: strings.Repeat("x", i)})
 	}
 	groups, err := CountByReason(yielding(dead...))
 	require.NoError(t, err)
-	assert.Len(t, groups, mostReasons+1)
+	assert.Len(t, groups, mostGroups+1)
 	assert.Equal(t, ReasonCount{Count: 5, Others: true}, groups[0])
+}
+
+func TestRoutingKeysAreCountedCommonestFirstUpToTheLimit(t *testing.T) {
+	var dead []DeadLetter
+	for i := range mostGroups + 3 {
+		dead = append(dead, DeadLetter{Delivery: amqp091.Delivery{RoutingKey: fmt.Sprint("tenant.", i)}})
+	}
+	groups, err := CountByRoutingKey(yielding(append(dead, dead[7])...))
+	require.NoError(t, err)
+	assert.Len(t, groups, mostGroups+1)
+	assert.Equal(t, []RoutingKeyCount{{Count: 3, Others: true}, {Count: 2, RoutingKey: "tenant.7"}}, groups[:2])
+}
+
+func TestAPaceIsEvenAndAnOutagePutsItsEndOffWithNoBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		moved, err := pace(t.Context(), 5000, 10*time.Minute, func(n int) (int, error) {
+			assert.LessOrEqual(t, n, 50)
+			if since := time.Since(start); since >= time.Minute && since < 3*time.Minute {
+				return 0, ErrNotConnected
+			}
+			return n, nil
+		})
+		require.NoError(t, err)
+		assert.Equal(t, 5000, moved)
+		assert.Equal(t, 12*time.Minute, time.Since(start))
+
+		_, err = pace(t.Context(), 2, time.Hour, func(int) (int, error) { return 0, ErrBusy })
+		assert.ErrorIs(t, err, ErrBusy)
+	})
 }
 
 func TestARecordThatWouldLoseDataIsRefused(t *testing.T) {

@@ -100,7 +100,7 @@ func (d *DeadLetters) decodeAll(ctx context.Context, queue string, filter DeadLe
 }
 
 func (d *DeadLetters) selection(filter DeadLetterFilter) (letters.Selection, error) {
-	selection := letters.Selection{Limit: filter.Limit}
+	selection := letters.Selection{Limit: filter.Limit, NewestFirst: filter.NewestFirst}
 	if conditions := filter.conditions(time.Now()); len(conditions) > 0 {
 		selection.Match = func(raw amqp091.Delivery) bool {
 			letter := decodeDeadLetter(raw, d.unmarshal)

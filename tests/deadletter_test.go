@@ -159,6 +159,44 @@ func TestASpreadRequeueArrivesOverItsPeriod(t *testing.T) {
 	assert.Greater(t, len(dueTimes), 40)
 }
 
+func TestAPacedRequeueThatIsStoppedLeavesTheRestAsDeadLetters(t *testing.T) {
+	w := ladder(t)
+	queue, dead, uuids := w.bury(200)
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	ctx = millpond.ReportProgress(ctx, func(p millpond.Progress) {
+		if p.Step == "requeuing" && p.Done > 1 {
+			stop()
+		}
+	})
+	n, err := dead.Requeue(ctx, queue, millpond.RequeueParams{Pace: 2 * time.Minute})
+	require.ErrorIs(t, err, context.Canceled)
+	require.Greater(t, n, 1)
+	w.AwaitReady(queue, n)
+	assert.Equal(t, uuids[n:], uuidsOf(list(t, dead, queue, everyLetter)))
+}
+
+func TestAPacedRequeueTakesItsPeriodAndOnlyWhatMatchedAtItsStart(t *testing.T) {
+	w := ladder(t)
+	queue, dead, uuids := w.bury(60)
+	var arrived bool
+	ctx := millpond.ReportProgress(t.Context(), func(p millpond.Progress) {
+		if p.Step == "requeuing" && !arrived {
+			arrived = true
+			assert.NoError(t, dead.Add(t.Context(), queue, millpond.DeadLetter{Reason: "refused later"}))
+			_, err := dead.Purge(t.Context(), queue, millpond.DeadLetterFilter{UUIDs: uuids[10:11]})
+			assert.NoError(t, err)
+		}
+	})
+	start := time.Now()
+	n, err := dead.Requeue(ctx, queue, millpond.RequeueParams{Filter: millpond.DeadLetterFilter{Reason: "refused"}, Pace: time.Second})
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, time.Since(start), time.Second)
+	assert.Equal(t, 29, n)
+	w.AwaitReady(queue, 29)
+	assert.Len(t, list(t, dead, queue, everyLetter), 31)
+}
+
 func TestADeadLetterThatAnOperatorCopiesBackHasAFreshBudget(t *testing.T) {
 	t.Parallel()
 	for name, byBroker := range map[string]bool{"ours": false, "the broker's": true} {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,4 +87,16 @@ func (q deadQueue) count(ctx context.Context) (int, error) {
 		n++
 	}
 	return n, nil
+}
+
+// identify returns the IDs of the selected letters, and their UUIDs.
+func (q deadQueue) identify(ctx context.Context) (ids, uuids []string, err error) {
+	for letter, err := range q.list(ctx) {
+		if err != nil {
+			return nil, nil, err
+		}
+		ids = append(ids, letter.ID())
+		uuids = append(uuids, cmp.Or(letter.UUID(), "one with no UUID"))
+	}
+	return ids, uuids, nil
 }

@@ -47,8 +47,8 @@ func (q deadQueue) errNoSuchLetter() error {
 
 func (a *app) deadRequeue() *cobra.Command {
 	var (
-		spread time.Duration
-		dryRun bool
+		spread, pace time.Duration
+		dryRun       bool
 	)
 	cmd := &cobra.Command{
 		Use:   "requeue QUEUE [UUID...]",
@@ -56,7 +56,7 @@ func (a *app) deadRequeue() *cobra.Command {
 		Example: `  millpond dead requeue orders --all
   millpond dead requeue orders 6f1c0e0a-3a0b-4c55-9d53-0c8e1f6b7a42
   millpond dead requeue orders --routing-key 'tenant.7.#'
-  millpond dead requeue orders --reason "connection refused" --spread 10m`,
+  millpond dead requeue orders --reason "connection refused" --pace 10m`,
 		Args: cobra.MinimumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cmd.RunE = a.runOnSelected(addChoiceFlags(cmd), func(ctx context.Context, q deadQueue) error {
@@ -64,13 +64,15 @@ func (a *app) deadRequeue() *cobra.Command {
 			n, err := q.count(ctx)
 			return q.finish(tally{Action: "requeue", Count: n, DryRun: true}, err)
 		}
-		n, err := q.store.Requeue(ctx, q.name, millpond.RequeueParams{Filter: q.filter, Spread: spread})
+		n, err := q.store.Requeue(ctx, q.name, millpond.RequeueParams{Filter: q.filter, Spread: spread, Pace: pace})
 		if errors.Is(err, millpond.ErrRejected) {
 			err = fmt.Errorf("%w\nThe rest are still dead letters. Try again once the queue has room", err)
 		}
 		return q.finish(tally{Action: "requeue", Count: n}, err)
 	})
-	cmd.Flags().Var((*duration)(&spread), "spread", "let them arrive over this period, not all at once")
+	cmd.Flags().Var((*duration)(&pace), "pace", "move them over this period; Ctrl-C leaves the rest as dead letters")
+	cmd.Flags().Var((*duration)(&spread), "spread", "hand them all to the broker now, to arrive over this period; this cannot be stopped")
+	cmd.MarkFlagsMutuallyExclusive("pace", "spread")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count them")
 	return cmd
 }
@@ -94,15 +96,20 @@ func (a *app) deadPurge() *cobra.Command {
 		},
 	}
 	cmd.RunE = a.runOnSelected(addChoiceFlags(cmd), func(ctx context.Context, q deadQueue) error {
-		if dryRun || !yes {
+		if dryRun {
 			n, err := q.count(ctx)
-			if dryRun || n == 0 {
-				return q.finish(tally{Action: "purge", Count: n, DryRun: dryRun}, err)
+			return q.finish(tally{Action: "purge", Count: n, DryRun: true}, err)
+		}
+		if !yes {
+			ids, uuids, err := q.identify(ctx)
+			if len(ids) == 0 {
+				return q.finish(tally{Action: "purge"}, err)
 			}
-			if err := a.confirm(ctx, q.purgeQuestion(n, backup)); err != nil {
+			if err := a.confirm(ctx, q.purgeQuestion(uuids, backup)); err != nil {
 				return err
 			}
-			q.filter.Limit = n // Any that have died since were not agreed to.
+			// Others may have come to match while the question was open.
+			q.filter = millpond.DeadLetterFilter{IDs: ids, Limit: len(ids)}
 		}
 		n, err := q.purge(ctx, backup)
 		return q.finish(tally{Action: "purge", Count: n}, err)
@@ -113,11 +120,12 @@ func (a *app) deadPurge() *cobra.Command {
 	return cmd
 }
 
-func (q deadQueue) purgeQuestion(n int, backup string) string {
+func (q deadQueue) purgeQuestion(uuids []string, backup string) string {
+	question := fmt.Sprintf("Delete %s (%s)", q.describe(len(uuids)), wording.Some(uuids))
 	if backup == "" {
-		return "Delete " + q.describe(n) + " for good?"
+		return question + " for good?"
 	}
-	return "Delete " + q.describe(n) + ", with a copy in " + backup + "?"
+	return question + ", with a copy in " + backup + "?"
 }
 
 func (q deadQueue) purge(ctx context.Context, backup string) (int, error) {

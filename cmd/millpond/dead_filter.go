@@ -24,7 +24,7 @@ func addFilterFlags(cmd *cobra.Command) *filterFlags {
 	f := &filterFlags{flags: flags}
 	flags.StringArrayVar(&f.UUIDs, "uuid", nil, "only the message with this `UUID`; may be repeated")
 	flags.StringVar(&f.Reason, "reason", "", "only those whose reason contains this `text`, in any case")
-	flags.StringVar(&f.ReasonLike, "reason-like", "", "only those whose reason is this `text` but for ids and numbers")
+	flags.StringVar(&f.ReasonLike, "reason-like", "", "only those whose reason is this `text` but for ids, numbers and names")
 	flags.StringVar(&f.Cause, "cause", "", "only those with this `cause`: "+strings.Join(millpond.Causes(), ", "))
 	flags.StringVar(&f.RoutingKey, "routing-key", "", "only those with this routing `key`, in which * is one word and # any number")
 	flags.StringVar(&f.Handler, "handler", "", "only those that failed in the handler of this `name`")

@@ -54,19 +54,22 @@ func stamp(t time.Time) string {
 	if t.IsZero() {
 		return "-"
 	}
-	return t.Local().Format(time.DateTime)
+	return t.Local().Format(time.DateTime + " MST")
 }
 
 func (a *app) deadList() *cobra.Command {
-	var byReason bool
+	var byReason, byRoutingKey bool
 	cmd := &cobra.Command{
 		Use:     "list QUEUE",
 		Short:   "List dead letters, oldest first, and leave them in place",
-		Example: "  millpond dead list orders --newer-than 1h\n  millpond dead list orders --by-reason",
+		Example: "  millpond dead list orders --newest-first --limit 20\n  millpond dead list orders --by-reason",
 		Args:    cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	cmd.RunE = a.runOnSelected(addFilterFlags(cmd), func(ctx context.Context, q deadQueue) error {
+	flags := addFilterFlags(cmd)
+	cmd.RunE = a.runOnSelected(flags, func(ctx context.Context, q deadQueue) error {
 		switch {
+		case byRoutingKey:
+			return q.printRoutingKeys(ctx)
 		case byReason:
 			return q.printReasons(ctx)
 		case a.json:
@@ -75,6 +78,9 @@ func (a *app) deadList() *cobra.Command {
 		return q.printRows(ctx)
 	})
 	cmd.Flags().BoolVar(&byReason, "by-reason", false, "count them by reason, commonest first")
+	cmd.Flags().BoolVar(&byRoutingKey, "by-routing-key", false, "count them by routing key, commonest first")
+	cmd.MarkFlagsMutuallyExclusive("by-reason", "by-routing-key")
+	cmd.Flags().BoolVar(&flags.NewestFirst, "newest-first", false, "start with the newest; --limit then takes the newest")
 	return cmd
 }
 
@@ -82,7 +88,7 @@ func (a *app) deadList() *cobra.Command {
 const reasonWidth = 120
 
 func (q deadQueue) printRows(ctx context.Context) error {
-	const row = "%-36s  %-19s  %8v  %-14s  %s"
+	const row = "%-36s  %-24s  %8v  %-14s  %s"
 	header := fmt.Sprintf(row, "UUID", "DIED", "ATTEMPTS", "CAUSE", "REASON")
 	return printRows(q.out, q.list(ctx), header, "No dead letters of "+q.name+" match.", func(l millpond.DeadLetter) string {
 		return fmt.Sprintf(row, cmp.Or(l.UUID(), "-"), stamp(l.At), l.Attempts, l.Cause, wording.Brief(l.Reason, reasonWidth))
@@ -102,6 +108,25 @@ func (q deadQueue) printReasons(ctx context.Context) error {
 				reason = "(other reasons)"
 			}
 			rows = append(rows, []string{strconv.Itoa(g.Count), stamp(g.Last), g.Cause, reason})
+		}
+		q.out.table(rows)
+	})
+	return nil
+}
+
+func (q deadQueue) printRoutingKeys(ctx context.Context) error {
+	groups, err := millpond.CountByRoutingKey(q.list(ctx))
+	if err != nil {
+		return err
+	}
+	report(q.app, groups, func() {
+		rows := [][]string{{"COUNT", "LAST", "ROUTING KEY"}}
+		for _, g := range groups {
+			key := cmp.Or(g.RoutingKey, "(none)")
+			if g.Others {
+				key = "(other keys)"
+			}
+			rows = append(rows, []string{strconv.Itoa(g.Count), stamp(g.Last), key})
 		}
 		q.out.table(rows)
 	})

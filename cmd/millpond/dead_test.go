@@ -36,6 +36,7 @@ func TestDeadLettersAreListedFilteredGroupedAndShown(t *testing.T) {
 	assert.Equal(t, []string{"a", "b", "c"}, u.listed("orders"))
 	assert.Equal(t, []string{"b"}, u.listed("orders.dead", "--reason", "timeout", "--limit", "1"))
 	assert.Equal(t, []string{"a"}, u.listed("orders", "--older-than", "2d"))
+	assert.Equal(t, []string{"c", "b"}, u.listed("orders", "--newest-first", "--limit", "2", "--newer-than", "10 minutes"))
 	assert.Empty(t, u.listed("orders", "--cause", "expired"))
 	assert.Regexp(t, `(?s)2 .* Timeout.*1 .* no stock`, u.ok("dead", "list", "orders", "--by-reason"))
 	assert.Contains(t, u.ok("dead", "show", "orders", "c"), "body of c")
@@ -51,14 +52,33 @@ func TestRequeueAndPurgeTouchOnlyWhatWasAgreed(t *testing.T) {
 	assert.Contains(t, u.ok("dead", "requeue", "orders", "--all", "--dry-run"), "Would requeue 4 ")
 	assert.Contains(t, u.ok("dead", "purge", "orders", "--reason", "y", "--dry-run", "--yes"), "Would purge 2 ")
 	assert.Contains(t, u.exits(exitFailed, "dead", "purge", "orders", "--all"), "--yes")
-	assert.Contains(t, u.typing("n\n").exits(exitFailed, "dead", "purge", "orders", "--all"), "Delete 4 dead letters")
+	assert.Contains(t, u.typing("n\n").exits(exitFailed, "dead", "purge", "orders", "--all"), "Delete 4 dead letters of orders (a, b, c, d) for good?")
 	require.Equal(t, []string{"a", "b", "c", "d"}, u.listed("orders"))
 
 	assert.Contains(t, u.typing("y\n").ok("dead", "purge", "orders", "--uuid", "a"), "Purged 1 dead letter of")
-	assert.Contains(t, u.ok("dead", "requeue", "orders", "--reason", "y"), "Requeued 2 ")
+	assert.Contains(t, u.ok("dead", "requeue", "orders", "--reason", "y", "--pace", "200ms"), "Requeued 2 ")
 	u.AwaitReady("orders", 2)
 	assert.Equal(t, tally{Queue: "orders", Action: "purge", Count: 1}, ask[tally](u, "dead", "purge", "orders", "--all", "--yes"))
 	u.AwaitReady("orders.dead", 0)
+}
+
+func TestAPurgeSparesLettersThatCameWhileItAsked(t *testing.T) {
+	u := online(t)
+	u.bury("orders", letter("a", "x"), letter("b", "x"))
+	asking := u.command("dead", "purge", "orders", "--all")
+	asking.Stdin = nil
+	keyboard, err := asking.StdinPipe()
+	require.NoError(t, err)
+	require.NoError(t, asking.Start())
+	u.Eventually("the question", func() bool { return strings.Contains(asking.err.String(), "[y/N]") })
+
+	u.ok("dead", "requeue", "orders", "a")
+	require.NoError(t, u.store().Add(t.Context(), "orders", letter("c", "x")))
+	_, err = fmt.Fprintln(keyboard, "y")
+	require.NoError(t, err)
+	require.NoError(t, asking.Wait())
+	assert.Contains(t, asking.out.String(), "Purged 1 ")
+	assert.Equal(t, []string{"c"}, u.listed("orders"))
 }
 
 func TestMessageTextCannotSteerATerminal(t *testing.T) {
@@ -206,6 +226,7 @@ func TestTriageFiltersSelectByKeyMetadataHandlerAndPayload(t *testing.T) {
 	assert.Equal(t, []string{"1"}, u.listed("orders", "--handler", "handler1"))
 	assert.Equal(t, []string{"2"}, u.listed("orders", "--payload", "BODY OF 2"))
 	assert.Regexp(t, `REASON\n +3 .*/orders/\*": dial tcp: connection refused\n$`, u.ok("dead", "list", "orders", "--by-reason"))
+	assert.Regexp(t, `ROUTING KEY\n +1 .* tenant.7.paid\n +1 .* tenant.70.paid\n`, u.ok("dead", "list", "orders", "--by-routing-key"))
 	assert.Contains(t, u.ok("dead", "requeue", "orders", "--routing-key", "tenant.7.#"), "Requeued 2 ")
 	assert.Contains(t, u.exits(exitFailed, "dead", "requeue", "orders", "0"), "no such dead letter")
 	assert.Contains(t, u.ok("dead", "requeue", "orders", "1"), "Requeued 1 ")

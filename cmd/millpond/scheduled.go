@@ -78,7 +78,7 @@ func (a *app) scheduledList() *cobra.Command {
 		if a.json {
 			return printArray(a.out, entries, viewEntry)
 		}
-		const row = "%-24s  %-32s  %-19s  %-14s  %s"
+		const row = "%-24s  %-32s  %-24s  %-14s  %s"
 		header := fmt.Sprintf(row, "TOPIC", "KEY", "DUE", "", "REPEATS")
 		return printRows(a.out, entries, header, "No pending keys match.", func(e schedule.Entry) string {
 			return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), cmp.Or(e.Repeats, "-"))

@@ -11,8 +11,8 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 )
 
-// maxNesting keeps a hostile message from using up the stack.
-const maxNesting = 1000
+// maxNesting keeps a hostile message from using up the stack. No frame holds headers that deep.
+const maxNesting = 1 << 15
 
 // Field is a value of an AMQP table, as amqp091 types it.
 type Field = any

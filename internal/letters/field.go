@@ -18,7 +18,7 @@ import (
 // Text is any bytes. JSON strings hold only UTF-8, so others become {"base64": "..."}.
 type Text string
 
-type binary struct {
+type base64Text struct {
 	Base64 *[]byte `json:"base64"`
 }
 
@@ -28,7 +28,7 @@ func (t Text) MarshalJSON() ([]byte, error) {
 		return json.Marshal(string(t))
 	}
 	raw := []byte(t)
-	return json.Marshal(binary{&raw})
+	return json.Marshal(base64Text{&raw})
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -36,7 +36,7 @@ func (t *Text) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' || string(data) == "null" {
 		return json.Unmarshal(data, (*string)(t))
 	}
-	var b binary
+	var b base64Text
 	if json.Unmarshal(data, &b) != nil || b.Base64 == nil {
 		return fmt.Errorf(`%.40s is neither a string nor {"base64": "..."}`, data)
 	}

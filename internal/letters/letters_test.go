@@ -24,7 +24,7 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-func TestListRequeueAndPurgeSelectTheOldestThatMatch(t *testing.T) {
+func TestListRequeueAndPurgeSelectTheOldestOrNewestThatMatch(t *testing.T) {
 	for seed := range uint64(150) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		priorities := [][]uint8{{0}, {0, 4, 5, 9}}[random.IntN(2)]
@@ -33,7 +33,7 @@ func TestListRequeueAndPurgeSelectTheOldestThatMatch(t *testing.T) {
 		queued := slices.Clone(byAge)
 		slices.SortStableFunc(queued, func(a, b amqp091.Delivery) int { return cmp.Compare(max(b.Priority, 4), max(a.Priority, 4)) })
 
-		selection := Selection{Limit: random.IntN(2) * random.IntN(30)}
+		selection := Selection{Limit: random.IntN(2) * random.IntN(30), NewestFirst: seed%3 == 0}
 		if every := random.IntN(4); every > 0 {
 			selection.Match = func(raw amqp091.Delivery) bool {
 				n, _ := strconv.Atoi(raw.MessageId)
@@ -41,6 +41,9 @@ func TestListRequeueAndPurgeSelectTheOldestThatMatch(t *testing.T) {
 			}
 		}
 		want := idsOf(slices.DeleteFunc(byAge, func(raw amqp091.Delivery) bool { return !selection.matches(raw) }))
+		if selection.NewestFirst {
+			slices.Reverse(want)
+		}
 		if selection.Limit > 0 {
 			want = want[:min(len(want), selection.Limit)]
 		}
@@ -66,10 +69,12 @@ func TestListRequeueAndPurgeSelectTheOldestThatMatch(t *testing.T) {
 }
 
 func TestALimitReadsNoMoreThanItNeeds(t *testing.T) {
-	m := &memory{dead: numbered(100, noPriority), pageSize: 8}
-	assert.Len(t, listed(t, serve(t, m), Selection{Limit: 3}), 3)
-	m.left()
-	assert.Equal(t, 3, m.read)
+	for _, match := range []func(amqp091.Delivery) bool{nil, func(amqp091.Delivery) bool { return true }} {
+		m := &memory{dead: numbered(100, noPriority), pageSize: 8}
+		assert.Len(t, listed(t, serve(t, m), Selection{Match: match, Limit: 3}), 3)
+		m.left()
+		assert.Equal(t, 3, m.read)
+	}
 }
 
 func TestAFirstPageDoesNotWaitForThePutBack(t *testing.T) {
@@ -136,24 +141,27 @@ func TestLongWorkReportsProgressAndCanBeStopped(t *testing.T) {
 func TestASpoolKeepsEntriesWholeBeyondItsMemoryAndLeavesNoFile(t *testing.T) {
 	folder := t.TempDir()
 	t.Setenv("TMPDIR", folder)
-	spool := NewSpool()
-	cursor := spool.Cursor()
+	spool := &Spool{}
+	var offset int64
 	for i := range 7 {
 		want := Entry{Position: i, Raw: amqp091.Delivery{
 			Body: bytes.Repeat([]byte{byte(i)}, i*300_000), Priority: 3, Timestamp: time.Unix(1_700_000_000_000, 0),
 			Headers: amqp091.Table{
-				"": "unnamed", "void": nil, "int": 7, "bytes": []byte{0xff},
+				"": "unnamed", "void": nil, "int": int32(7), "bytes": []byte{0xff},
 				"x-death": []wire.Field{amqp091.Table{"count": int64(1), "time": time.Unix(1_700_000_000, 0)}},
 			},
 		}}
 		require.NoError(t, spool.Add(want))
-		_, err := spool.Flush()
-		require.NoError(t, err)
-		got, err := cursor.Next()
+		got, end, err := spool.After(offset)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
+		got, start, err := spool.Before(end)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+		require.Equal(t, offset, start)
+		offset = end
 	}
-	require.NotNil(t, spool.bytes.file)
+	require.NotNil(t, spool.file)
 	spool.Close()
 	files, err := os.ReadDir(folder)
 	require.NoError(t, err)

@@ -17,7 +17,7 @@ func (s *Service) List(ctx context.Context, queue string, selection Selection) i
 			return
 		}
 		defer snapshot.Close()
-		for raw, err := range snapshot.Letters(ctx, Selection{Limit: selection.Limit}) {
+		for raw, err := range snapshot.Letters(ctx, Selection{Limit: selection.Limit, NewestFirst: selection.NewestFirst}) {
 			if !yield(raw, err) || err != nil {
 				snapshot.stopFilling()
 				_ = snapshot.turn.await(ctx, false) // OnError hears of it.
@@ -47,7 +47,7 @@ func (s *Service) useHead(queue string, selection Selection) *Snapshot {
 	if head == nil || isClosed(head.turn.over) {
 		return nil
 	}
-	if selection.Match != nil || selection.Limit == 0 || selection.Limit > head.pile.selection.Limit {
+	if selection.Match != nil || selection.oldestOnly() == 0 || selection.Limit > head.pile.selection.Limit {
 		return nil
 	}
 	head.mu.Lock()

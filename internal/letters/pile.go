@@ -3,7 +3,6 @@ package letters
 import (
 	"cmp"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -16,149 +15,133 @@ const usualPriority = 4
 
 // pile is the selected letters of a turn. From RabbitMQ 4 a queue gives out
 // higher priorities first, so the pile owns a spool for each, to merge by age.
+// One goroutine uses it, and may hand its runs to others.
 type pile struct {
 	selection Selection
-	// These belong to the goroutine that fills the pile.
-	spools  map[uint8]*Spool
-	read    int
-	matched int
-
-	mu      sync.Mutex
-	flushed map[uint8]run // replaced as a whole, never changed
+	runs      runs
+	read      int
+	matched   int
 }
 
-// run is the letters of one priority that can be read so far.
+// run is the letters of one priority, up to an offset in their spool.
 type run struct {
-	spool  *Spool
-	length int
+	spool *Spool
+	count int
+	end   int64
 }
+
+// runs has a run for each priority.
+type runs map[uint8]run
+
+// isUsual tells whether there are letters, and none has a priority.
+func (r runs) isUsual() bool { return len(r) == 1 && r[usualPriority].count > 0 }
 
 // newPile returns a pile whose first letter will have the given position.
 func newPile(selection Selection, position int) *pile {
-	return &pile{selection: selection, spools: map[uint8]*Spool{}, read: position, flushed: map[uint8]run{}}
+	return &pile{selection: selection, runs: runs{}, read: position}
 }
 
 // addPage reads one page, and returns false at the end of the letters.
 func (p *pile) addPage(reader Reader) (more bool, err error) {
 	most := math.MaxInt
-	if p.selection.Match == nil && p.matched < p.selection.Limit {
+	if limit := p.selection.oldestOnly(); p.matched == p.read && p.matched < limit {
 		// Whatever is read and not wanted has to be put back.
-		most = p.selection.Limit - p.matched
+		most = limit - p.matched
 	}
 	n, err := reader.Page(most, p.add)
-	if err != nil {
-		return false, err
-	}
-	return n > 0 && p.read < reader.Len(), p.flush()
+	return n > 0 && p.read < reader.Len(), err
 }
 
 func (p *pile) add(raw amqp091.Delivery) error {
 	entry := Entry{Position: p.read, Raw: raw}
 	p.read++
-	if !p.selection.matches(raw) {
-		return nil
-	}
 	priority := cmp.Or(raw.Priority, usualPriority)
-	if p.spools[priority] == nil {
-		p.spools[priority] = NewSpool()
-	}
-	spool := p.spools[priority]
-	if limit := p.selection.Limit; limit > 0 && spool.added == limit {
+	r := p.runs[priority]
+	if limit := p.selection.oldestOnly(); limit > 0 && r.count == limit || !p.selection.matches(raw) {
 		return nil
 	}
-	p.matched++
-	return spool.Add(entry)
-}
-
-func (p *pile) flush() error {
-	runs := map[uint8]run{}
-	for priority, spool := range p.spools {
-		length, err := spool.Flush()
-		if err != nil {
-			return err
-		}
-		runs[priority] = run{spool: spool, length: length}
+	if r.spool == nil {
+		r.spool = &Spool{}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.flushed = runs
-	return nil
-}
-
-func (p *pile) runs() map[uint8]run {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.flushed
+	err := r.spool.Add(entry)
+	p.runs[priority] = run{spool: r.spool, count: r.count + 1, end: r.spool.Size()}
+	p.matched++
+	return err
 }
 
 // hasOldest tells whether the pile holds all that its limit asks for. Once a
 // priority has turned up, older letters may be anywhere in the queue.
-func (p *pile) hasOldest() bool {
-	runs := p.runs()
-	return p.selection.Limit > 0 && len(runs) == 1 && runs[usualPriority].length == p.selection.Limit
-}
+func (p *pile) hasOldest() bool { return p.runs.isUsual() && p.matched == p.selection.oldestOnly() }
 
 // close is for when nothing fills the pile any more.
 func (p *pile) close() {
-	for _, spool := range p.spools {
-		spool.Close()
+	for _, r := range p.runs {
+		r.spool.Close()
 	}
 }
 
-// merger reads a pile oldest first. Letters of one priority keep their order.
+// merger reads a pile's runs by age. Letters of one priority keep their order.
+// To read newest first, it needs runs that grow no more.
 type merger struct {
-	sources map[uint8]*source
+	newestFirst bool
+	sources     map[uint8]*source
 }
 
-// source is a cursor on one run, and the entry that it has read ahead.
+// source is a merger's place in one run, and the entry that it has read ahead.
 type source struct {
-	cursor *Cursor
+	offset int64
 	read   int
 	head   *Entry
 	diedAt time.Time
 }
 
-func newMerger() *merger { return &merger{sources: map[uint8]*source{}} }
+func newMerger(newestFirst bool) *merger {
+	return &merger{newestFirst: newestFirst, sources: map[uint8]*source{}}
+}
 
-// next returns the oldest entry of the runs that it has not returned yet, or nil.
-func (m *merger) next(runs map[uint8]run) (*Entry, error) {
-	var oldest *source
-	for priority, r := range runs {
-		if m.sources[priority] == nil {
-			m.sources[priority] = &source{cursor: r.spool.Cursor()}
-		}
+// next returns the first entry of the runs that it has not returned yet, or nil.
+func (m *merger) next(all runs) (*Entry, error) {
+	var first *source
+	for priority, r := range all {
 		s := m.sources[priority]
-		if s.head == nil && s.read < r.length {
-			if err := s.advance(len(runs) > 1); err != nil {
+		if s == nil {
+			s = &source{}
+			if m.newestFirst {
+				s.offset = r.end
+			}
+			m.sources[priority] = s
+		}
+		if s.head == nil && s.read < r.count {
+			if err := m.advance(s, r.spool, len(all) > 1); err != nil {
 				return nil, err
 			}
 		}
-		if s.head != nil && (oldest == nil || s.isBefore(oldest)) {
-			oldest = s
+		if s.head != nil && (first == nil || s.isOlder(first) != m.newestFirst) {
+			first = s
 		}
 	}
-	if oldest == nil {
+	if first == nil {
 		return nil, nil
 	}
-	entry := oldest.head
-	oldest.head = nil
+	entry := first.head
+	first.head = nil
 	return entry, nil
 }
 
-func (s *source) advance(needsAge bool) error {
-	entry, err := s.cursor.Next()
-	if err != nil {
-		return err
+func (m *merger) advance(s *source, spool *Spool, needsAge bool) error {
+	step := spool.After
+	if m.newestFirst {
+		step = spool.Before
 	}
-	s.read++
-	s.head = &entry
+	entry, offset, err := step(s.offset)
+	*s = source{offset: offset, read: s.read + 1, head: &entry}
 	if needsAge {
 		_, death := wire.ParseDeadLetter(entry.Raw)
 		s.diedAt = death.At
 	}
-	return nil
+	return err
 }
 
-func (s *source) isBefore(other *source) bool {
+func (s *source) isOlder(other *source) bool {
 	return cmp.Or(s.diedAt.Compare(other.diedAt), cmp.Compare(s.head.Position, other.head.Position)) < 0
 }

@@ -119,7 +119,7 @@ func (r *removal) round(ctx context.Context) (more bool, err error) {
 // drain acts on a pile, batch by batch. A batch that has begun is finished, so
 // that the count is exact.
 func (r *removal) drain(ctx context.Context, selected *pile) error {
-	merged := newMerger()
+	merged := newMerger(r.selection.NewestFirst && r.selection.Limit > 0)
 	for ctx.Err() == nil {
 		batch, err := r.nextBatch(merged, selected)
 		if err != nil || len(batch) == 0 {
@@ -150,7 +150,7 @@ func (r *removal) drain(ctx context.Context, selected *pile) error {
 func (r *removal) nextBatch(merged *merger, selected *pile) ([]Entry, error) {
 	var batch Batch
 	for !batch.IsFull() && (r.selection.Limit == 0 || r.removed+len(batch.Entries) < r.selection.Limit) {
-		entry, err := merged.next(selected.runs())
+		entry, err := merged.next(selected.runs)
 		if err != nil {
 			return nil, err
 		}

@@ -3,6 +3,7 @@ package letters
 import (
 	"context"
 	"iter"
+	"maps"
 	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -26,8 +27,11 @@ type Snapshot struct {
 
 // filling is how far a snapshot has come.
 type filling struct {
+	runs runs
 	read int
 	done bool
+	// part is set if the copying stopped at the selection's limit.
+	part bool
 	err  error
 	// changed is closed when there is a newer state.
 	changed chan struct{}
@@ -72,7 +76,7 @@ func (s *Snapshot) fill(ctx context.Context) {
 		done = !more || err != nil || s.pile.hasOldest()
 		s.mu.Lock()
 		close(s.state.changed)
-		s.state = filling{read: s.pile.read, done: done, err: err, changed: make(chan struct{})}
+		s.state = filling{runs: maps.Clone(s.pile.runs), read: s.pile.read, done: done, part: s.pile.hasOldest(), err: err, changed: make(chan struct{})}
 		s.mu.Unlock()
 	}
 }
@@ -86,7 +90,7 @@ func (s *Snapshot) current() filling {
 // Progress is how many letters have been read, and of how many.
 func (s *Snapshot) Progress() (read, total int) {
 	state := s.current()
-	if state.done && state.err == nil && !s.pile.hasOldest() {
+	if state.done && state.err == nil && !state.part {
 		return state.read, state.read // Some may have expired meanwhile.
 	}
 	return state.read, s.turn.Len()
@@ -99,9 +103,9 @@ func (s *Snapshot) Err() error { return s.current().err }
 // limit it first waits until the snapshot is whole. An error is the last thing it yields.
 func (s *Snapshot) Letters(ctx context.Context, selection Selection) iter.Seq2[amqp091.Delivery, error] {
 	return func(yield func(amqp091.Delivery, error) bool) {
-		merged := newMerger()
+		merged := newMerger(selection.NewestFirst)
 		for yielded := 0; selection.Limit == 0 || yielded < selection.Limit; {
-			entry, err := s.next(ctx, merged, selection.Limit > 0)
+			entry, err := s.next(ctx, merged, selection.oldestOnly() > 0)
 			switch {
 			case err != nil:
 				yield(amqp091.Delivery{}, err)
@@ -126,9 +130,8 @@ func (s *Snapshot) next(ctx context.Context, merged *merger, eager bool) (*Entry
 		if state.err != nil {
 			return nil, state.err
 		}
-		runs := s.pile.runs()
-		if state.done || eager && len(runs) == 1 && runs[usualPriority].length > 0 {
-			entry, err := merged.next(runs)
+		if state.done || eager && state.runs.isUsual() {
+			entry, err := merged.next(state.runs)
 			if entry != nil || err != nil || state.done {
 				return entry, err
 			}

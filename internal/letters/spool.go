@@ -1,20 +1,22 @@
 package letters
 
 import (
-	"bufio"
-	"encoding/gob"
+	"encoding/binary"
 	"fmt"
-	"io"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/codec"
 )
 
 const (
-	// spoolMemory is how many bytes a spool keeps before it needs a file.
+	// spoolMemory is how many bytes a spool keeps before it moves to a file.
 	spoolMemory = 4 << 20
-	spoolBuffer = 64 << 10
+	// lengthSize is the size of the lengths in a record.
+	lengthSize = 4
 )
 
 // Entry is a raw letter, and its position among those that were read.
@@ -23,149 +25,158 @@ type Entry struct {
 	Raw      amqp091.Delivery
 }
 
-// envelope is an entry without its body, which follows it as plain bytes.
-type envelope struct {
-	Position int
-	BodySize int
-	// Headers stands in for the delivery's table, whose values gob cannot all encode.
-	Headers  []Field
-	Delivery amqp091.Delivery
-}
-
-// Spool keeps entries in order, in constant memory. One goroutine adds, and
-// any number read what has been flushed.
+// Spool keeps entries in order, in constant memory. It owns a temporary file until
+// it is closed. Any number of goroutines may read it while one adds. The zero value is empty.
+//
+// Each record stands between two copies of its length, so that it can be found from either end.
 type Spool struct {
-	bytes   *overflow
-	writer  *bufio.Writer
-	encoder *gob.Encoder
-	added   int
-}
-
-// NewSpool returns an empty spool, which its owner must close.
-func NewSpool() *Spool {
-	bytes := &overflow{}
-	writer := bufio.NewWriter(bytes)
-	return &Spool{bytes: bytes, writer: writer, encoder: gob.NewEncoder(writer)}
+	mu     sync.RWMutex
+	memory []byte
+	file   *os.File
+	size   int64
+	closed bool
 }
 
 // Add appends an entry. What belongs to one channel's delivery of it is dropped.
 func (s *Spool) Add(entry Entry) error {
-	d := entry.Raw
-	d.Acknowledger = nil
-	d.ConsumerTag = ""
-	d.DeliveryTag = 0
-	d.Redelivered = false
-	d.Headers = nil
-	d.Body = nil
-	err := s.encoder.Encode(envelope{Position: entry.Position, BodySize: len(entry.Raw.Body), Headers: EncodeTable(entry.Raw.Headers), Delivery: d})
+	record := encodeEntry(entry)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return os.ErrClosed
+	}
+	if s.file == nil && len(s.memory)+len(record) > spoolMemory {
+		if err := s.moveToFile(); err != nil {
+			return fmt.Errorf("this many letters need a temporary file, so set TMPDIR to a folder with room: %w", err)
+		}
+	}
+	if s.file == nil {
+		s.memory = append(s.memory, record...)
+	} else if _, err := s.file.Write(record); err != nil {
+		return err
+	}
+	s.size += int64(len(record))
+	return nil
+}
+
+func (s *Spool) moveToFile() (err error) {
+	s.file, err = os.CreateTemp("", "millpond-letters-")
 	if err != nil {
 		return err
 	}
-	s.added++
-	_, err = s.writer.Write(entry.Raw.Body)
+	// With no name it goes when the process does. Windows refuses until it is closed.
+	_ = os.Remove(s.file.Name())
+	_, err = s.file.Write(s.memory)
+	s.memory = nil
 	return err
 }
 
-// Flush lets cursors read all that was added, and returns how many entries that is.
-func (s *Spool) Flush() (int, error) { return s.added, s.writer.Flush() }
-
-// Close frees the spool's file.
-func (s *Spool) Close() { s.bytes.close() }
-
-// Cursor reads a spool from its start.
-type Cursor struct {
-	reader  *bufio.Reader
-	decoder *gob.Decoder
+// Size is the offset at which the last entry ends.
+func (s *Spool) Size() int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.size
 }
 
-// Cursor returns a new cursor.
-func (s *Spool) Cursor() *Cursor {
-	// Given a bufio.Reader, gob reads no further than it must, and so leaves the body.
-	reader := bufio.NewReaderSize(&follower{bytes: s.bytes}, spoolBuffer)
-	return &Cursor{reader: reader, decoder: gob.NewDecoder(reader)}
+// After returns the entry that starts at offset, and the offset of its end.
+func (s *Spool) After(offset int64) (Entry, int64, error) {
+	length, err := s.lengthAt(offset)
+	if err != nil {
+		return Entry{}, 0, err
+	}
+	entry, err := s.entryAt(offset+lengthSize, length)
+	return entry, offset + length + 2*lengthSize, err
 }
 
-// Next returns the next entry, which must have been flushed.
-func (c *Cursor) Next() (Entry, error) {
-	var e envelope
-	err := c.decoder.Decode(&e)
+// Before returns the entry that ends at offset, and the offset of its start.
+func (s *Spool) Before(offset int64) (Entry, int64, error) {
+	length, err := s.lengthAt(offset - lengthSize)
+	if err != nil {
+		return Entry{}, 0, err
+	}
+	entry, err := s.entryAt(offset-lengthSize-length, length)
+	return entry, offset - length - 2*lengthSize, err
+}
+
+func (s *Spool) lengthAt(offset int64) (int64, error) {
+	length, err := s.read(offset, lengthSize)
+	return int64(binary.BigEndian.Uint32(length)), err
+}
+
+func (s *Spool) entryAt(offset, length int64) (Entry, error) {
+	record, err := s.read(offset, length)
 	if err != nil {
 		return Entry{}, err
 	}
-	e.Delivery.Headers, err = DecodeTable(e.Headers)
-	if err != nil {
-		return Entry{}, err
-	}
-	e.Delivery.Body = make([]byte, e.BodySize)
-	_, err = io.ReadFull(c.reader, e.Delivery.Body)
-	return Entry{Position: e.Position, Raw: e.Delivery}, err
+	return decodeEntry(record)
 }
 
-// overflow is bytes that begin in memory and go on in a temporary file, which it owns.
-type overflow struct {
-	mu     sync.RWMutex
-	memory []byte
-	file   *os.File
-	closed bool
-}
-
-func (o *overflow) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.closed {
-		return 0, os.ErrClosed
-	}
-	if o.file == nil && len(o.memory)+len(p) <= spoolMemory {
-		o.memory = append(o.memory, p...)
-		return len(p), nil
-	}
-	if o.file == nil {
-		file, err := os.CreateTemp("", "millpond-letters-")
-		if err != nil {
-			return 0, fmt.Errorf("this many letters need a temporary file, so set TMPDIR to a folder with room: %w", err)
-		}
-		// With no name it goes when the process does. Windows refuses until it is closed.
-		_ = os.Remove(file.Name())
-		o.file = file
-	}
-	return o.file.Write(p)
-}
-
-func (o *overflow) close() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.file != nil && !o.closed {
-		_ = o.file.Close()
-		_ = os.Remove(o.file.Name())
-	}
-	o.closed = true
-	o.memory = nil
-}
-
-// follower reads bytes that may still be growing.
-type follower struct {
-	bytes  *overflow
-	offset int64
-}
-
-func (f *follower) Read(p []byte) (n int, err error) {
-	o := f.bytes
-	o.mu.RLock()
-	defer o.mu.RUnlock()
-	inMemory := int64(len(o.memory))
+func (s *Spool) read(offset, length int64) (bytes []byte, err error) {
+	bytes = make([]byte, length)
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	switch {
-	case o.closed:
-		return 0, os.ErrClosed
-	case f.offset < inMemory:
-		n = copy(p, o.memory[f.offset:])
-	case o.file == nil:
-		return 0, io.EOF
+	case s.closed:
+		err = os.ErrClosed
+	case s.file != nil:
+		_, err = s.file.ReadAt(bytes, offset)
 	default:
-		n, err = o.file.ReadAt(p, f.offset-inMemory)
+		copy(bytes, s.memory[offset:])
 	}
-	f.offset += int64(n)
-	if n > 0 {
-		return n, nil // A short read is not the end, since more may be written.
+	return bytes, err
+}
+
+// Close frees the spool. Reading it then fails.
+func (s *Spool) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file != nil && !s.closed {
+		_ = s.file.Close()
+		_ = os.Remove(s.file.Name())
 	}
-	return 0, err
+	s.closed = true
+	s.memory = nil
+}
+
+// textFields lists the texts of a delivery, in the order of their encoding.
+func textFields(d *amqp091.Delivery) []*string {
+	return []*string{
+		&d.Exchange, &d.RoutingKey, &d.ContentType, &d.ContentEncoding, &d.CorrelationId, &d.ReplyTo,
+		&d.Expiration, &d.MessageId, &d.Type, &d.UserId, &d.AppId,
+	}
+}
+
+// encodeEntry returns a record with the lengths round it. A record is the length
+// of its head, the head, and the body.
+func encodeEntry(entry Entry) []byte {
+	d := entry.Raw
+	head := codec.AppendCount(make([]byte, 0, 512), entry.Position)
+	head = append(head, d.DeliveryMode, d.Priority)
+	for _, text := range textFields(&d) {
+		head = codec.AppendText(head, *text)
+	}
+	head = codec.AppendTable(head, d.Headers)
+	if !d.Timestamp.IsZero() {
+		head = codec.AppendField(head, d.Timestamp)
+	}
+	length := uint32(lengthSize + len(head) + len(d.Body))
+	framed := binary.BigEndian.AppendUint32(make([]byte, 0, length+2*lengthSize), length)
+	framed = binary.BigEndian.AppendUint32(framed, uint32(len(head)))
+	framed = append(append(framed, head...), d.Body...)
+	return binary.BigEndian.AppendUint32(framed, length)
+}
+
+func decodeEntry(record []byte) (Entry, error) {
+	headEnd := lengthSize + binary.BigEndian.Uint32(record)
+	head := codec.Reader{Rest: string(record[lengthSize:headEnd])}
+	position := head.Count()
+	d := amqp091.Delivery{DeliveryMode: head.Byte(), Priority: head.Byte(), Body: record[headEnd:]}
+	for _, text := range textFields(&d) {
+		*text = head.Text()
+	}
+	d.Headers = head.Table()
+	if head.More() {
+		d.Timestamp, _ = head.Field().(time.Time)
+	}
+	return Entry{Position: position, Raw: d}, head.Err
 }

@@ -44,8 +44,18 @@ type Reader interface {
 type Selection struct {
 	// Match is nil to pick every letter.
 	Match func(raw amqp091.Delivery) bool
-	// Limit picks only the oldest that match. Zero is no limit.
+	// Limit picks only the first that match. Zero is no limit.
 	Limit int
+	// NewestFirst reverses the order, which is otherwise oldest first.
+	NewestFirst bool
+}
+
+// oldestOnly is how many of the oldest that match are enough, or 0 if all are needed.
+func (s Selection) oldestOnly() int {
+	if s.NewestFirst {
+		return 0
+	}
+	return s.Limit
 }
 
 func (s Selection) matches(raw amqp091.Delivery) bool { return s.Match == nil || s.Match(raw) }
