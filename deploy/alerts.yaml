@@ -1,14 +1,20 @@
 # Prometheus alert rules for the metrics of observe/millprom.
-# docs/runbook.md has a section for each.
+# docs/runbook.md has a section for each, and alerts_test.yaml their tests.
+#
+# The rules add replicas up with `without (instance, pod)`. Every other label of
+# a target stays, so one environment neither hides another nor is taken for it.
 groups:
   - name: millpond
     rules:
       - alert: MillpondDeadLetters
-        # A series starts with its first dead letter, which increase() alone would miss.
+        # A series starts with its first dead letter, which increase() alone would miss. It
+        # is new if the day before lacks it, or if a scrape that worked lacked it (a restart).
         expr: |
-          sum by (queue, cause) (
+          sum without (instance, pod, topic, handler) (
             increase(millpond_dead_lettered_total[10m]) > 0
-            or (millpond_dead_lettered_total unless millpond_dead_lettered_total offset 10m)
+            or (millpond_dead_lettered_total unless last_over_time(millpond_dead_lettered_total[1d] offset 10m))
+            or (millpond_dead_lettered_total unless millpond_dead_lettered_total offset 10m
+              and on (job, instance) up offset 10m == 1)
           ) > 0
         labels:
           severity: warning
@@ -18,8 +24,8 @@ groups:
 
       - alert: MillpondManyRetries
         expr: |
-          sum by (queue) (rate(millpond_retried_total[5m]))
-            / sum by (queue) (rate(millpond_delivered_total[5m])) > 0.25
+          sum without (instance, pod, topic, handler) (rate(millpond_retried_total[5m]))
+            / sum without (instance, pod, topic, kind) (rate(millpond_delivered_total[5m])) > 0.25
         for: 15m
         labels:
           severity: warning
@@ -29,7 +35,7 @@ groups:
 
       - alert: MillpondLate
         expr: |
-          histogram_quantile(0.99, sum by (queue, le) (rate(millpond_lateness_seconds_bucket[5m]))) > 30
+          histogram_quantile(0.99, sum without (instance, pod, topic) (rate(millpond_lateness_seconds_bucket[5m]))) > 30
         for: 10m
         labels:
           severity: warning
@@ -65,9 +71,13 @@ groups:
 
       - alert: MillpondNoDispatcher
         # A program that has stopped reports nothing, so this looks at the last day's inboxes.
+        # The role may have passed to another job of the same environment. The last clause allows
+        # for that: the inbox's name has as many dispatchers as it steadily had, one an environment.
         expr: |
-          max by (inbox) (max_over_time(millpond_dispatchers[1d])) > 0
-            unless sum by (inbox) (millpond_dispatchers) > 0
+          max without (instance, pod) (max_over_time(millpond_dispatchers[1d])) > 0
+            unless sum without (instance, pod) (millpond_dispatchers) > 0
+            unless on (inbox) (sum by (inbox) (millpond_dispatchers) > 0)
+              >= max_over_time(min_over_time(sum by (inbox) (millpond_dispatchers)[3m:1m])[1d:1m])
         for: 2m
         labels:
           severity: critical
@@ -76,10 +86,13 @@ groups:
           description: "Its keyed messages are late until a publisher or subscriber of the topic runs. Run `millpond doctor`."
 
       - alert: MillpondDispatchFaults
+        # A new series is found as in MillpondDeadLetters.
         expr: |
-          sum by (queue) (
+          sum without (instance, pod) (
             increase(millpond_errors_total{operation="dispatch"}[10m]) > 0
-            or (millpond_errors_total{operation="dispatch"} unless millpond_errors_total offset 10m)
+            or (millpond_errors_total{operation="dispatch"} unless last_over_time(millpond_errors_total{operation="dispatch"}[1d] offset 10m))
+            or (millpond_errors_total{operation="dispatch"} unless millpond_errors_total{operation="dispatch"} offset 10m
+              and on (job, instance) up offset 10m == 1)
           ) > 0
         labels:
           severity: warning
@@ -92,7 +105,7 @@ groups:
     rules:
       - alert: MillpondHeld
         # A busy lane has a few at any instant, but seldom at every scrape.
-        expr: max by (job, destination) (millpond_held_messages) > 0
+        expr: max without (instance, pod) (millpond_held_messages) > 0
         for: 5m
         labels:
           severity: warning
@@ -101,7 +114,7 @@ groups:
           description: "It is missing, unbound or full. Run `millpond doctor`."
 
       - alert: MillpondParked
-        expr: max by (job) (millpond_parked_messages) > 0
+        expr: max without (instance, pod) (millpond_parked_messages) > 0
         for: 5m
         labels:
           severity: critical
@@ -110,7 +123,7 @@ groups:
           description: "Part of the ladder is missing. Run `millpond repair`."
 
       - alert: MillpondOverdue
-        expr: max by (job, inbox) (millpond_overdue_messages) > 0
+        expr: max without (instance, pod) (millpond_overdue_messages) > 0
         for: 5m
         labels:
           severity: warning
@@ -119,7 +132,7 @@ groups:
           description: "They have not come back to their dispatcher. Run `millpond doctor`."
 
       - alert: MillpondInboxUnattended
-        expr: max by (job, inbox) (millpond_inbox_candidates) == 0
+        expr: max without (instance, pod) (millpond_inbox_candidates) == 0
         for: 2m
         labels:
           severity: critical
@@ -128,7 +141,7 @@ groups:
           description: "Its keyed messages are late until a program of the topic, or `millpond serve`, runs."
 
       - alert: MillpondDeadLettersWaiting
-        expr: max by (job, queue) (millpond_dead_letters) > 0
+        expr: max without (instance, pod) (millpond_dead_letters) > 0
         for: 1h
         labels:
           severity: warning
@@ -137,7 +150,7 @@ groups:
           description: "Requeue or purge them: see /dead/{{ $labels.queue }} on the dashboard."
 
       - alert: MillpondCannotCount
-        expr: max by (job, api) (millpond_up) == 0
+        expr: max without (instance, pod) (millpond_up) == 0
         for: 5m
         labels:
           severity: warning

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -193,4 +194,20 @@ func TestTheDashboardAlertsAndManualNameExactlyWhatIsEmitted(t *testing.T) {
 		assert.Contains(t, string(read(t, "../docs/observability.md")), strings.TrimSuffix(name, "_bucket"))
 	}
 	assert.Equal(t, []string{"delayed", "retry"}, emitted["millpond_delivered_total"]["kind"])
+}
+
+func TestTheAlertsFireWhenTheyShouldAndOnlyThen(t *testing.T) {
+	t.Parallel()
+	promtool, err := exec.LookPath("promtool")
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip("needs promtool, which comes with Prometheus, on PATH")
+	}
+	require.NoError(t, err)
+	out, err := exec.CommandContext(t.Context(), promtool, "test", "rules", "alerts_test.yaml").CombinedOutput()
+	assert.NoError(t, err, "%s", out)
+
+	cases := string(read(t, "alerts_test.yaml"))
+	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(string(read(t, "alerts.yaml")), -1) {
+		assert.Contains(t, cases, `alertname="`+alert[1]+`"`, "no case has it fire")
+	}
 }
