@@ -10,6 +10,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"golang.org/x/text/unicode/norm"
 )
 
 const passwordVariable = "MILLPOND_DASHBOARD_PASSWORD"
@@ -46,20 +50,28 @@ func newDoor(listen, passwordFile string) (door, error) {
 	return d, nil
 }
 
-// readPassword drops what editors and shells put round a password.
+// readPassword drops what editors and shells put round a password, and composes
+// its accents as a browser does. A file may be UTF-16 if it has a byte order mark.
 func readPassword(file string) (string, error) {
-	if file == "" {
-		return strings.TrimSpace(os.Getenv(passwordVariable)), nil
+	source := "$" + passwordVariable
+	content := []byte(os.Getenv(passwordVariable))
+	var err error
+	if file != "" {
+		source = "--password-file " + file
+		content, err = os.ReadFile(file)
 	}
-	content, err := os.ReadFile(file)
+	if err == nil {
+		content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	}
 	if err != nil {
-		return "", usagef("--password-file: %w", err)
+		return "", usagef("%s: %w", source, err)
 	}
-	password := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
-	if password == "" || strings.ContainsAny(password, "\n\x00") {
-		return "", usagef("--password-file: %s must hold the password alone, on one line of UTF-8", file)
+	password := strings.TrimSpace(string(content))
+	// ContainsAny also takes every byte that is not UTF-8 for U+FFFD.
+	if password == "" && file != "" || strings.ContainsAny(password, "\n\x00\ufffd") {
+		return "", usagef("%s must hold the password alone, on one line of UTF-8", source)
 	}
-	return password, nil
+	return norm.NFC.String(password), nil
 }
 
 func (d door) isLoopback() bool { return d.address.IP.IsLoopback() }
@@ -98,7 +110,7 @@ func isLoopbackName(hostPort string) bool {
 // admits compares digests, so that the time it takes does not tell the password's length.
 func (d door) admits(r *http.Request) bool {
 	_, given, _ := r.BasicAuth()
-	givenSum := sha256.Sum256([]byte(given))
+	givenSum := sha256.Sum256([]byte(norm.NFC.String(given)))
 	wantedSum := sha256.Sum256([]byte(d.password))
 	return subtle.ConstantTimeCompare(givenSum[:], wantedSum[:]) == 1
 }

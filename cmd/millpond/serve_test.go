@@ -134,3 +134,23 @@ func TestServeShowsDeadLettersAndCountsThem(t *testing.T) {
 	assert.Contains(t, partial, `millpond_dead_letters{queue="orders"} 1`)
 	assert.NotRegexp(t, `millpond_held_messages|place="lanes"`, partial, "unknown is not zero")
 }
+
+func TestAPasswordFileLetsInHoweverItWasSavedOrIsRefusedAtTheStart(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "password")
+	for _, saved := range []string{"caf\u00e9", "cafe\u0301\n", "\xff\xfec\x00a\x00f\x00\xe9\x00\r\x00\n\x00"} {
+		require.NoError(t, os.WriteFile(file, []byte(saved), 0o600))
+		d, err := newDoor(defaultListen, file)
+		require.NoError(t, err)
+		for typed, want := range map[string]bool{"caf\u00e9": true, "cafe\u0301": true, "cafe": false} {
+			request := httptest.NewRequest(http.MethodGet, "/", nil)
+			request.SetBasicAuth("", typed)
+			assert.Equal(t, want, d.admits(request), "saved %q, typed %q", saved, typed)
+		}
+	}
+	for _, saved := range []string{"caf\xe9", "\ufeffcaf\xe9", "c\x00a\x00"} {
+		require.NoError(t, os.WriteFile(file, []byte(saved), 0o600))
+		_, err := newDoor(defaultListen, file)
+		assert.ErrorContains(t, err, "one line of UTF-8", "%q", saved)
+	}
+}
