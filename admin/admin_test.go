@@ -2,6 +2,9 @@ package admin
 
 import (
 	"encoding/json"
+	"math/rand/v2"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -13,9 +16,8 @@ import (
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/schedule"
 )
-
-// What needs a broker is tested through the built command, in cmd/millpond.
 
 func TestTheManagementURLFollowsTheBrokers(t *testing.T) {
 	for _, c := range []struct{ broker, given, endpoint, user string }{
@@ -103,15 +105,14 @@ func TestADelayedRetryPolicyIsAProblemForDeadLettersThatItReaches(t *testing.T) 
 }
 
 func TestOverdueKeysAndASilentDispatcherAreProblems(t *testing.T) {
-	s := &survey{queues: map[string]*queueInfo{"a": {}, "b": {}, "c": {}}}
 	var d Diagnosis
-	d.checkInboxes(s, []InboxStatus{
-		{Queue: "a", Candidates: 1, KeyCounts: KeyCounts{Keys: 9, Overdue: 2}},
+	d.checkInboxes([]InboxStatus{
+		{Queue: "a", Destination: `queue "orders"`, Candidates: 1, KeyCounts: KeyCounts{Keys: 9, Overdue: 2}},
 		{Queue: "b", Candidates: 1, Err: millpond.ErrNoDispatcher},
 		{Queue: "c", Candidates: 1, KeyCounts: KeyCounts{Keys: 9}},
 	})
 	require.Len(t, d.Findings, 2)
-	assert.Equal(t, `2 keys overdue in inbox "a"`, d.Findings[0].Summary)
+	assert.Equal(t, `2 keys overdue for queue "orders"`, d.Findings[0].Summary)
 	assert.Equal(t, CheckDispatcher, d.Findings[1].Check)
 }
 
@@ -142,4 +143,20 @@ func TestAnObjectSurvivesJSON(t *testing.T) {
 	var got []Object
 	require.NoError(t, json.Unmarshal(text, &got))
 	assert.Equal(t, want, got)
+}
+
+func TestTheSoonestKeysAreThoseThatAFullSortPutsFirst(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 200 {
+		kept := soonest{most: 1 + random.IntN(20)}
+		var all []Pending
+		for i := range 1 + random.IntN(150) {
+			all = append(all, Pending{Entry: schedule.Entry{Key: strconv.Itoa(i), Due: time.Unix(random.Int64N(30), 0)}})
+			kept.add(all[i])
+			require.Less(t, len(kept.keys), 2*kept.most)
+		}
+		kept.trim()
+		slices.SortFunc(all, byDue)
+		require.Equal(t, all[:min(len(all), kept.most)], kept.keys)
+	}
 }

@@ -49,6 +49,9 @@ type Config struct {
 	// StandIn lets [Client.Status] count the keys of an inbox that has no dispatcher,
 	// by being one for a moment. That releases what is due. Default false: they are unknown.
 	StandIn bool
+	// WithoutDeclare is millpond.WithoutDeclare for the calls on keys and for
+	// [Client.Maintain]. Apply and Repair declare regardless. Default false.
+	WithoutDeclare bool
 }
 
 // Validate checks the broker's URL, the prefix and the timeout. It makes no connection.
@@ -69,10 +72,11 @@ func (c Config) dial() transport.Config {
 // Client works on the ladder of one prefix on one vhost. It owns its
 // connections, and is safe for concurrent use.
 type Client struct {
-	prefix  plan.Prefix
-	pair    transport.Pair
-	api     *management
-	standIn bool
+	prefix         plan.Prefix
+	pair           transport.Pair
+	api            *management
+	standIn        bool
+	withoutDeclare bool
 }
 
 // NewClient checks config. It connects on first use, and again after a loss.
@@ -84,7 +88,10 @@ func NewClient(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{prefix: config.prefix(), pair: transport.NewPair(config.dial()), api: api, standIn: config.StandIn}, nil
+	return &Client{
+		prefix: config.prefix(), pair: transport.NewPair(config.dial()), api: api,
+		standIn: config.StandIn, withoutDeclare: config.WithoutDeclare,
+	}, nil
 }
 
 // Close ends the client's connections.
@@ -101,5 +108,5 @@ func (c *Client) link(ctx context.Context) (*transport.Link, error) { return c.p
 func (c *Client) newLadder() *ladder.Ladder {
 	config := plan.DefaultConfig()
 	config.Prefix = c.prefix
-	return ladder.New(c.pair.Publish, ladder.Config{Config: config, Logger: watermill.NopLogger{}})
+	return ladder.New(c.pair.Publish, ladder.Config{Config: config, WithoutDeclare: c.withoutDeclare, Logger: watermill.NopLogger{}})
 }

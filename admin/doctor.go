@@ -47,7 +47,7 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 	d.checkDeliveryLimits(s)
 	d.checkPolicies(s, c.api.policies(ctx))
 	d.checkCluster(s, c.api.client(ctx))
-	d.checkInboxes(s, c.countKeys(ctx, s.inboxes(), false))
+	d.checkInboxes(c.countKeys(ctx, s.inboxes(), false))
 	return d, d.checkBacklogs(ctx, s)
 }
 

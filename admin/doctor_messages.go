@@ -18,11 +18,11 @@ func (d *Diagnosis) checkHeld(s *survey) {
 		switch {
 		case l.Held == 0:
 		case s.gone(l):
-			d.add(Problem, CheckHeld, wording.DestinationGone(l.Held, l.destination()), l.Held, l.Name)
+			d.add(Problem, CheckHeld, wording.DestinationGone(l.Held, l.destination), l.Held, l.Name)
 		case s.unbound(l.to.Exchange, l.to.Key):
-			d.add(Problem, CheckHeld, wording.DestinationUnbound(l.Held, l.destination()), l.Held, l.Name)
+			d.add(Problem, CheckHeld, wording.DestinationUnbound(l.Held, l.destination), l.Held, l.Name)
 		default:
-			d.add(Warning, CheckHeld, wording.HeldInLane(l.Held, l.destination()), l.Held, l.Name)
+			d.add(Warning, CheckHeld, wording.HeldInLane(l.Held, l.destination), l.Held, l.Name)
 		}
 	}
 	for _, r := range s.rungs() {
@@ -90,21 +90,17 @@ func (s *survey) servedQueues() map[string]bool {
 	return served
 }
 
-func (d *Diagnosis) checkInboxes(s *survey, inboxes []InboxStatus) {
+func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 	for _, in := range inboxes {
-		name, _ := s.prefix.ParseInbox(in.Queue)
 		switch {
-		case s.queues[in.Queue].countErr != nil:
-			d.couldNotSee(wording.KeysOf(in.Queue), s.queues[in.Queue].countErr)
-		case in.Candidates == 0 && in.Unread+s.ready(name.Index()) == 0: // It came with an export, and was never used.
-		case in.Candidates == 0:
-			d.add(Problem, CheckDispatcher, wording.NoDispatcher(in.Queue, in.Unread), in.Unread, in.Queue)
+		case errors.Is(in.Err, errNoCandidate):
+			d.add(Problem, CheckDispatcher, wording.NoDispatcher(in.Destination, in.Unread), in.Unread, in.Queue)
 		case errors.Is(in.Err, dispatch.ErrNoDispatcher):
-			d.add(Problem, CheckDispatcher, wording.SilentDispatcher(in.Queue), in.Unread, in.Queue)
+			d.add(Problem, CheckDispatcher, wording.SilentDispatcher(in.Destination, in.Queue), in.Unread, in.Queue)
 		case in.Err != nil:
-			d.couldNotSee(wording.KeysOf(in.Queue), in.Err)
+			d.couldNotSee(wording.KeysOf(in.Destination), in.Err)
 		case in.Overdue > 0:
-			d.add(Problem, CheckOverdue, wording.Overdue(in.Overdue, in.Queue), in.Overdue, in.Queue)
+			d.add(Problem, CheckOverdue, wording.Overdue(in.Overdue, in.Destination), in.Overdue, in.Queue)
 		}
 	}
 }

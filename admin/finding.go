@@ -1,6 +1,10 @@
 package admin
 
-import "github.com/millpond-go/millpond/internal/wording"
+import (
+	"slices"
+
+	"github.com/millpond-go/millpond/internal/wording"
+)
 
 // Severity says how bad a finding is.
 type Severity string
@@ -71,10 +75,16 @@ type Diagnosis struct {
 	Unseen []string `json:"unseen"`
 }
 
+// AllClear tells whether the diagnosis may be summed up as "no problems". Messages
+// that are held for no known reason leave it Healthy, but are not that.
+func (d Diagnosis) AllClear() bool {
+	return d.Healthy && !slices.ContainsFunc(d.Findings, func(f Finding) bool { return f.Check == CheckHeld })
+}
+
 func (d *Diagnosis) add(severity Severity, check string, words wording.Finding, count int, names ...string) {
 	d.Findings = append(d.Findings, newFinding(severity, check, words, count, names...))
 }
 
 func (d *Diagnosis) couldNotSee(part wording.Part, why error) {
-	d.Unseen = append(d.Unseen, wording.Unseen(part, why))
+	d.Unseen = append(d.Unseen, unseen(part, why))
 }

@@ -1,17 +1,12 @@
 package admin
 
 import (
-	"context"
-	"errors"
+	"maps"
+	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/millpond-go/millpond/internal/backend/ladder"
-	"github.com/millpond-go/millpond/internal/dispatch"
-	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // KeyCounts is how many keys are pending.
@@ -26,6 +21,8 @@ type KeyCounts struct {
 // InboxStatus is the keys of one exchange, or of one queue on the default exchange.
 type InboxStatus struct {
 	Queue string `json:"queue"`
+	// Destination names that exchange or queue, for people.
+	Destination string `json:"destination"`
 	KeyCounts
 	// Candidates is how many clients stand for election. With none, keyed messages are late.
 	Candidates int `json:"candidates"`
@@ -41,95 +38,58 @@ type InboxStatus struct {
 type inbox struct {
 	queue *queueInfo
 	plan.Inbox
+	// owner is the exchange or queue whose keys it has, or zero if that cannot be told.
+	owner plan.Destination
+	// empty is true if it certainly has no keys, like one that came with an export and was never used.
+	empty bool
 }
 
 // status is what can be told without the dispatcher.
 func (in inbox) status() InboxStatus {
-	return InboxStatus{Queue: in.Name(), Candidates: in.queue.Consumers, Unread: in.queue.MessagesReady + in.queue.Held}
+	return InboxStatus{
+		Queue: in.Name(), Destination: describeInbox(in.Inbox, in.owner),
+		Candidates: in.queue.Consumers, Unread: in.queue.MessagesReady + in.queue.Held,
+	}
+}
+
+func describeInbox(in plan.Inbox, owner plan.Destination) string {
+	if owner == (plan.Destination{}) {
+		return "the exchange or queue behind " + plan.Quote(in.Name())
+	}
+	return wording.Destination(owner)
 }
 
 func (s *survey) inboxes() []inbox {
+	isEmpty := func(q *queueInfo) bool {
+		return q == nil || q.countErr == nil && q.Consumers+q.MessagesReady+q.Held == 0
+	}
 	var inboxes []inbox
 	for _, q := range s.queuesWhere(s.owns) {
 		if name, isInbox := s.prefix.ParseInbox(q.Name); isInbox {
-			inboxes = append(inboxes, inbox{queue: q, Inbox: name})
+			inboxes = append(inboxes, inbox{queue: q, Inbox: name, owner: s.ownerOf(name), empty: isEmpty(q) && isEmpty(s.queues[name.Index()])})
 		}
 	}
 	return inboxes
+}
+
+// ownerOf finds the exchange or queue whose name was hashed into an inbox's. It
+// tries every name on the vhost, and the readable part of the inbox's own.
+func (s *survey) ownerOf(in plan.Inbox) plan.Destination {
+	names := []string{in.Label[:max(strings.LastIndexByte(in.Label, '.'), 0)]}
+	if s.owners == nil {
+		s.owners = map[plan.Inbox]plan.Destination{}
+		names = slices.AppendSeq(slices.AppendSeq(names, maps.Keys(s.exchanges)), maps.Keys(s.queues))
+	}
+	for _, name := range names {
+		for _, to := range []plan.Destination{{Mode: plan.Hold, Exchange: name}, {Mode: plan.Hold, Key: name}, plan.Back(name, false)} {
+			s.owners[s.prefix.InboxOf(to)] = to
+		}
+	}
+	return s.owners[in]
 }
 
 // indexOf returns the inbox whose index a queue is, if it is one.
 func (s *survey) indexOf(queue string) (plan.Inbox, bool) {
 	label, found := strings.CutPrefix(queue, plan.Inbox{Prefix: s.prefix}.Index())
 	return plan.Inbox{Prefix: s.prefix, Label: label}, found
-}
-
-// dispatchers reaches inboxes for the length of one call. It owns a client that
-// only asks, and one that also stands in where an inbox has no dispatcher.
-type dispatchers struct {
-	ladder  *ladder.Ladder
-	asking  *dispatch.Client
-	standIn *dispatch.Client
-}
-
-func (c *Client) newDispatchers() dispatchers {
-	lanes := c.newLadder()
-	standing := dispatch.Config{
-		Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, CloseGrace: c.pair.Publish.Timeout(),
-	}
-	asking := standing
-	asking.WithoutDispatching = true
-	return dispatchers{ladder: lanes, asking: dispatch.New(asking), standIn: dispatch.New(standing)}
-}
-
-func (d dispatchers) ask(in inbox) keyed.Asker {
-	if in.queue.Consumers > 0 {
-		return d.asking.AskInbox(in.Inbox)
-	}
-	return d.standIn.AskInbox(in.Inbox)
-}
-
-func (d dispatchers) close() {
-	d.standIn.Close()
-	d.asking.Close()
-	d.ladder.Close()
-}
-
-var errNoCandidate = errors.New("it has no dispatcher")
-
-// countKeys asks each inbox. Unless standIn is set, it leaves out the keys of those with no dispatcher.
-func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) []InboxStatus {
-	if len(inboxes) == 0 {
-		return nil
-	}
-	// Asking means publishing, which under an alarm would only time out.
-	health, _ := c.api.client(ctx).HealthCheckAlarms()
-	dispatchers := c.newDispatchers()
-	defer dispatchers.close()
-	statuses := make([]InboxStatus, len(inboxes))
-	var group errgroup.Group
-	group.SetLimit(lookupsAtOnce)
-	for i, in := range inboxes {
-		status := &statuses[i]
-		*status = in.status()
-		if status.Candidates == 0 && !standIn {
-			status.Err = errNoCandidate
-			continue
-		}
-		if len(health.Alarms) > 0 {
-			status.Err = transport.ErrBlocked
-			continue
-		}
-		group.Go(func() error {
-			counts, err := dispatchers.ask(in).Counts(ctx)
-			status.KeyCounts = KeyCounts{Keys: counts.Keys, Schedules: counts.Schedules, Overdue: counts.Overdue}
-			status.Err = err
-			if status.Candidates > 0 {
-				status.Dispatcher = counts.Dispatcher
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // Each status has its own error.
-	return statuses
 }

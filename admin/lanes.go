@@ -16,6 +16,8 @@ type lane struct {
 	*queueInfo
 	to   plan.Destination
 	wait time.Duration
+	// destination is where it leads, for people.
+	destination string
 	// toInbox is true if to.Key names an inbox.
 	toInbox bool
 	// orphan is true if the lane leads to an exchange of ours with nothing behind it.
@@ -31,10 +33,14 @@ func (s *survey) lanes() []lane {
 		to, orphan := s.destinationOf(q, behind)
 		ttl, _ := wire.Integer(q.Arguments[plan.ArgMessageTTL])
 		wait := wire.Milliseconds(max(ttl-1, 0)) // A TTL is 1 ms above its wait.
-		lanes = append(lanes, lane{
-			queueInfo: q, to: to, wait: wait, orphan: orphan,
+		l := lane{
+			queueInfo: q, to: to, wait: wait, orphan: orphan, destination: wording.Destination(to),
 			toInbox: to.Exchange == s.prefix.Keyed(), planned: s.prefix.FindLane(q.Name, to, wait),
-		})
+		}
+		if in, _ := s.prefix.ParseInbox(to.Key); l.toInbox {
+			l.destination = "the inbox of " + describeInbox(in, s.ownerOf(in))
+		}
+		lanes = append(lanes, l)
 	}
 	return lanes
 }
@@ -81,8 +87,6 @@ func (l lane) queue() string {
 	}
 	return ""
 }
-
-func (l lane) destination() string { return wording.Destination(l.to, l.toInbox) }
 
 // gone is true when the lane's queue or exchange no longer exists.
 func (s *survey) gone(l lane) bool {

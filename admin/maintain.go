@@ -80,12 +80,12 @@ func (c *Client) newMaintainer(params MaintainParams) *maintainer {
 	hooks := observe.Join(params.Hooks...)
 	layout := plan.DefaultConfig()
 	layout.Prefix = c.prefix
-	lanes := ladder.New(c.pair.Publish, ladder.Config{Config: layout, Logger: logger, OnError: hooks.Error})
+	lanes := ladder.New(c.pair.Publish, ladder.Config{Config: layout, WithoutDeclare: c.withoutDeclare, Logger: logger, OnError: hooks.Error})
 	m := &maintainer{
 		client: c, logger: logger, ladder: lanes, standing: map[plan.Inbox]bool{}, failing: map[string]bool{},
 		candidates: dispatch.New(dispatch.Config{
 			Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix,
-			Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0,
+			WithoutDeclare: c.withoutDeclare, Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0,
 		}),
 	}
 	if params.Release {
@@ -155,34 +155,18 @@ func (m *maintainer) report(ctx context.Context, task string, err error) {
 }
 
 func (m *maintainer) stand(s *survey) {
-	fresh := slices.DeleteFunc(s.inboxes(), func(in inbox) bool { return m.standing[in.Inbox] })
-	if len(fresh) == 0 {
-		return
-	}
-	owners := s.inboxOwners()
-	for _, in := range fresh {
+	for _, in := range s.inboxes() {
+		if m.standing[in.Inbox] {
+			continue
+		}
 		m.standing[in.Inbox] = true
 		m.logger.Info("Standing as dispatcher", watermill.LogFields{"inbox": in.Name()})
-		if to, known := owners[in.Inbox]; known {
-			m.candidates.Watch(to) // This way it first checks that it may publish there.
+		if in.owner != (plan.Destination{}) {
+			m.candidates.Watch(in.owner) // This way it first checks that it may publish there.
 		} else {
 			m.candidates.Stand(in.Inbox)
 		}
 	}
-}
-
-// inboxOwners maps each inbox that the vhost's exchanges and queues could have to one of its destinations.
-func (s *survey) inboxOwners() map[plan.Inbox]plan.Destination {
-	owners := map[plan.Inbox]plan.Destination{}
-	add := func(to plan.Destination) { owners[s.prefix.InboxOf(to)] = to }
-	for name := range s.exchanges {
-		add(plan.Destination{Mode: plan.Hold, Exchange: name})
-	}
-	for name := range s.queues {
-		add(plan.Destination{Mode: plan.Hold, Key: name})
-		add(plan.Back(name, false))
-	}
-	return owners
 }
 
 // renew covers the queues that no program has put in the registry, such as those of imported definitions.

@@ -69,7 +69,7 @@ func (r *releaser) look(ctx context.Context, s *survey) error {
 		}
 		due = append(due, regexp.QuoteMeta(l.Name))
 		if wasBlocked {
-			recovered = append(recovered, l.destination())
+			recovered = append(recovered, l.destination)
 		}
 	}
 	r.lanes = watches

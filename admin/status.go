@@ -144,7 +144,7 @@ func (st *Status) countLadder(s *survey) {
 		st.Rungs = append(st.Rungs, RungStatus{Rung: r.String(), Wait: r.Wait(), Occupancy: count(r.queueInfo)})
 	}
 	for _, l := range s.lanes() {
-		status := LaneStatus{ToQueue: l.queue(), Destination: l.destination(), DestinationGone: s.gone(l), Wait: l.wait, Occupancy: count(l.queueInfo)}
+		status := LaneStatus{ToQueue: l.queue(), Destination: l.destination, DestinationGone: s.gone(l), Wait: l.wait, Occupancy: count(l.queueInfo)}
 		if status.ToQueue == "" {
 			status.ToExchange = l.to.Exchange
 			status.RoutingKey = l.to.Key
@@ -165,7 +165,7 @@ func (st *Status) countDeadLetters(s *survey) {
 			dead.Count = max(dead.Count, q.Messages)
 		}
 		if dead.BeingRead && !q.hasStatistics() {
-			st.Unseen = append(st.Unseen, wording.Unseen(wording.DeadLettersOf(dead.Queue), errBeingRead))
+			st.Unseen = append(st.Unseen, unseen(wording.DeadLettersOf(dead.Queue), errBeingRead))
 		}
 		st.DeadLetters = append(st.DeadLetters, dead)
 	}
@@ -187,10 +187,8 @@ func (st *Status) countKeys(s *survey, inboxes []InboxStatus) {
 		st.Keys += inbox.Keys
 		st.Schedules += inbox.Schedules
 		st.Overdue += inbox.Overdue
-		if inbox.Err != nil {
-			st.KeysUnknown = true
-			st.Unseen = append(st.Unseen, wording.Unseen(wording.KeysOf(inbox.Queue), inbox.Err))
-		}
+		st.KeysUnknown = st.KeysUnknown || inbox.Err != nil
 		st.Inboxes = append(st.Inboxes, inbox)
 	}
+	st.Unseen = append(st.Unseen, unseenKeys(inboxes)...)
 }

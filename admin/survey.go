@@ -37,6 +37,8 @@ type survey struct {
 	// queue to which a binding can bring messages.
 	hasBinding map[string]bool
 	reachable  map[string]bool
+	// owners is the cache of ownerOf.
+	owners map[plan.Inbox]plan.Destination
 }
 
 // survey reads the vhost, with live counts for millpond's queues and for dead
@@ -52,20 +54,40 @@ func (c *Client) survey(ctx context.Context, guesses ...plan.Object) (*survey, e
 	return s, s.recount(ctx, s.queuesWhere(s.isOursOrDead))
 }
 
-// list is a survey of what the management API says, if it says anything.
-func (c *Client) list(ctx context.Context) (*survey, error) {
+// newSurvey has found nothing yet.
+func (c *Client) newSurvey(ctx context.Context) (*survey, error) {
 	link, err := c.link(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{
+	return &survey{
 		prefix: c.prefix, link: link, queues: map[string]*queueInfo{}, exchanges: map[string]plan.Object{},
 		hasBinding: map[string]bool{}, reachable: map[string]bool{},
+	}, nil
+}
+
+// list is a survey of what the management API says, if it says anything.
+func (c *Client) list(ctx context.Context) (*survey, error) {
+	s, err := c.newSurvey(ctx)
+	if err != nil {
+		return nil, err
 	}
-	if err := s.read(ctx, c.api); err != nil {
+	reading, cancel := withHalfTheTime(ctx, context.DeadlineExceeded)
+	defer cancel()
+	if err := s.read(reading, c.api); err != nil {
 		s.apiErr = fmt.Errorf("%w: %w", ErrNoManagement, err)
 	}
 	return s, context.Cause(ctx)
+}
+
+// withHalfTheTime bounds a step that the call can do without. If the step hangs,
+// the caller still gets a partial result before its own deadline.
+func withHalfTheTime(ctx context.Context, cause error) (context.Context, context.CancelFunc) {
+	deadline, bounded := ctx.Deadline()
+	if !bounded {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, time.Until(deadline)/2, cause)
 }
 
 func (s *survey) read(ctx context.Context, api *management) error {
@@ -137,7 +159,7 @@ func (s *survey) bringsMessages(b plan.Object) bool {
 
 // recount replaces the API's stale counts with live ones, where the user may ask.
 func (s *survey) recount(ctx context.Context, queues []*queueInfo) error {
-	var group errgroup.Group
+	group, ctx := errgroup.WithContext(ctx) // The first timeout ends them all.
 	group.SetLimit(lookupsAtOnce)
 	for _, q := range queues {
 		if q.Exclusive || !q.hasMajority() {
@@ -153,16 +175,21 @@ func (s *survey) recount(ctx context.Context, queues []*queueInfo) error {
 }
 
 // renewalLasts is well above how long the consumer of a renewal stays attached.
-const renewalLasts = 200 * time.Millisecond
+const renewalLasts = time.Second
 
 var errUnavailable = errors.New("the queue is unavailable")
 
 func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	live, err := s.link.Inspect(ctx, q.Name)
-	// A consumer that leaves an inbox unread may only be renewing it, and is then no dispatcher.
-	if _, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers == 1 && live.Messages > 0 {
-		transport.Sleep(ctx, renewalLasts)
+	// A renewal attaches a consumer too, but to one queue at a time, and briefly.
+	// A dispatcher stays, and once it has had work it consumes the index as well.
+	if in, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers > 0 {
+		if index, _ := s.link.Inspect(ctx, in.Index()); index.Consumers == 0 {
+			transport.Sleep(ctx, renewalLasts)
+		}
+		before := live.Consumers
 		live, err = s.link.Inspect(ctx, q.Name)
+		live.Consumers = min(live.Consumers, before)
 	}
 	if err == nil {
 		q.MessagesReady = live.Messages
@@ -216,7 +243,7 @@ func (s *survey) unseen(part wording.Part) []string {
 	if s.apiErr == nil {
 		return []string{}
 	}
-	return []string{wording.Unseen(part, s.apiErr)}
+	return []string{unseen(part, s.apiErr)}
 }
 
 // unseenCounts says which counts are unknown, and so must not pass for zero.
@@ -224,7 +251,7 @@ func (s *survey) unseenCounts() []string {
 	if !s.noStatistics {
 		return nil
 	}
-	unseen := []string{wording.Unseen(wording.HeldMessages, ErrNoStatistics)}
+	missed := []string{unseen(wording.HeldMessages, ErrNoStatistics)}
 	var uncounted []string
 	var why error
 	for _, q := range s.queuesWhere(s.isOursOrDead) {
@@ -234,7 +261,7 @@ func (s *survey) unseenCounts() []string {
 		}
 	}
 	if why != nil {
-		unseen = append(unseen, wording.Unseen(wording.MessagesIn(uncounted), why))
+		missed = append(missed, unseen(wording.MessagesIn(uncounted), why))
 	}
-	return unseen
+	return missed
 }

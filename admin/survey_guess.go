@@ -43,10 +43,8 @@ func (s *survey) guess(ctx context.Context, more []plan.Object) error {
 
 // lookUp adds those of the queues and exchanges that exist.
 func (s *survey) lookUp(ctx context.Context, candidates []plan.Object) error {
-	var (
-		group errgroup.Group
-		mu    sync.Mutex
-	)
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx) // The first timeout ends them all.
 	group.SetLimit(lookupsAtOnce)
 	for _, o := range plan.Unique(candidates) {
 		group.Go(func() (err error) {

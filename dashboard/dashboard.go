@@ -79,15 +79,18 @@ func New(config Config) (*Dashboard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("dashboard: %w", err)
 	}
+	config.Broker.Timeout = cmp.Or(config.Broker.Timeout, admin.DefaultTimeout)
 	if config.Logger == nil {
 		config.Logger = watermill.NopLogger{}
 	}
 	w := newWorkers()
 	d := &Dashboard{config: config, broker: nameBroker(config.Broker), admin: client, workers: w, jobs: newJobs(w)}
-	d.status = newLatest(w, statusAge, func(ctx context.Context) (admin.Status, error) { return client.QuickStatus(ctx, config.Queues...) })
-	d.withKeys = newLatest(w, statusAge, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
-	d.diagnosis = newLatest(w, diagnosisAge, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
-	d.client = newLatest(w, forEver, d.connect)
+	// Half of a look's time is for the management API, and a diagnosis may look twice.
+	limit := 2 * config.Broker.Timeout
+	d.status = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.QuickStatus(ctx, config.Queues...) })
+	d.withKeys = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
+	d.diagnosis = newLatest(w, diagnosisAge, 2*limit, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
+	d.client = newLatest(w, forEver, limit, d.connect)
 	d.copies = newCopies(w, d.snapshot)
 	d.submissions = newTaskCache[string](w, keptSubmissions)
 	d.secret = rand.Text()
@@ -104,9 +107,11 @@ func nameBroker(config admin.Config) brokerName {
 }
 
 func (d *Dashboard) connect(context.Context) (*millpond.DeadLetters, error) {
-	return millpond.NewDeadLetters(amqp.Config{Connection: d.config.Broker.Connection, Marshaler: d.config.Marshaler}, d.config.Logger,
-		millpond.WithPrefix(d.broker.Prefix), millpond.WithTimeout(cmp.Or(d.config.Broker.Timeout, admin.DefaultTimeout)),
-		millpond.WithoutDispatching())
+	options := []millpond.Option{millpond.WithPrefix(d.broker.Prefix), millpond.WithTimeout(d.config.Broker.Timeout), millpond.WithoutDispatching()}
+	if d.config.Broker.WithoutDeclare {
+		options = append(options, millpond.WithoutDeclare())
+	}
+	return millpond.NewDeadLetters(amqp.Config{Connection: d.config.Broker.Connection, Marshaler: d.config.Marshaler}, d.config.Logger, options...)
 }
 
 // deadLetters connects if that has not succeeded yet.

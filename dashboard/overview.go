@@ -1,15 +1,14 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/plan"
 )
 
 // How long one look at the broker serves every page.
@@ -32,11 +31,13 @@ type overviewPage struct {
 	Chart chart
 	Dead  queuesPage
 	// Inboxes has those with no dispatcher first.
-	Inboxes, MoreInboxes []inboxRow
+	Inboxes, MoreInboxes []admin.InboxStatus
 
-	// Diagnosis is nil while the doctor is at work, or has failed with DoctorError.
-	Diagnosis   *admin.Diagnosis
-	DoctorError string
+	// Diagnosis is nil while the doctor is at work, or has failed with DoctorFailure.
+	Diagnosis     *admin.Diagnosis
+	DoctorFailure *notice
+	// Unexplained says that the counts show trouble of which the older Diagnosis knows nothing.
+	Unexplained bool
 }
 
 // stat is one of the large numbers.
@@ -49,11 +50,6 @@ type stat struct {
 	Tone string
 	// Path is the page that says more, if there is one.
 	Path string
-}
-
-type inboxRow struct {
-	admin.InboxStatus
-	Name string
 }
 
 // awaitStatus tells whether the broker could be surveyed. If not, it has answered the request.
@@ -78,7 +74,7 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	status, counted := d.addKeys(r.Context(), look.value, deadline)
-	inboxes := d.inboxRows(status)
+	inboxes := neediestFirst(status.Inboxes)
 	p := overviewPage{
 		Status: status, At: look.ended, Stale: time.Since(look.ended) > statusAge+patience,
 		Stats: statsOf(status), Chart: chartOf(status), Dead: listQueues(status),
@@ -96,9 +92,11 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 	case doctor == nil:
 		v.Refresh = refreshBusy
 	case doctor.err != nil:
-		p.DoctorError = errorText(doctor.err)
+		failure := explain(doctor.err)
+		p.DoctorFailure = &failure
 	default:
 		p.Diagnosis = &doctor.value
+		p.Unexplained = doctor.value.AllClear() && status.Held+status.Parked+status.Overdue > 0
 	}
 	render(d, w, r, v, p)
 }
@@ -140,18 +138,9 @@ func statsOf(s admin.Status) []stat {
 	}
 }
 
-func (d *Dashboard) inboxRows(s admin.Status) []inboxRow {
-	rows := make([]inboxRow, len(s.Inboxes))
-	for i, in := range s.Inboxes {
-		inbox, _ := plan.Prefix(d.broker.Prefix).ParseInbox(in.Queue)
-		readable := inbox.Label[:max(strings.LastIndexByte(inbox.Label, '.'), 0)]
-		rows[i] = inboxRow{InboxStatus: in, Name: readable}
-	}
-	slices.SortStableFunc(rows, func(a, b inboxRow) int {
-		if rank := min(a.Candidates, 1) - min(b.Candidates, 1); rank != 0 {
-			return rank
-		}
-		return b.Keys - a.Keys
+// neediestFirst puts inboxes with no dispatcher first, and then those with the most keys.
+func neediestFirst(inboxes []admin.InboxStatus) []admin.InboxStatus {
+	return slices.SortedStableFunc(slices.Values(inboxes), func(a, b admin.InboxStatus) int {
+		return cmp.Or(min(a.Candidates, 1)-min(b.Candidates, 1), b.Keys-a.Keys)
 	})
-	return rows
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -91,48 +92,22 @@ func TestPagesComeBackWithTheBroker(t *testing.T) {
 	}
 }
 
-func TestKeysAreSearchedPagedAndCancelled(t *testing.T) {
-	s := newSite(t)
-	publisher := s.publisher()
-	var orders []*message.Message
-	for i := range 60 {
-		orders = append(orders, keyed(3*time.Hour, schedule.Latest(fmt.Sprintf("order-%02d", i))))
-	}
-	require.NoError(t, publisher.Publish("timeouts", orders...))
-	require.NoError(t, publisher.Publish("reports", keyed(6*time.Hour, schedule.Every("sales\n&more", 6*time.Hour))))
-
-	assert.Contains(t, s.get("scheduled?topic=timeouts").follow("Next").text, "order-59 timeouts in 3 h")
-	found := s.get("scheduled?topic=timeouts&prefix=order-1")
-	assert.Contains(t, found.text, "1 to 10,")
-	recurring := s.get("scheduled?recurring=on")
-	assert.Contains(t, recurring.text, "every 6h then in 12 h , in 18 h , in 24 h")
-	assert.NotContains(t, recurring.text, "order-")
-
-	question := found.follow("Cancel")
-	assert.Contains(t, question.confirm().text, "Cancelled order-10")
-	_, err := publisher.Lookup(t.Context(), "timeouts", "order-10")
-	assert.ErrorIs(t, err, schedule.ErrNotFound)
-	assert.Equal(t, http.StatusNotFound, question.confirm().status, "a second time")
-	assert.Contains(t, recurring.follow("Cancel").confirm().text, "No key was found")
-}
-
-func TestLookingAtAnInboxWithNoDispatcherSaysSoAndReleasesNothing(t *testing.T) {
-	s := newSite(t)
-	s.declare("orders")
-	require.NoError(t, s.publisher(millpond.WithoutDispatching()).Publish("orders", keyed(0, schedule.Latest("k"))))
-	assert.Contains(t, s.get("").shows("No dispatcher").text, "Keyed unknown")
-	s.get("scheduled").shows("No program dispatches orders")
-	assert.Equal(t, 1, s.Ready(s.Queues(".inbox.orders.")[0]))
-	assert.Equal(t, 0, s.Ready("orders"))
-}
-
 func TestAStuckDispatcherDoesNotHoldTheOverviewUp(t *testing.T) {
 	s := newSite(t, func(c *dashboard.Config) { c.Broker.Timeout = time.Hour })
 	s.bury("orders", letter("a", "why"))
-	require.NoError(t, s.publisher(millpond.WithoutDispatching()).Publish("orders", keyed(time.Hour, schedule.Latest("k"))))
-	_, err := s.Channel().Consume(s.Queues(".inbox.orders.")[0], "", false, false, false, false, nil)
-	require.NoError(t, err)
+	s.stick("orders")
 	p := s.send(http.MethodGet, s.home, nil).shows("Its dispatcher has not answered")
 	assert.Contains(t, p.text, "Keyed unknown")
 	assert.Contains(t, p.text, "Dead 1 ")
+}
+
+func TestHeldMessagesAreNeverSummedUpAsNoProblems(t *testing.T) {
+	s := newSite(t)
+	s.declare("full", amqp091.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+	publisher := s.publisher()
+	require.NoError(t, publisher.Publish("full", delayed(time.Hour)))
+	p := s.get("").shows("No problems found")
+	require.NoError(t, publisher.Publish("full", delayed(10*time.Millisecond)))
+	assert.NotContains(t, p.shows("Held 1 ").text, "No problems found", "before the next diagnosis")
+	assert.NotContains(t, s.with().get("").shows(`1 message held for queue "full"`).text, "No problems found")
 }

@@ -15,8 +15,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rabbitmq/amqp091-go"
+
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wording"
 	"github.com/millpond-go/millpond/schedule"
 )
@@ -132,6 +135,9 @@ func (d *Dashboard) showNotice(w http.ResponseWriter, r *http.Request, section s
 	if r.Method == http.MethodPost {
 		n.refresh = 0 // Asking again would be a GET of another page.
 	}
+	if n.refresh > 0 && n.Progress == nil {
+		n.Text += " This page keeps trying."
+	}
 	render(d, w, r, view{Template: "notice", status: n.status, Title: n.Heading, Section: section, Refresh: n.refresh}, n)
 }
 
@@ -141,23 +147,31 @@ func explain(err error) notice {
 	switch {
 	case errors.Is(err, millpond.ErrNotConnected):
 		n.Heading = "The broker is away"
-		n.Text = "RabbitMQ cannot be reached, or refuses the login, so nothing can be counted or changed. This page keeps trying."
+		n.Text = "RabbitMQ cannot be reached, or refuses the login, so nothing can be counted or changed."
 	case errors.Is(err, admin.ErrNoManagement):
 		n.Heading = "The management API is away"
 		n.Text = "This takes RabbitMQ's management API. Check its address, and that the user has the management tag."
 	case errors.Is(err, millpond.ErrBusy):
 		n.Heading = "Something else is reading these letters"
-		n.Text = "A subscriber or another reader holds some of them, so a list would not be whole. This page keeps trying."
+		n.Text = "A subscriber or another reader holds some of them, so a list would not be whole."
 	case errors.Is(err, millpond.ErrNoDispatcher):
 		n.Heading = "A dispatcher does not answer"
-		n.Text = "The program that holds these keys is stuck, or is still reading them. This page keeps trying."
+		n.Text = "The program that holds these keys is stuck, or is still reading them. If this lasts, restart it."
 	case errors.Is(err, millpond.ErrTimeout):
 		n.Heading = "The broker does not answer"
-		n.Text = "It may be overloaded, or under a memory or disk alarm. This page keeps trying."
+		n.Text = "It may be overloaded, or under a memory or disk alarm."
+	case transport.Code(err) == amqp091.AccessRefused:
+		n.status = http.StatusBadGateway
+		n.refresh = 0
+		n.Heading = "The broker refuses this user"
+		n.Text = "The dashboard's user lacks a permission on the queue or exchange that is named below. Grant it, or use another user."
 	case errors.Is(err, millpond.ErrInvalidMessage), errors.Is(err, schedule.ErrInvalidRule):
 		return badRequest(err)
 	default:
-		return notice{status: http.StatusBadGateway, Icon: "alert", Heading: "That did not work", Detail: errorText(err)}
+		n.status = http.StatusBadGateway
+		n.refresh = 0
+		n.Heading = "That did not work"
+		n.Text = "The reason is below. Try again, and if it stays so, run `millpond doctor`."
 	}
 	return n
 }

@@ -2,171 +2,126 @@ package dashboard
 
 import (
 	"context"
-	"errors"
+	"maps"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
-
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/keyed"
-	"github.com/millpond-go/millpond/schedule"
 )
 
-// laterTicks is how many times after the next one a recurring schedule shows.
-const laterTicks = 3
+const (
+	// laterTicks is how many times after the next one a recurring schedule shows.
+	laterTicks = 3
+	// A search reads every key of its scope, which is work for the dispatchers.
+	// A page that has read more than fewKeys does not refresh by itself.
+	fewKeys = 50_000
+)
 
-// keySearch is the form of the scheduled page.
-type keySearch struct {
-	Topic, Prefix, Exchange string
-	Recurring               bool
+// keyList is a place in the list of keys: its search form, and the page number.
+// Every page that is reached from the list carries it, to lead back there.
+type keyList url.Values
+
+// listParam has the keyList in the address of such a page.
+const listParam = "list"
+
+func keyListOf(query url.Values) keyList {
+	list := keyList{}
+	for _, name := range []string{"topic", "search", "exchange", "recurring", "page"} {
+		if value := strings.TrimSpace(query.Get(name)); value != "" {
+			list[name] = []string{value}
+		}
+	}
+	return list
 }
 
-// scope never makes a page a dispatcher, since looking must change nothing.
-func (s keySearch) scope() admin.Scope {
-	return admin.Scope{Topic: s.Topic, Exchange: s.Exchange, OnlyDispatched: true}
+// Get returns a field of the form.
+func (l keyList) Get(name string) string { return url.Values(l).Get(name) }
+
+// address is that of the list, with one more parameter if name is not empty.
+func (l keyList) address(to links, name, value string) string {
+	query := maps.Clone(url.Values(l))
+	if name != "" {
+		query.Set(name, value)
+	}
+	return withQuery(to.Page("scheduled"), query)
+}
+
+// params never makes a page a dispatcher, since looking must change nothing.
+func (l keyList) params() admin.SearchParams {
+	return admin.SearchParams{
+		Scope: admin.Scope{Topic: l.Get("topic"), Exchange: l.Get("exchange"), OnlyDispatched: true},
+		Text:  l.Get("search"), Recurring: l.Get("recurring") != "",
+		Offset: (pageNumber(url.Values(l)) - 1) * pageSize, Limit: pageSize,
+	}
 }
 
 type scheduledPage struct {
-	Search keySearch
-	// Cancelled is the key that was cancelled on the way to this page.
-	Cancelled string
-	Rows      []keyRow
+	List keyList
+	// Done says what was done on the way to this page.
+	Done  string
+	Found admin.Found
+	Rows  []keyRow
 	pager
-	// Undispatched lists the inboxes whose keys cannot be seen.
-	Undispatched []string
 	// Failure is why there is no list.
 	Failure *notice
 }
 
 type keyRow struct {
-	schedule.Entry
+	admin.Pending
 	Later   []time.Time
 	Overdue bool
-	// Cancel is the address of the question.
-	Cancel string
+	// Query names the key to the pages about it.
+	Query url.Values
 }
 
-func newKeyRow(entry schedule.Entry, exchange string, to links) keyRow {
-	query := url.Values{"topic": {entry.Topic}, "key": {entry.Key}}
-	if exchange != "" {
-		query.Set("exchange", exchange)
+func newKeyRow(pending admin.Pending, from keyList) keyRow {
+	ticks := pending.Ticks(1 + laterTicks)
+	query := url.Values{"topic": {pending.Topic}, "key": {pending.Key}, "inbox": {pending.Inbox}}
+	if len(from) > 0 {
+		query.Set(listParam, url.Values(from).Encode())
 	}
-	ticks := entry.Ticks(1 + laterTicks)
-	return keyRow{
-		Entry: entry, Later: ticks[min(len(ticks), 1):], Overdue: time.Since(entry.Due) > keyed.OverdueAfter,
-		Cancel: withQuery(to.Page("scheduled/cancel"), query),
-	}
+	return keyRow{Pending: pending, Later: ticks[min(len(ticks), 1):], Overdue: time.Since(pending.Due) > keyed.OverdueAfter, Query: query}
+}
+
+// On is the address of a page about the key.
+func (k keyRow) On(page string) string { return withQuery(page, k.Query) }
+
+// bounded is the context of a request's look at the keys.
+func (d *Dashboard) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, 2*d.config.Broker.Timeout, millpond.ErrTimeout)
 }
 
 func (d *Dashboard) showScheduled(w http.ResponseWriter, r *http.Request) {
-	query := r.URL.Query()
-	deadline := time.Now().Add(shortPatience)
-	counting := d.status.fresh()
-	p := scheduledPage{Cancelled: query.Get("cancelled"), Search: keySearch{
-		Topic: strings.TrimSpace(query.Get("topic")), Prefix: strings.TrimSpace(query.Get("prefix")),
-		Exchange: strings.TrimSpace(query.Get("exchange")), Recurring: query.Has("recurring"),
-	}}
+	ctx, cancel := d.bounded(r.Context())
+	defer cancel()
+	to := linksFrom(r)
+	p := scheduledPage{List: keyListOf(r.URL.Query()), Done: r.URL.Query().Get("cancelled")}
 	v := view{Template: "scheduled", Title: "Scheduled", Section: scheduledSection}
-	if !p.Search.Recurring { // That search may read every key.
-		v.Refresh = refreshKeys
-	}
-	entries, err := d.listKeys(r.Context(), p.Search, pageNumber(query))
-	if err != nil {
+	params := p.List.params()
+	var err error
+	p.Found, err = d.admin.Search(ctx, params)
+	switch {
+	case err != nil:
 		failure := explain(err)
 		p.Failure = &failure
 		v.status = failure.status
 		v.Refresh = failure.refresh
+	case len(p.Found.Keys) == 0 && p.Found.Total > 0: // The page's last key has gone.
+		query := r.URL.Query()
+		query.Set("page", strconv.Itoa((p.Found.Total-1)/pageSize+1))
+		redirect(w, withQuery(to.Page("scheduled"), query))
+		return
+	case p.Found.Read <= fewKeys:
+		v.Refresh = refreshKeys
 	}
-	query.Del("cancelled")
-	p.pager = newPager(linksFrom(r).Page("scheduled"), query, len(entries))
-	for _, entry := range entries[:min(len(entries), pageSize)] {
-		p.Rows = append(p.Rows, newKeyRow(entry, p.Search.Exchange, linksFrom(r)))
-	}
-	if len(p.Rows) == 0 {
-		deadline = time.Now().Add(patience) // An empty list must not pass for "none".
-	}
-	if err == nil && counting.await(r.Context(), deadline) {
-		for _, inbox := range d.inboxRows(counting.value) {
-			if inbox.Candidates == 0 {
-				p.Undispatched = append(p.Undispatched, inbox.Name)
-			}
-		}
+	p.pager = newPager(to.Page("scheduled"), url.Values(p.List), p.Found.Total-params.Offset)
+	for _, pending := range p.Found.Keys {
+		p.Rows = append(p.Rows, newKeyRow(pending, p.List))
 	}
 	render(d, w, r, v, p)
-}
-
-// listKeys returns one entry more than a page has, if there is a next page.
-func (d *Dashboard) listKeys(ctx context.Context, search keySearch, number int) (entries []schedule.Entry, err error) {
-	skip := (number - 1) * pageSize
-	for entry, err := range d.admin.Scheduled(ctx, search.scope(), search.Prefix) {
-		switch {
-		case err != nil:
-			return nil, err
-		case search.Recurring && entry.Repeats == "":
-		case skip > 0:
-			skip--
-		default:
-			entries = append(entries, entry)
-		}
-		if len(entries) > pageSize {
-			break
-		}
-	}
-	return entries, nil
-}
-
-// keyOf takes the names as they are, since they come from a link and not from a keyboard.
-func keyOf(r *http.Request) (admin.Scope, string) {
-	query := r.URL.Query()
-	return keySearch{Topic: query.Get("topic"), Exchange: query.Get("exchange")}.scope(), query.Get("key")
-}
-
-func (d *Dashboard) askCancel(w http.ResponseWriter, r *http.Request) {
-	scope, key := keyOf(r)
-	entry, err := d.admin.Lookup(r.Context(), scope, key)
-	if err != nil {
-		d.showKeyError(w, r, err)
-		return
-	}
-	render(d, w, r, view{Template: "cancel", Title: "Cancel " + key, Section: scheduledSection}, newKeyRow(entry, scope.Exchange, linksFrom(r)))
-}
-
-func (d *Dashboard) cancel(w http.ResponseWriter, r *http.Request) {
-	scope, key := keyOf(r)
-	scope.OnlyDispatched = false // A cancel must not fail because the dispatcher has just gone.
-	cancelled, err := d.admin.Cancel(r.Context(), scope, key)
-	d.withKeys.forget()
-	d.config.Logger.Info("Asked to cancel a key", watermill.LogFields{
-		"topic": scope.Topic, "key": key, "cancelled": cancelled, "from": r.RemoteAddr, "error": errorText(err),
-	})
-	switch {
-	case err != nil:
-		d.showKeyError(w, r, err)
-	case !cancelled:
-		d.showKeyError(w, r, schedule.ErrNotFound)
-	default:
-		redirect(w, withQuery(linksFrom(r).Page("scheduled"), url.Values{"topic": {scope.Topic}, "cancelled": {key}}))
-	}
-}
-
-func (d *Dashboard) showKeyError(w http.ResponseWriter, r *http.Request, err error) {
-	scope, key := keyOf(r)
-	n := explain(err)
-	switch {
-	case errors.Is(err, schedule.ErrNotFound):
-		n = notice{
-			status: http.StatusNotFound, Icon: "search", Heading: "Nothing is pending under " + key,
-			Text: "Its message has been released or cancelled already.",
-		}
-	case errors.Is(err, admin.ErrAmbiguous):
-		n = notice{
-			status: http.StatusConflict, Icon: "search", Heading: "This key is pending under several exchanges",
-			Text: "Search with the exchange's name, and cancel it from there.", Detail: errorText(err),
-		}
-	}
-	n.Links = []link{{"Back to the list", withQuery(linksFrom(r).Page("scheduled"), url.Values{"topic": {scope.Topic}})}}
-	d.showNotice(w, r, scheduledSection, n)
 }

@@ -111,8 +111,13 @@ type latest[T any] struct {
 	previous *task[T]
 }
 
-func newLatest[T any](w *workers, maxAge time.Duration, load func(context.Context) (T, error)) *latest[T] {
-	return &latest[T]{workers: w, maxAge: maxAge, load: load}
+// newLatest ends each look after limit, since no newer one starts while it lasts.
+func newLatest[T any](w *workers, maxAge, limit time.Duration, load func(context.Context) (T, error)) *latest[T] {
+	return &latest[T]{workers: w, maxAge: maxAge, load: func(ctx context.Context) (T, error) {
+		ctx, cancel := context.WithTimeoutCause(ctx, limit, millpond.ErrTimeout)
+		defer cancel()
+		return load(ctx)
+	}}
 }
 
 // fresh returns a look that is recent, or under way.

@@ -58,6 +58,7 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	flags.StringVar(&a.certKey, "key", "", "the same `file` as --cert-key")
 	a.config.Timeout = admin.DefaultTimeout
 	flags.Var((*duration)(&a.config.Timeout), "timeout", "how long to wait for each answer of the broker")
+	flags.BoolVar(&a.config.WithoutDeclare, "without-declare", false, "declare nothing, for a user who may not; apply and repair still do")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.status(), a.dead(), a.scheduled(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair(), a.serve())
 	tighten(root)
@@ -143,7 +144,11 @@ func (a *app) loadTLS() (*tls.Config, error) {
 }
 
 func (a *app) options() []millpond.Option {
-	return []millpond.Option{millpond.WithPrefix(a.config.Prefix), millpond.WithTimeout(a.config.Timeout)}
+	options := []millpond.Option{millpond.WithPrefix(a.config.Prefix), millpond.WithTimeout(a.config.Timeout)}
+	if a.config.WithoutDeclare {
+		options = append(options, millpond.WithoutDeclare())
+	}
+	return options
 }
 
 // stdin is standard input, on which Ctrl-C ends a read.

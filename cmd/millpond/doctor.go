@@ -38,6 +38,8 @@ With --topic it also looks for all that such a program can need.`,
 				}
 				a.out.unseen(d.Unseen)
 				switch {
+				case d.Healthy && !d.AllClear():
+					a.out.say("Messages are held. That passes on a busy ladder, so run this again to see whether it lasts.")
 				case d.Healthy && len(d.Findings)+len(d.Unseen) > 0:
 					a.out.say("No problems found on RabbitMQ %s, but see the above.", d.Version)
 				case d.Healthy:

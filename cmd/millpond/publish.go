@@ -80,7 +80,6 @@ A message with --key needs a program of its topic to be running when it is due.`
 	f.addDestination(cmd)
 	f.addRouting(cmd)
 	f.addRounding(cmd)
-	f.addSwitch(cmd, "without-declare", "declare nothing, for a user who may not", millpond.WithoutDeclare())
 	cmd.MarkFlagsMutuallyExclusive("in", "at")
 	return cmd
 }
@@ -179,7 +178,7 @@ func (a *app) checkReach(ctx context.Context, client *admin.Client, program admi
 	if err != nil {
 		return err
 	}
-	destination := wording.Destination(plan.Destination{Exchange: reach.Exchange, Key: reach.RoutingKey}, false)
+	destination := wording.Destination(plan.Destination{Exchange: reach.Exchange, Key: reach.RoutingKey})
 	if reach.Unroutable {
 		err := fmt.Errorf("%w, so nothing was published: nothing is there for %s%s", millpond.ErrUnroutable, destination, didYouMean(reach.Nearest))
 		if delayed || reach.Exchange == "" {

@@ -62,42 +62,80 @@ func viewEntry(e schedule.Entry) entryView {
 }
 
 func (a *app) scheduledList() *cobra.Command {
-	var limit int
+	var (
+		search  admin.SearchParams
+		soonest bool
+	)
 	cmd := &cobra.Command{
-		Use:     "list [TOPIC [KEY-PREFIX]]",
-		Short:   "List pending keys, in order of topic and key",
-		Example: "  millpond scheduled list\n  millpond scheduled list orders.timeout order-12 --limit 20",
-		Args:    cobra.MaximumNArgs(2),
+		Use:   "list [TOPIC [KEY-PREFIX]]",
+		Short: "List pending keys, in order of topic and key, or soonest first",
+		Example: `  millpond scheduled list
+  millpond scheduled list orders.timeout order-12 --limit 20
+  millpond scheduled list --search acme`,
+		Args: cobra.MaximumNArgs(2),
 	}
-	cmd.Flags().IntVar(&limit, "limit", 0, "only the first `N`")
+	cmd.Flags().IntVar(&search.Limit, "limit", 0, "only the first `N`")
+	cmd.Flags().BoolVar(&soonest, "soonest", false, "sort by due time, which reads every key first")
+	cmd.Flags().StringVar(&search.Text, "search", "", "only keys with this `text` in them, in any case; implies --soonest")
 	cmd.RunE = a.runScheduled(cmd, func(ctx context.Context, client *admin.Client, scope admin.Scope, keyPrefix string) error {
-		if limit < 0 {
+		if search.Limit < 0 {
 			return usagef("--limit is negative")
 		}
-		entries := first(limit, client.Scheduled(ctx, scope, keyPrefix))
-		if a.json {
-			return printArray(a.out, entries, viewEntry)
+		entries := client.Scheduled(ctx, scope, keyPrefix)
+		if soonest || search.Text != "" {
+			search.Scope = scope
+			search.KeyPrefix = keyPrefix
+			found, err := client.Search(ctx, search)
+			if err != nil {
+				return err
+			}
+			entries = entriesOf(found)
 		}
-		const row = "%-24s  %-32s  %-24s  %-14s  %s"
-		header := fmt.Sprintf(row, "TOPIC", "KEY", "DUE", "", "REPEATS")
-		return printRows(a.out, entries, header, "No pending keys match.", func(e schedule.Entry) string {
-			return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), cmp.Or(e.Repeats, "-"))
-		})
+		return a.printEntries(entries, search.Limit)
 	})
 	return cmd
 }
 
-// first yields up to n entries, or all if n is 0.
-func first(n int, entries iter.Seq2[schedule.Entry, error]) iter.Seq2[schedule.Entry, error] {
+// entriesOf yields a search's result as admin.Client.Scheduled would.
+func entriesOf(found admin.Found) iter.Seq2[schedule.Entry, error] {
 	return func(yield func(schedule.Entry, error) bool) {
-		yielded := 0
+		for _, key := range found.Keys {
+			if !yield(key.Entry, nil) {
+				return
+			}
+		}
+		if len(found.Unseen) > 0 {
+			yield(schedule.Entry{}, &admin.UnseenError{Unseen: found.Unseen})
+		}
+	}
+}
+
+// printEntries prints up to limit entries, or all if that is 0. What could not be
+// seen is a note beside a list, and an error where it would pass for "none".
+func (a *app) printEntries(entries iter.Seq2[schedule.Entry, error], limit int) error {
+	shown := func(yield func(schedule.Entry, error) bool) {
+		n := 0
 		for entry, err := range entries {
-			yielded++
-			if !yield(entry, err) || yielded == n {
+			if unseen := new(admin.UnseenError); n > 0 && errors.As(err, &unseen) {
+				for _, text := range unseen.Unseen {
+					a.note("Could not see %s", text)
+				}
+				return
+			}
+			n++
+			if !yield(entry, err) || n == limit {
 				return
 			}
 		}
 	}
+	if a.json {
+		return printArray(a.out, shown, viewEntry)
+	}
+	const row = "%-24s  %-32s  %-24s  %-14s  %s"
+	header := fmt.Sprintf(row, "TOPIC", "KEY", "DUE", "", "REPEATS")
+	return printRows(a.out, shown, header, "No pending keys match.", func(e schedule.Entry) string {
+		return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), cmp.Or(e.Repeats, "-"))
+	})
 }
 
 func (a *app) scheduledShow() *cobra.Command {

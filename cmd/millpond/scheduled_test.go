@@ -46,6 +46,8 @@ func TestKeysAreScheduledListedAndCancelledWithNoProgram(t *testing.T) {
 	assert.Equal(t, []string{"order-1"}, u.keys("orders", "order-"))
 	assert.Equal(t, []string{"hourly"}, u.withoutAPI().keys("orders", "--limit", "1"))
 	assert.Contains(t, u.withoutAPI().exits(exitFailed, "scheduled", "list", "a.b"), "--exchange")
+	assert.Contains(t, u.withoutAPI().exits(exitFailed, "scheduled", "cancel", "orders", "elsewhere"), "could not see the keys under other exchanges")
+	assert.Equal(t, []string{"hourly", "order-1"}, u.keys("orders", "--search", "R"))
 	assert.Len(t, ask[entryView](u.withoutAPI(), "scheduled", "show", "a.b", "nightly", "--exchange", "events").Ticks, shownTicks)
 	shown := ask[entryView](u, "scheduled", "show", "orders", "order-1")
 	assert.Equal(t, moved.UUID, shown.UUID)
@@ -109,7 +111,7 @@ func TestAnOperatorWhoMayOnlyReadIsToldThatKeysAreUnknown(t *testing.T) {
 	u.declare("orders")
 	u.publishKey("k", "1h")
 	u.url = u.User("watcher", rabbithole.Permissions{Configure: "^$", Write: "^$", Read: ".*"})
-	assert.Regexp(t, `(?s)Waiting: 1.*Keys: unknown.*Could not see the keys of inbox .*ACCESS_REFUSED`, u.ok("status"))
+	assert.Regexp(t, `(?s)Waiting: 1.*Keys: unknown.*Could not see the keys of queue "orders": this user lacks a permission.*ACCESS_REFUSED`, u.ok("status"))
 }
 
 var patient = flag.Bool("patient", false, "run the tests that wait for over a minute")

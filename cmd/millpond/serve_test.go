@@ -154,3 +154,14 @@ func TestAPasswordFileLetsInHoweverItWasSavedOrIsRefusedAtTheStart(t *testing.T)
 		assert.ErrorContains(t, err, "one line of UTF-8", "%q", saved)
 	}
 }
+
+func TestAHangingManagementAPIIsNotTakenForASilentBroker(t *testing.T) {
+	u := online(t)
+	api := brokertest.NewProxy(t, u.management)
+	defer api.Stall()()
+	u.management = api.URL
+	s := u.serve("--no-upkeep")
+	u.Eventually("the gauges", func() bool {
+		return strings.Contains(s.metrics(), "millpond_up{api=\"amqp\"} 1\nmillpond_up{api=\"management\"} 0")
+	})
+}

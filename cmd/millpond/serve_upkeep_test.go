@@ -143,3 +143,16 @@ func TestReleaseFreesAHeldLaneOnceItsDestinationIsBack(t *testing.T) {
 	send("unbound", 1)
 	u.AwaitReady("orders", 41) // And so none came twice.
 }
+
+func TestServeDispatchesForAUserWhoMayNotDeclareWithTheFlagThatItAdvises(t *testing.T) {
+	u := online(t)
+	u.ok("topology", "apply", "--topic", "orders")
+	u.leaveKeyed("orders", "a", 0)
+	u.url = u.User("daemon", rabbithole.Permissions{Configure: "^$", Write: ".*", Read: ".*"})
+	refused := u.serve()
+	u.Eventually("the advice", func() bool { return strings.Contains(refused.err.String(), "--without-declare") })
+	u.serve("--without-declare")
+	assert.Equal(t, "a", string(u.take("orders").Body))
+	u.ok("publish", "orders", "x", "--key", "b", "--in", "1h", "--without-declare")
+	assert.Equal(t, []string{"b"}, u.keys("--without-declare"))
+}

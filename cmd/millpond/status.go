@@ -125,7 +125,7 @@ func (a *app) printKeys(s admin.Status) {
 	var rows [][]string
 	for _, in := range s.Inboxes {
 		if in.Keys > 0 {
-			rows = append(rows, []string{in.Queue, strconv.Itoa(in.Keys), cmp.Or(in.Dispatcher, "no dispatcher")})
+			rows = append(rows, []string{in.Destination, strconv.Itoa(in.Keys), cmp.Or(in.Dispatcher, "no dispatcher")})
 		}
 	}
 	a.out.table(rows)

@@ -122,7 +122,8 @@ func Advise(action string, err error) error {
 	var advice string
 	switch transport.Code(err) {
 	case amqp091.AccessRefused:
-		advice = "; grant the permission, or have an operator import the output of `millpond topology export` and use WithoutDeclare"
+		advice = "; grant the permission, or have an operator import the output of `millpond topology export` and use WithoutDeclare " +
+			"(in the command, --without-declare)"
 	case amqp091.PreconditionFailed:
 		advice = "; if it exists with other settings, match them in the Config or use another name"
 	}

@@ -140,26 +140,26 @@ func Backlog(n int, queues []string) Finding {
 const startDispatcher = "Run a publisher or subscriber of the topic that is not WithoutDispatching, or `millpond serve`."
 
 // NoDispatcher is an inbox that nobody reads, with n requests and due messages in it.
-func NoDispatcher(inbox string, n int) Finding {
-	summary := "inbox " + plan.Quote(inbox) + " has no dispatcher, so its keyed messages are late once they are due"
+func NoDispatcher(destination string, n int) Finding {
+	summary := destination + " has no dispatcher, so its keyed messages are late once they are due"
 	if n > 0 {
-		summary += "; it holds " + Counted(n, "unread message")
+		summary += "; its inbox holds " + Counted(n, "unread message")
 	}
 	return Finding{summary, startDispatcher}
 }
 
 // SilentDispatcher is an inbox whose dispatcher did not answer.
-func SilentDispatcher(inbox string) Finding {
+func SilentDispatcher(destination, inbox string) Finding {
 	return Finding{
-		"the dispatcher of inbox " + plan.Quote(inbox) + " does not answer",
-		"Look at the log of the program that is its active consumer. If it is stuck, stop it, and another takes over.",
+		"the dispatcher of " + destination + " does not answer",
+		"Look at the log of the program that is the active consumer of " + plan.Quote(inbox) + ". If it is stuck, stop it, and another takes over.",
 	}
 }
 
 // Overdue is keys whose messages have not come back to their dispatcher.
-func Overdue(n int, inbox string) Finding {
+func Overdue(n int, destination string) Finding {
 	return Finding{
-		Counted(n, "key") + " overdue in inbox " + plan.Quote(inbox),
+		Counted(n, "key") + " overdue for " + destination,
 		"Their messages may be held or parked on the ladder. " +
 			"If a rung was purged or deleted they are lost: see `millpond scheduled list`, and cancel or publish them again.",
 	}

@@ -24,20 +24,15 @@ const (
 // InPlugin is the messages that nothing can count.
 const InPlugin = "messages that wait in the delayed-message plugin: they are in no queue"
 
-// KeysOf is the keys of one inbox.
-func KeysOf(inbox string) Part { return Part("the keys of inbox " + plan.Quote(inbox)) }
+// KeysOf is the keys of a destination.
+func KeysOf(destination string) Part { return Part("the keys of " + destination) }
 
 // DeadLettersOf is the dead letters of one queue.
 func DeadLettersOf(queue string) Part { return Part("all the dead letters of " + plan.Quote(queue)) }
 
-// Unseen says what could not be seen, and why. It follows "Could not see".
-func Unseen(part Part, why error) string { return string(part) + ": " + why.Error() }
-
 // Destination says where a lane leads.
-func Destination(to plan.Destination, inbox bool) string {
+func Destination(to plan.Destination) string {
 	switch {
-	case inbox:
-		return "inbox " + plan.Quote(to.Key)
 	case to.Mode == plan.ToTemporary:
 		return "retries of temporary queues"
 	case to.IsQueue():

@@ -2,7 +2,6 @@ package millprom
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
 
@@ -13,7 +12,8 @@ import (
 )
 
 // scrapePatience answers within Prometheus's default timeout of 10 s, so that an
-// outage shows as millpond_up and not as a failed scrape.
+// outage shows as millpond_up and not as a failed scrape. The management API and
+// the dispatchers each get only a part of it, so neither can pass for a silent broker.
 const scrapePatience = 8 * time.Second
 
 var (
@@ -85,8 +85,7 @@ func (c *collector) read() readings {
 	defer cancel()
 	status, err := c.client.Status(ctx, c.queues...)
 	r := readings{}
-	// A dispatcher that is silent until the deadline leaves the other counts as they are.
-	if err != nil && (!errors.Is(err, context.DeadlineExceeded) || status.Rungs == nil) {
+	if err != nil {
 		r.add(upGauge, "amqp", 0)
 		return r
 	}

@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// Most of what needs a broker is tested through the built command, in cmd/millpond.
+
+func TestMain(m *testing.M) { os.Exit(brokertest.Run(m)) }
+
+func newClient(t *testing.T, url, management string, timeout time.Duration) *Client {
+	client, err := NewClient(Config{Connection: amqp.ConnectionConfig{AmqpURI: url}, ManagementURL: management, Timeout: timeout})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func TestAFrozenBrokerCostsOneTimeoutAndNotOneForEachName(t *testing.T) {
+	t.Parallel()
+	env := brokertest.Managed(t)
+	proxy := brokertest.NewProxy(t, env.URL)
+	client := newClient(t, proxy.URL, env.ManagementURL, time.Second)
+	var s *survey
+	env.Eventually("a connection", func() bool {
+		s, _ = client.newSurvey(t.Context())
+		return s != nil
+	})
+	defer proxy.Stall()()
+	// Some 430 names, 8 at a time, would take 54 s.
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	assert.Error(t, s.guess(ctx, nil))
+	assert.NoError(t, ctx.Err())
+}
+
+func TestAConsumerThatOnlyPassesByIsNoDispatcher(t *testing.T) {
+	t.Parallel()
+	env := brokertest.Managed(t)
+	client := newClient(t, env.URL, env.ManagementURL, 0)
+	in := client.prefix.InboxOf(plan.Destination{Mode: plan.Hold, Key: "orders"})
+	s, err := client.newSurvey(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, declare.Objects(t.Context(), s.link, client.prefix, in.Objects()...))
+
+	ch := env.Channel()
+	_, err = ch.Consume(in.Name(), "renewal", false, false, false, false, nil)
+	require.NoError(t, err)
+	time.AfterFunc(renewalLasts/10, func() { _ = ch.Cancel("renewal", false) })
+	q := &queueInfo{}
+	q.Name = in.Name()
+	require.NoError(t, s.count(t.Context(), q))
+	assert.Zero(t, q.Consumers)
+}

@@ -1,0 +1,93 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+var errNoCandidate = errors.New("it has no dispatcher")
+
+// dispatchers reaches inboxes for the length of one call. It owns a client that
+// only asks, and one that also stands in where an inbox has no dispatcher.
+type dispatchers struct {
+	ladder  *ladder.Ladder
+	asking  *dispatch.Client
+	standIn *dispatch.Client
+}
+
+func (c *Client) newDispatchers() dispatchers {
+	lanes := c.newLadder()
+	standing := dispatch.Config{
+		Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, WithoutDeclare: c.withoutDeclare,
+	}
+	asking := standing
+	asking.WithoutDispatching = true
+	standing.CloseGrace = c.pair.Publish.Timeout() // No successor will finish its work.
+	return dispatchers{ladder: lanes, asking: dispatch.New(asking), standIn: dispatch.New(standing)}
+}
+
+func (d dispatchers) of(in inbox) keyed.Asker {
+	if in.queue.Consumers > 0 {
+		return d.asking.AskInbox(in.Inbox)
+	}
+	return d.standIn.AskInbox(in.Inbox)
+}
+
+func (d dispatchers) close() {
+	d.standIn.Close()
+	d.asking.Close()
+	d.ladder.Close()
+}
+
+// askEach puts a question to all inboxes at once, so that a stuck dispatcher holds
+// up no other. Unless standIn is set, it leaves out those that have no dispatcher.
+// Each status has the error of its inbox.
+func askEach(ctx context.Context, inboxes []inbox, standIn bool, ask func(context.Context, inbox, *InboxStatus) error) []InboxStatus {
+	ctx, cancel := withHalfTheTime(ctx, dispatch.ErrNoDispatcher)
+	defer cancel()
+	statuses := make([]InboxStatus, len(inboxes))
+	var asking sync.WaitGroup
+	for i, in := range inboxes {
+		status := &statuses[i]
+		*status = in.status()
+		switch {
+		case in.empty:
+		case in.queue.countErr != nil:
+			status.Err = in.queue.countErr
+		case status.Candidates == 0 && !standIn:
+			status.Err = errNoCandidate
+		default:
+			asking.Go(func() { status.Err = ask(ctx, in, status) })
+		}
+	}
+	asking.Wait()
+	return statuses
+}
+
+// countKeys asks each inbox's dispatcher for its counts.
+func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) []InboxStatus {
+	if len(inboxes) == 0 {
+		return nil
+	}
+	// Asking means publishing, which under an alarm would only time out.
+	health, _ := c.api.client(ctx).HealthCheckAlarms()
+	dispatchers := c.newDispatchers()
+	defer dispatchers.close()
+	return askEach(ctx, inboxes, standIn, func(ctx context.Context, in inbox, status *InboxStatus) error {
+		if len(health.Alarms) > 0 {
+			return transport.ErrBlocked
+		}
+		counts, err := dispatchers.of(in).Counts(ctx)
+		status.KeyCounts = KeyCounts{Keys: counts.Keys, Schedules: counts.Schedules, Overdue: counts.Overdue}
+		if status.Candidates > 0 {
+			status.Dispatcher = counts.Dispatcher
+		}
+		return err
+	})
+}

@@ -1,0 +1,137 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/millpond-go/millpond/schedule"
+)
+
+// Scheduled yields what is pending under the keys that start with keyPrefix.
+// Those of one exchange come in order of topic and key. An error ends it. If part
+// of the scope could not be seen, an [UnseenError] follows the keys of the rest.
+func (c *Client) Scheduled(ctx context.Context, scope Scope, keyPrefix string) iter.Seq2[schedule.Entry, error] {
+	return func(yield func(schedule.Entry, error) bool) {
+		open, err := c.open(ctx, scope)
+		if err != nil {
+			yield(schedule.Entry{}, fmt.Errorf("list keys: %w", err))
+			return
+		}
+		defer open.close()
+		for _, in := range open.inboxes {
+			for entry, err := range open.entries(ctx, in, keyPrefix) {
+				if !yield(entry, err) || err != nil {
+					return
+				}
+			}
+		}
+		if err := open.unseen(); err != nil {
+			yield(schedule.Entry{}, err)
+		}
+	}
+}
+
+func (o *openScope) entries(ctx context.Context, in inbox, keyPrefix string) iter.Seq2[schedule.Entry, error] {
+	if o.topic == "" {
+		return o.of(in).All(ctx, keyPrefix)
+	}
+	return o.of(in).Pending(ctx, o.topic, keyPrefix)
+}
+
+// SearchParams selects pending keys. The zero value selects all.
+type SearchParams struct {
+	Scope
+	// KeyPrefix is the exact start of a key, and Text any part of it, in any case.
+	KeyPrefix, Text string
+	// Recurring leaves out the messages that are delivered once.
+	Recurring bool
+	// Offset skips that many of the soonest, and a Limit above 0 is the most to return.
+	Offset, Limit int
+}
+
+// Found is the result of [Client.Search].
+type Found struct {
+	// Keys has the soonest first.
+	Keys []Pending
+	// Total counts the keys that match, whatever the offset and the limit, and Read those that were searched.
+	Total, Read int
+	// Unseen says where it could not look, and why. Total is then a lower bound.
+	Unseen []string
+}
+
+// Search finds pending keys, and sorts them by due time. It reads every key that
+// has the scope and the prefix, and keeps about twice Offset plus Limit in memory.
+func (c *Client) Search(ctx context.Context, params SearchParams) (Found, error) {
+	if params.Offset < 0 || params.Limit < 0 {
+		return Found{}, fmt.Errorf("search keys: the offset %d or the limit %d is negative", params.Offset, params.Limit)
+	}
+	open, err := c.open(ctx, params.Scope)
+	if err != nil {
+		return Found{}, fmt.Errorf("search keys: %w", err)
+	}
+	defer open.close()
+	found := Found{Unseen: open.missed.Unseen}
+	matches := soonest{most: params.Offset + params.Limit}
+	if params.Limit == 0 {
+		matches.most = 0
+	}
+	text := foldCase(params.Text)
+	for _, in := range open.inboxes {
+		for entry, err := range open.entries(ctx, in, params.KeyPrefix) {
+			if err != nil {
+				return Found{}, fmt.Errorf("search keys: %w", err)
+			}
+			found.Read++
+			if params.Recurring && entry.Repeats == "" || text != "" && !strings.Contains(foldCase(entry.Key), text) {
+				continue
+			}
+			found.Total++
+			matches.add(in.pending(entry))
+		}
+	}
+	matches.trim()
+	found.Keys = matches.keys[min(params.Offset, len(matches.keys)):]
+	return found, nil
+}
+
+// foldCase makes texts equal that differ only in case, or in how their accents are encoded.
+func foldCase(text string) string { return strings.ToUpper(norm.NFC.String(text)) }
+
+// soonest keeps the keys that are due first, of all that it is given.
+type soonest struct {
+	// most is how many to keep, or 0 for all.
+	most int
+	keys []Pending
+	// full is set once keys starts with most keys in order. A later one then needs no place.
+	full bool
+}
+
+func (s *soonest) add(p Pending) {
+	if s.full && byDue(p, s.keys[s.most-1]) > 0 {
+		return
+	}
+	s.keys = append(s.keys, p)
+	if len(s.keys) == 2*s.most {
+		s.trim()
+	}
+}
+
+// trim sorts the keys, and drops those beyond the limit.
+func (s *soonest) trim() {
+	slices.SortFunc(s.keys, byDue)
+	if s.most > 0 && len(s.keys) >= s.most {
+		s.keys = s.keys[:s.most]
+		s.full = true
+	}
+}
+
+// byDue breaks every tie, so that pages neither repeat nor skip a key.
+func byDue(a, b Pending) int {
+	return cmp.Or(a.Due.Compare(b.Due), strings.Compare(a.Topic, b.Topic), strings.Compare(a.Key, b.Key), strings.Compare(a.Inbox, b.Inbox))
+}
