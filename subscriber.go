@@ -102,7 +102,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	})
 	s.dispatcher.Watch(queue.Dispatched()...)
 	return s.subscriptions.Subscribe(ctx, s.calls, consume.Config{
-		Topic: topic, Back: queue.Back(), Source: source, Kind: source.Kind(), Backend: s.backend,
+		Topic: topic, Back: queue.Back(), Source: source, Backend: s.backend,
 		Concurrency: s.settings.concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,
 		NoRequeueOnNack: s.config.Consume.NoRequeueOnNack, Unmarshal: unmarshaler(s.config.Marshaler),
 		Broker: s.config.Connection.AmqpURI, Hooks: s.hooks, Logger: s.logger,

@@ -123,7 +123,7 @@ func (c *channel) Nack(tag uint64, multiple, requeue bool) error {
 	return nil
 }
 
-func (c *channel) Release(_ context.Context, tags []uint64) {
+func (c *channel) GiveBack(_ context.Context, tags []uint64) {
 	for _, tag := range tags {
 		_ = c.Nack(tag, false, true) // It cannot fail.
 	}
@@ -146,9 +146,8 @@ func (c *channel) Close([]uint64) {
 
 func (c *channel) Traits() consume.Traits {
 	limit, _ := wire.Integer(preset.Queue.Arguments[plan.ArgDeliveryLimit])
-	return consume.Traits{Limit: consume.Limit{Returns: int(limit), Keeper: consume.DeadLetters}, Quorum: true, Frame: wire.DefaultFrame}
+	return consume.Traits{Limit: consume.Limit{Returns: int(limit), Then: consume.ToDeadLetters}, Type: consume.Quorum, Frame: wire.DefaultFrame}
 }
 
-func (c *channel) Loss() *consume.Loss                  { return nil }
-func (c *channel) Lost() <-chan struct{}                { return nil }
-func (c *channel) ProvideWayBack(context.Context) error { return nil }
+func (c *channel) Context() context.Context             { return context.Background() }
+func (c *channel) DeclareWayBack(context.Context) error { return nil }

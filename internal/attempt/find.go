@@ -1,33 +1,37 @@
 package attempt
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// slots holds every open *Slot of the process.
-var slots sync.Map
+// open is the handles of all messages that this process has handed out, and is the
+// package's only global state. It cannot belong to a subscriber: the retry middleware
+// is made with none, and a message whose context was replaced leads back to none.
+var open = struct {
+	sync.Mutex
+	handles map[*Handle]struct{}
+}{handles: map[*Handle]struct{}{}}
 
-// Slot shows the handle that a worker has out, for a message that has lost its context.
-type Slot struct {
-	handle atomic.Pointer[Handle]
+// Open returns the handle of a message that is about to be handed out. [Of] finds it until Close.
+func Open(d Delivery, msg *message.Message) *Handle {
+	h := &Handle{Delivery: d, message: msg, payload: firstByte(msg)}
+	open.Lock()
+	defer open.Unlock()
+	open.handles[h] = struct{}{}
+	return h
 }
 
-// NewSlot returns an empty slot. The worker closes it when it ends.
-func NewSlot() *Slot {
-	slot := &Slot{}
-	slots.Store(slot, true)
-	return slot
+// Close ends what Open began. The handle goes on working for whoever has it.
+func (h *Handle) Close() {
+	open.Lock()
+	defer open.Unlock()
+	delete(open.handles, h)
 }
-
-// Hold puts a handle in, or nil.
-func (s *Slot) Hold(h *Handle) { s.handle.Store(h) }
-
-// Close forgets the slot.
-func (s *Slot) Close() { slots.Delete(s) }
 
 // Of returns the handle of a message, whatever middleware has done to it, or nil
 // if it is not from a millpond subscriber.
@@ -61,15 +65,15 @@ func (h *Handle) covers(msg *message.Message) bool {
 	return (same || h.running == 0) && message.HandlerNameFromCtx(msg.Context()) == h.entered.handler
 }
 
-// search finds the one handle whose message msg is, or is a copy of.
+// search is for a message that has lost its context. It finds the one handle whose
+// message msg is, or is a copy of.
 func search(msg *message.Message) *Handle {
+	open.Lock()
+	handles := slices.Collect(maps.Keys(open.handles))
+	open.Unlock()
 	var best *Handle
 	var bestLikeness, rivals int
-	for slot := range slots.Range {
-		h := slot.(*Slot).handle.Load()
-		if h == nil {
-			continue
-		}
+	for _, h := range handles {
 		switch likeness := h.likeness(msg); {
 		case likeness > bestLikeness:
 			best = h
@@ -85,7 +89,8 @@ func search(msg *message.Message) *Handle {
 	return best
 }
 
-// likeness is 0 for a stranger. A copy shares its payload's memory with the original.
+// likeness ranks the evidence that msg is the handle's message, from 0 for none. A copy
+// shares its payload's memory with the original.
 func (h *Handle) likeness(msg *message.Message) int {
 	switch {
 	case msg == h.message:

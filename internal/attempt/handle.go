@@ -1,5 +1,12 @@
 // Package attempt is the meeting point of a subscriber and the retry
 // middleware: a handle on one delivery, carried in the message's context.
+//
+// The subscriber opens a handle and hands the message out. The middleware calls
+// Enter, runs the handler, calls Pass if that failed, and then Leave. Once the
+// message is acked or nacked, the subscriber calls TakeVerdict.
+//
+// A verdict is never dropped behind an ack: TakeVerdict returns it, or, if the
+// subscriber has taken the ack already, Pass carries it out itself.
 package attempt
 
 import (
@@ -48,15 +55,13 @@ type Delivery struct {
 
 // Owner is the subscriber's side of a delivery.
 type Owner interface {
-	// Preserve is called before the handler runs, which may change the payload.
-	Preserve()
-	// Enforce carries out a verdict on a message that has been acked already.
-	Enforce(Verdict) error
+	// CarryOut stores the retry or dead letter of a message that has been acked already.
+	CarryOut(Verdict) error
 	// Interrupted is true on shutdown, and once the broker has taken the message back.
 	Interrupted() bool
 }
 
-// Handle is one delivery in the hands of a handler.
+// Handle is one delivery in the hands of a handler. It is safe for concurrent use.
 type Handle struct {
 	Delivery
 	// message and payload are as handed out. They are compared, never read.
@@ -70,8 +75,8 @@ type Handle struct {
 	verdict *Verdict
 	running int           // middleware calls under way
 	idle    chan struct{} // closed when running falls to zero
-	ended   bool
-	acked   bool
+	// acked is set once the subscriber has taken an ack, and so looks for no verdict any more.
+	acked bool
 }
 
 // entry identifies the message that a middleware was given.
@@ -80,11 +85,7 @@ type entry struct {
 	uuid, handler string
 }
 
-// NewHandle returns the handle of a message that is about to be handed out.
-func NewHandle(d Delivery, msg *message.Message) *Handle {
-	return &Handle{Delivery: d, message: msg, payload: firstByte(msg)}
-}
-
+// contextKey is the key of a handle in a context.
 type contextKey struct{}
 
 // With returns a context that carries h.
@@ -103,9 +104,6 @@ func From(ctx context.Context) *Handle {
 func (h *Handle) Enter(msg *message.Message, policy Policy) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.policy == nil && !h.ended {
-		h.Owner.Preserve()
-	}
 	h.policy = policy
 	h.entered = entry{message: msg, uuid: msg.UUID, handler: message.HandlerNameFromCtx(msg.Context())}
 	h.running++
@@ -162,19 +160,18 @@ func (h *Handle) Judge(err error) Verdict {
 func (h *Handle) Pass(v Verdict) error {
 	h.mu.Lock()
 	h.verdict = &v
-	late := h.ended && h.acked
+	late := h.acked
 	h.mu.Unlock()
 	if late { // As behind the InstantAck middleware.
-		return h.Owner.Enforce(v)
+		return h.Owner.CarryOut(v)
 	}
 	return nil
 }
 
-// End notes that the subscriber waits no longer, and returns the verdict if there is one.
-func (h *Handle) End(acked bool) *Verdict {
+// TakeVerdict notes that the subscriber waits no longer, and returns the verdict if there is one.
+func (h *Handle) TakeVerdict(acked bool) *Verdict {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.ended = true
 	h.acked = acked
 	return h.verdict
 }

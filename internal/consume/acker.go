@@ -8,9 +8,9 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 )
 
-// linger is the longest that an ack waits for company. It waits only while
+// ackDelay is the longest that an ack waits for others. It waits only while
 // other deliveries are in hand, or acks are coming faster than this.
-const linger = time.Millisecond
+const ackDelay = time.Millisecond
 
 // acker settles a channel's deliveries, many acks to a frame. Errors are
 // ignored: they mean that the channel is gone, and its deliveries with it.
@@ -18,38 +18,38 @@ type acker struct {
 	ch amqp091.Acknowledger
 
 	mu       sync.Mutex
-	batch    int
-	inHand   []uint64 // ascending
-	acked    []uint64 // not sent yet
-	timer    *time.Timer
-	sent     time.Time // of the last acks
+	batch    int         // how many acks are sent without waiting
+	inHand   []uint64    // the unsettled tags, ascending
+	acked    []uint64    // not sent yet
+	timer    *time.Timer // sends those after ackDelay
+	sent     time.Time   // when the last acks left
 	withheld bool
 }
 
 func newAcker(ch amqp091.Acknowledger, batch int) *acker {
 	a := &acker{ch: ch, batch: batch}
-	a.timer = time.AfterFunc(time.Hour, a.lingered)
+	a.timer = time.AfterFunc(time.Hour, a.sendUnlessWithheld)
 	a.timer.Stop()
 	return a
 }
 
-// take must be called in the order of delivery.
-func (a *acker) take(tag uint64) {
+// track must be called in the order of delivery.
+func (a *acker) track(tag uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.inHand = append(a.inHand, tag)
 }
 
-// Ack settles a delivery soon.
-func (a *acker) Ack(tag uint64) { a.settle(tag, func() { a.acked = append(a.acked, tag) }) }
+// ack settles a delivery soon.
+func (a *acker) ack(tag uint64) { a.settle(tag, func() { a.acked = append(a.acked, tag) }) }
 
-// Reject settles a delivery now. From RabbitMQ 4.3 only basic.reject counts towards a delivery limit.
-func (a *acker) Reject(tag uint64, requeue bool) {
+// reject settles a delivery now. From RabbitMQ 4.3 only basic.reject counts towards a delivery limit.
+func (a *acker) reject(tag uint64, requeue bool) {
 	a.settle(tag, func() { _ = a.ch.Reject(tag, requeue) })
 }
 
-// Forget notes a delivery that was settled past the acker.
-func (a *acker) Forget(tag uint64) { a.settle(tag, func() {}) }
+// forget notes a delivery that was settled past the acker.
+func (a *acker) forget(tag uint64) { a.settle(tag, func() {}) }
 
 func (a *acker) setBatch(batch int) {
 	a.mu.Lock()
@@ -70,40 +70,40 @@ func (a *acker) settle(tag uint64, how func()) {
 	idle := len(a.inHand) == 0
 	switch {
 	case a.withheld:
-	case len(a.acked) >= a.batch || idle && time.Since(a.sent) > linger:
-		a.flush()
+	case len(a.acked) >= a.batch || idle && time.Since(a.sent) > ackDelay:
+		a.send()
 	case waiting == 0 && len(a.acked) > 0:
-		a.timer.Reset(linger)
+		a.timer.Reset(ackDelay)
 	}
 }
 
-// Withhold sends no ack until Flush. It returns how many deliveries the broker
+// withhold sends no ack until flush. It returns how many deliveries the broker
 // has no answer to, and when the last acks left.
-func (a *acker) Withhold() (unanswered int, sent time.Time) {
+func (a *acker) withhold() (unanswered int, sent time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.withheld = true
 	return len(a.inHand) + len(a.acked), a.sent
 }
 
-func (a *acker) lingered() {
+func (a *acker) sendUnlessWithheld() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.withheld {
-		a.flush()
+		a.send()
 	}
 }
 
-// Flush sends the acks that wait.
-func (a *acker) Flush() {
+// flush ends withhold, and sends the acks that wait.
+func (a *acker) flush() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.withheld = false
-	a.flush()
+	a.send()
 }
 
-// flush covers the acks below the oldest delivery in hand with one frame.
-func (a *acker) flush() {
+// send covers the acks below the oldest delivery in hand with one frame.
+func (a *acker) send() {
 	if len(a.acked) == 0 {
 		return
 	}
@@ -123,10 +123,10 @@ func (a *acker) flush() {
 	a.acked = a.acked[:0]
 }
 
-// abandon sends the acks that wait, and ignores whatever is settled later.
-func (a *acker) abandon() {
+// close sends the acks that wait, and ignores whatever is settled later.
+func (a *acker) close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.flush()
+	a.send()
 	a.inHand = nil
 }

@@ -45,30 +45,30 @@ func TestBatchedAcksSettleExactlyWhatWasAskedAndSoon(t *testing.T) {
 		for tag := uint64(1); tag < 3000; tag++ {
 			broker.open = append(broker.open, tag)
 			inHand = append(inHand, tag)
-			a.take(tag)
+			a.track(tag)
 			for len(inHand) > random.IntN(40) {
 				i := random.IntN(len(inHand)) * (random.IntN(10) / 9)
 				switch done := inHand[i]; random.IntN(20) {
 				case 0:
 					want[done] = "reject"
-					a.Reject(done, true)
+					a.reject(done, true)
 				case 1:
 					want[done] = "release"
 					require.NoError(t, broker.Nack(done, false, true))
-					a.Forget(done)
+					a.forget(done)
 				default:
 					want[done] = "ack"
-					a.Ack(done)
+					a.ack(done)
 				}
 				inHand = slices.Delete(inHand, i, i+1)
 			}
 			if random.IntN(100) == 0 {
-				time.Sleep(linger)
+				time.Sleep(ackDelay)
 				synctest.Wait()
 				require.Equal(t, want, broker.settled)
 			}
 		}
-		a.abandon()
+		a.close()
 		require.Equal(t, want, broker.settled)
 		require.Less(t, broker.frames, len(want)/2)
 	})

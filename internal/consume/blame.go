@@ -19,10 +19,10 @@ import (
 // suspectAfter is how many returns by themselves raise a suspicion.
 const suspectAfter = 3
 
-// convictAfter is the fewest returns in isolation that end a message. One proves
+// leastTriesAlone is the fewest returns in isolation that end a message. One proves
 // nothing: the broker also counts a delivery that was on its way to a consumer
 // when that was cancelled, or killed by another message.
-const convictAfter = 3
+const leastTriesAlone = 3
 
 // NoLimit is a count of returns that no message reaches.
 const NoLimit = math.MaxInt32
@@ -31,24 +31,24 @@ const NoLimit = math.MaxInt32
 type Limit struct {
 	// Returns is how often a message may come back.
 	Returns int
-	// Keeper is who keeps a message that has come back more often.
-	Keeper Keeper
+	// Then is where a message goes that has come back more often.
+	Then PastLimit
 	// EndlessNacks is true where the broker sets no limit, so that only crashes count.
 	EndlessNacks bool
 }
 
-// Keeper is who keeps a message that is past its delivery limit.
-type Keeper uint8
+// PastLimit is where a message goes that is past its delivery limit.
+type PastLimit uint8
 
 const (
-	// Nobody does: the broker would drop it, so the subscription must be quicker.
-	Nobody Keeper = iota
-	// DeadLetters is the queue's own dead letters, to which the broker sends it too.
-	DeadLetters
-	// OwnExchange is a dead-letter exchange of the user's.
-	OwnExchange
-	// Unknown is a limit or an exchange that only the broker knows.
-	Unknown
+	// Dropped is what the broker would do, so the subscription must make a dead letter first.
+	Dropped PastLimit = iota
+	// ToDeadLetters is the queue's own dead letters, to which the broker sends it too.
+	ToDeadLetters
+	// ToOwnExchange is a dead-letter exchange of the user's.
+	ToOwnExchange
+	// LeftToBroker is a limit or an exchange that only the broker knows.
+	LeftToBroker
 )
 
 // history is how often a message has come back, and why we think it did.
@@ -74,93 +74,94 @@ type circumstances struct {
 	excused bool
 }
 
-// ruling is what is done with a message.
-type ruling struct {
-	course course
+// decision is what is done with a message.
+type decision struct {
+	action action
 	// next is the history of the copy, if there is to be one.
 	next history
 	// wait is the pause before a nacked message comes again.
 	wait time.Duration
 }
 
-type course uint8
+// action is the first part of a decision.
+type action uint8
 
 const (
-	proceed course = iota // Hand it out, or let the broker take it back.
+	proceed action = iota // Hand it out, or let the broker take it back.
 	isolate               // Hand it out while the subscription holds nothing else.
 	move                  // Replace it with a copy.
-	convict               // Make a dead letter of it.
+	giveUp                // Make a dead letter of it.
 )
 
 // threshold leaves a return to spare, where the limit has one.
 func (l Limit) threshold() int { return min(max(l.Returns-1, 1), suspectAfter) }
 
 // onArrival judges a delivery before any handler sees it.
-func (l Limit) onArrival(h history, c circumstances) ruling {
+func (l Limit) onArrival(h history, c circumstances) decision {
 	suspected := h.suspicion != wire.Unsuspected
 	switch {
 	case h.suspicion == wire.Isolated && h.counted == 0:
-		return ruling{course: isolate}
+		return decision{action: isolate}
 	case h.counted == 0, !suspected && h.counted < l.threshold():
-		return ruling{course: proceed}
-	case c.sticky && c.ordered && !c.single && !suspected && l.Keeper != Unknown && h.counted < l.Returns/2:
-		return ruling{course: proceed} // Restarts return its whole window, and must not upset the order.
+		return decision{action: proceed}
+	case c.sticky && c.ordered && !c.single && !suspected && l.Then != LeftToBroker && h.counted < l.Returns/2:
+		return decision{action: proceed} // Restarts return its whole window, and must not upset the order.
 	case c.excused && !suspected && h.counted < l.Returns-1 && c.ordered:
-		return ruling{course: proceed}
+		return decision{action: proceed}
 	case c.excused:
-		return ruling{course: move, next: history{carried: h.carried, suspicion: h.suspicion}}
-	case h.suspicion == wire.Isolated && l.Keeper != Unknown && h.total() > max(l.Returns, convictAfter-1):
-		return ruling{course: convict}
+		return decision{action: move, next: history{carried: h.carried, suspicion: h.suspicion}}
+	case h.suspicion == wire.Isolated && l.Then != LeftToBroker && h.total() > max(l.Returns, leastTriesAlone-1):
+		return decision{action: giveUp}
 	case h.suspicion == wire.Isolated && h.counted < l.Returns-1,
-		!suspected && c.ordered && c.single && (l.Keeper != Nobody || h.counted < l.Returns):
-		return ruling{course: isolate}
+		!suspected && c.ordered && c.single && (l.Then != Dropped || h.counted < l.Returns):
+		return decision{action: isolate}
 	case suspected || c.ordered:
-		return ruling{course: move, next: l.isolated(h)}
+		return decision{action: move, next: l.isolated(h)}
 	}
 	// It may have sat through nothing but restarts, so it gets one more try among the others.
-	return ruling{course: move, next: history{carried: h.total(), suspicion: wire.OnProbation}}
+	return decision{action: move, next: history{carried: h.total(), suspicion: wire.OnProbation}}
 }
 
 // isolated is the history of a copy that must be handled alone.
 func (l Limit) isolated(h history) history {
 	carried := h.total()
 	if h.suspicion != wire.Isolated {
-		carried = min(carried, max(l.Returns+1-convictAfter, 0))
+		carried = min(carried, max(l.Returns+1-leastTriesAlone, 0))
 	}
 	return history{carried: carried, suspicion: wire.Isolated}
 }
 
-// onRelease judges a message that goes back through no fault of its own.
-func (l Limit) onRelease(h history, ordered bool) ruling {
+// onGiveBack judges a message that goes back through no fault of its own.
+func (l Limit) onGiveBack(h history, ordered bool) decision {
 	harmless := h.counted+1 < l.threshold()
 	if ordered {
 		harmless = h.counted < l.Returns/2 // The other half is left for its own failures.
 	}
 	if h.suspicion != wire.Unsuspected {
-		return ruling{course: move, next: history{carried: h.total(), suspicion: h.suspicion}}
+		return decision{action: move, next: history{carried: h.total(), suspicion: h.suspicion}}
 	}
 	if harmless {
-		return ruling{course: proceed}
+		return decision{action: proceed}
 	}
-	return ruling{course: move, next: history{carried: h.carried}}
+	return decision{action: move, next: history{carried: h.carried}}
 }
 
 // onNack judges a message that its handler has nacked. inPlace keeps it at the
 // head of its queue, where it waits unacked.
-func (l Limit) onNack(h history, inPlace bool) ruling {
+func (l Limit) onNack(h history, inPlace bool) decision {
 	returns := h.total() + 1
 	wait := l.backOff(returns)
-	spent := returns > l.Returns && !l.EndlessNacks && l.Keeper != Unknown
+	spent := returns > l.Returns && !l.EndlessNacks && l.Then != LeftToBroker
 	switch {
-	case spent && l.Keeper == OwnExchange && h.carried == 0:
-		return ruling{course: proceed} // The broker's own count has run out too.
+	case spent && l.Then == ToOwnExchange && h.carried == 0:
+		return decision{action: proceed} // The broker's own count has run out too.
 	case spent:
-		return ruling{course: convict}
+		return decision{action: giveUp}
 	case inPlace, returns < l.threshold() && h.suspicion == wire.Unsuspected:
-		return ruling{course: proceed, wait: wait}
+		return decision{action: proceed, wait: wait}
 	}
 	// A handler that has nacked a message was not killed by it.
-	return ruling{course: move, next: history{carried: returns}, wait: wait}
+	return decision{action: move, next: history{carried: returns}, wait: wait}
 }
 
 // nackPauses each take one rung.
@@ -174,7 +175,7 @@ var nackPauses = [...]time.Duration{
 func (l Limit) backOff(n int) time.Duration {
 	const roomyLimit, roomyPause = 60, 3 * time.Second
 	pause := nackPauses[min(n, len(nackPauses))-1]
-	if l.Returns >= roomyLimit && l.Keeper != Unknown {
+	if l.Returns >= roomyLimit && l.Then != LeftToBroker {
 		return min(pause, roomyPause)
 	}
 	return pause

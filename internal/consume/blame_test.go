@@ -12,7 +12,7 @@ import (
 )
 
 func anyLimit(random *rand.Rand) Limit {
-	return Limit{Returns: []int{1, 2, 3, 5, 19, 100}[random.IntN(6)], Keeper: Keeper(random.IntN(3))}
+	return Limit{Returns: []int{1, 2, 3, 5, 19, 100}[random.IntN(6)], Then: PastLimit(random.IntN(3))}
 }
 
 // A bystander is lost in every crash that it is held through, unless it is alone.
@@ -23,14 +23,14 @@ func TestNoRunOfCrashesAndRestartsEndsABystander(t *testing.T) {
 		var h history
 		for range 500 {
 			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
-			require.NotEqual(t, convict, r.course, "%+v under %+v", h, limit)
-			if r.course == proceed && random.IntN(2) == 0 {
+			require.NotEqual(t, giveUp, r.action, "%+v under %+v", h, limit)
+			if r.action == proceed && random.IntN(2) == 0 {
 				h.counted++ // A crash.
-			} else if r.course != move { // A restart.
-				r = limit.onRelease(h, ordered)
+			} else if r.action != move { // A restart.
+				r = limit.onGiveBack(h, ordered)
 				h.counted++
 			}
-			if r.course == move {
+			if r.action == move {
 				h = r.next
 			}
 			require.LessOrEqual(t, h.counted, limit.Returns, "the broker drops it under %+v", limit)
@@ -46,19 +46,19 @@ func TestAKillerEndsSoonAfterItsLimitAndIsNeverDropped(t *testing.T) {
 		crashes := 0
 		for h.counted <= limit.Returns {
 			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
-			if r.course == convict {
+			if r.action == giveUp {
 				break
 			}
-			if r.course == move {
+			if r.action == move {
 				h = r.next
 				continue
 			}
 			crashes++
 			h.counted++
 		}
-		require.True(t, h.counted <= limit.Returns || limit.Keeper != Nobody, "dropped under %+v", limit)
+		require.True(t, h.counted <= limit.Returns || limit.Then != Dropped, "dropped under %+v", limit)
 		require.Greater(t, crashes, limit.Returns, "under %+v", limit)
-		require.LessOrEqual(t, crashes, max(limit.Returns, suspectAfter+1)+convictAfter, "under %+v", limit)
+		require.LessOrEqual(t, crashes, max(limit.Returns, suspectAfter+1)+leastTriesAlone, "under %+v", limit)
 	}
 }
 
@@ -67,12 +67,12 @@ func TestAnIsolatedMessageOutlivesReturnsThatNoHandlerCaused(t *testing.T) {
 	for range 2000 {
 		limit := anyLimit(random)
 		h := limit.isolated(history{counted: 1, carried: random.IntN(2 * limit.Returns), suspicion: wire.OnProbation})
-		for range convictAfter - 1 {
+		for range leastTriesAlone - 1 {
 			h.counted++
 			require.LessOrEqual(t, h.counted, limit.Returns, "the broker drops it under %+v", limit)
 			r := limit.onArrival(h, circumstances{ordered: random.IntN(2) == 0, single: random.IntN(2) == 0})
-			require.NotEqual(t, convict, r.course, "%+v under %+v", h, limit)
-			if r.course == move {
+			require.NotEqual(t, giveUp, r.action, "%+v under %+v", h, limit)
+			if r.action == move {
 				h = r.next
 			}
 		}
@@ -87,7 +87,7 @@ func TestAReturnThatWasSeenToBeNoCrashNeverCounts(t *testing.T) {
 		for range 300 {
 			h.counted++
 			require.LessOrEqual(t, h.counted, limit.Returns)
-			if r := limit.onArrival(h, circumstances{ordered: ordered, excused: true}); r.course == move {
+			if r := limit.onArrival(h, circumstances{ordered: ordered, excused: true}); r.action == move {
 				h = r.next
 			}
 			require.Equal(t, history{counted: h.counted, suspicion: wire.Unsuspected}, h)
@@ -96,16 +96,16 @@ func TestAReturnThatWasSeenToBeNoCrashNeverCounts(t *testing.T) {
 }
 
 func TestNacksAreImmediateAtFirstAndTakeMinutesToReachADefaultLimit(t *testing.T) {
-	for _, limit := range []Limit{{Returns: 19}, {Returns: 100, Keeper: DeadLetters}} {
+	for _, limit := range []Limit{{Returns: 19}, {Returns: 100, Then: ToDeadLetters}} {
 		for _, inPlace := range []bool{false, true} {
 			var h history
 			var waits []time.Duration
 			var total time.Duration
-			for r := limit.onNack(h, inPlace); r.course != convict; r = limit.onNack(h, inPlace) {
+			for r := limit.onNack(h, inPlace); r.action != giveUp; r = limit.onNack(h, inPlace) {
 				waits = append(waits, r.wait)
 				total += r.wait
 				h.counted++
-				if r.course == move {
+				if r.action == move {
 					h = r.next
 				}
 			}

@@ -5,175 +5,136 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/background"
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/interval"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// orderedNacks is how many nacks may be under way. A quorum queue merges those
-// beyond 32, and loses their order.
-const orderedNacks = 16
-
-var (
-	errCancelled = errors.New("the broker cancelled the consumer")
-	// RabbitMQ 4.3 gives -1 where it has to close the channel.
-	timedOut = regexp.MustCompile(`acknowledgement on channel \d+ timed out\. Timeout value used: (-?\d+) ms`)
+const (
+	// orderedNacks is how many nacks may be under way. A quorum queue merges those
+	// beyond 32, and loses their order.
+	orderedNacks = 16
+	// redeclareEvery is how soon a deleted exchange, binding or dead-letter queue is
+	// back. The broker tells a consumer only of the deletion of its own queue.
+	redeclareEvery = 10 * time.Second
 )
 
-// channel is the Channel on a broker. It owns the goroutines that watch it,
-// cancel its consumer and restore its declarations.
+// channel is the Channel on a broker. It owns the goroutines that cancel its
+// consumer and declare its objects again. Those use the consuming connection, the
+// only one that may touch an exclusive queue.
 type channel struct {
-	*amqp091.Channel
-	*declarations
-	queue  *Queue
-	link   *transport.Link
-	traits Traits
-
-	// open ends when Close begins.
-	open    context.Context
-	closing context.CancelFunc
-	helpers sync.WaitGroup
-
-	losing sync.Once
-	lost   chan struct{}
-	loss   *Loss // set before lost is closed
+	*transport.ConsumerChannel
+	queue    *Queue
+	link     *transport.Link
+	helpers  *background.Group
+	consumer *transport.Consumer // the latest
+	// hasWayBack is set once the way back has been declared.
+	hasWayBack atomic.Bool
 }
 
 func openChannel(ctx context.Context, q *Queue, link *transport.Link) (*channel, error) {
-	ch, err := link.Open(ctx, func(*amqp091.Channel) error { return nil })
+	ch, err := link.OpenConsumerChannel(ctx)
 	if err != nil {
 		return nil, err
 	}
-	open, closing := context.WithCancel(context.Background())
-	c := &channel{
-		Channel: ch, declarations: newDeclarations(q, link), queue: q, link: link, traits: q.traits(link),
-		open: open, closing: closing, lost: make(chan struct{}),
+	c := &channel{ConsumerChannel: ch, queue: q, link: link, helpers: background.NewGroup(context.Background())}
+	// If the vhost has had retries, some may wait for a binding that was deleted with its queue.
+	exchange, _ := q.Prefix.WayBack(q.Back())
+	if !q.Declarer.WithoutDeclare && declare.Verify(ctx, link, exchange) == nil {
+		_ = c.DeclareWayBack(ctx) // The first retry tries again.
 	}
-	closed := ch.NotifyClose(make(chan *amqp091.Error, 1))
-	// The broker cancels once for each message that times out. A full buffer would stall the connection.
-	cancelled := ch.NotifyCancel(make(chan string, 2*defaultCeiling))
-	c.resume(ctx)
-	c.helpers.Go(func() { c.watch(closed, cancelled) })
-	c.helpers.Go(func() { c.restore(open) })
+	c.helpers.Go(c.keepDeclaring)
 	return c, nil
 }
 
-func (c *channel) watch(closed <-chan *amqp091.Error, cancelled <-chan string) {
-	for {
-		select {
-		case reason := <-closed:
-			c.lose(lossOf(cmp.Or(reason, amqp091.ErrClosed)))
-			return
-		case _, open := <-cancelled:
-			if open {
-				// That is also how RabbitMQ 4.3 announces a consumer timeout.
-				c.lose(&Loss{Err: errCancelled, Cancelled: true, TimedOut: c.link.AtLeast(4, 3) && c.queue.Kind() != Stream})
-				return
-			}
-			cancelled = nil
-		case <-c.open.Done():
-			return
-		}
-	}
-}
-
-func lossOf(reason *amqp091.Error) *Loss {
-	loss := &Loss{Err: reason}
-	if match := timedOut.FindStringSubmatch(reason.Reason); match != nil {
-		ms, _ := strconv.ParseInt(match[1], 10, 64)
-		loss.TimedOut = true
-		loss.Timeout = wire.Milliseconds(max(ms, 0))
-	}
-	return loss
-}
-
-func (c *channel) lose(loss *Loss) {
-	c.losing.Do(func() {
-		c.loss = loss
-		close(c.lost)
-	})
-}
-
-// Lost implements Channel.
-func (c *channel) Lost() <-chan struct{} { return c.lost }
-
-// Loss implements Channel.
-func (c *channel) Loss() *Loss {
-	if !isClosed(c.lost) {
+// DeclareWayBack implements Channel.
+func (c *channel) DeclareWayBack(ctx context.Context) error {
+	if c.queue.Declarer.WithoutDeclare || c.hasWayBack.Load() {
 		return nil
 	}
-	return c.loss
-}
-
-// Traits implements Channel.
-func (c *channel) Traits() Traits { return c.traits }
-
-// Consume implements Channel.
-func (c *channel) Consume(ctx context.Context, prefetch int, offset wire.Field) (<-chan amqp091.Delivery, error) {
-	config := c.queue.Config.Consume
-	arguments := config.Arguments
-	if c.queue.Kind() == Stream {
-		if from := cmp.Or(offset, c.queue.streamStart()); from != nil {
-			arguments = amqp091.Table{}
-			maps.Copy(arguments, config.Arguments)
-			arguments[streamOffset] = from
-		}
-	}
-	var deliveries <-chan amqp091.Delivery
-	err := c.request(ctx, func() (err error) {
-		// With one consumer to a channel a global limit is the same as this
-		// one, and quorum queues and RabbitMQ 4.3 refuse it.
-		if err := c.Qos(prefetch, 0, false); err != nil {
-			return err
-		}
-		deliveries, err = c.Channel.Consume(c.queue.Name, c.queue.tag, false, config.Exclusive, config.NoLocal, false, arguments)
-		return err
-	})
-	if err != nil {
-		return nil, declare.Advise("consume queue "+plan.Quote(c.queue.Name), err)
-	}
-	return deliveries, nil
-}
-
-// request takes a failure for the loss of the channel, whose state is then unknown.
-func (c *channel) request(ctx context.Context, do func() error) error {
-	err := c.link.Call(ctx, do)
-	if err != nil && !c.IsClosed() {
-		c.lose(&Loss{Err: err})
+	err := c.declareWayBack(ctx)
+	if err == nil {
+		c.hasWayBack.Store(true)
 	}
 	return err
 }
 
-// Cancel implements Channel.
-func (c *channel) Cancel() {
-	c.helpers.Go(func() {
-		_ = c.request(c.open, func() error { return c.Channel.Cancel(c.queue.tag, false) })
-	})
+func (c *channel) declareWayBack(ctx context.Context) error {
+	exchange, binding := c.queue.Prefix.WayBack(c.queue.Back())
+	return declare.Unsaved(ctx, c.link, exchange, binding)
 }
 
-// Release implements Channel. It uses basic.nack, which from RabbitMQ 4.3 does
-// not count towards a delivery limit.
-func (c *channel) Release(ctx context.Context, tags []uint64) {
-	if len(tags) > 2*orderedNacks && !c.traits.Classic {
-		_ = c.request(ctx, func() error { return c.releaseInOrder(tags) })
+// keepDeclaring runs until Close. Even the look-up of WithoutDeclare keeps a
+// classic queue from expiring while it has no consumer, as during a long job.
+func (c *channel) keepDeclaring() {
+	ctx := c.helpers.Context()
+	for transport.Sleep(ctx, interval.Of(c.queue.Prefix, redeclareEvery)) {
+		err := c.queue.Declarer.Queue(ctx, c.link, c.queue.Queue)
+		if c.hasWayBack.Load() {
+			err = errors.Join(err, c.declareWayBack(ctx))
+		}
+		if err != nil && ctx.Err() == nil && !errors.Is(err, transport.ErrNotConnected) {
+			c.queue.OnError(err)
+		}
+	}
+}
+
+// Traits implements Channel.
+func (c *channel) Traits() Traits { return c.queue.traits(c.link) }
+
+// Consume implements Channel.
+func (c *channel) Consume(ctx context.Context, prefetch int, offset wire.Field) (<-chan amqp091.Delivery, error) {
+	config := c.queue.Config.Consume
+	// Qos.Global is ignored. With one consumer to a channel it would mean the
+	// same, and quorum queues and RabbitMQ 4.3 refuse it.
+	options := transport.ConsumeOptions{
+		Queue: c.queue.Name, Prefetch: prefetch, Tag: c.queue.tag,
+		Exclusive: config.Exclusive, NoLocal: config.NoLocal, Arguments: config.Arguments,
+	}
+	if c.queue.isStream() {
+		if from := cmp.Or(offset, c.queue.streamStart()); from != nil {
+			options.Arguments = amqp091.Table{}
+			maps.Copy(options.Arguments, config.Arguments)
+			options.Arguments[streamOffset] = from
+		}
+	}
+	consumer, err := c.ConsumerChannel.Consume(ctx, options)
+	if err != nil {
+		return nil, declare.Advise("consume queue "+plan.Quote(c.queue.Name), err)
+	}
+	c.consumer = consumer
+	return consumer.Deliveries, nil
+}
+
+// Cancel implements Channel. A failure shows as the loss of the channel.
+func (c *channel) Cancel() {
+	consumer := c.consumer
+	c.helpers.Go(func() { _ = consumer.Cancel(c.helpers.Context()) })
+}
+
+// GiveBack implements Channel. It uses basic.nack, which from RabbitMQ 4.3 does
+// not count towards a delivery limit. If the channel is gone, so are the messages.
+func (c *channel) GiveBack(ctx context.Context, tags []uint64) {
+	if len(tags) > 2*orderedNacks && c.Traits().Type != Classic {
+		_ = c.Call(ctx, func() error { return c.giveBackInOrder(tags) })
 		return
 	}
 	for _, tag := range tags {
-		_ = c.Nack(tag, false, true) // If the channel is gone, so are they.
+		_ = c.Nack(tag, false, true)
 	}
 }
 
-// releaseInOrder lets the queue catch up, unless other consumers disturb the order anyway.
-func (c *channel) releaseInOrder(tags []uint64) error {
+// giveBackInOrder lets the queue catch up, unless other consumers disturb the order anyway.
+func (c *channel) giveBackInOrder(tags []uint64) error {
 	const patience = 200 * time.Millisecond
 	state, err := c.inspect()
 	for group := range slices.Chunk(tags, orderedNacks) {
@@ -199,15 +160,14 @@ func (c *channel) inspect() (amqp091.Queue, error) {
 
 // Close implements Channel.
 func (c *channel) Close(first []uint64) {
-	lost := c.Loss() != nil
-	c.closing()
-	c.helpers.Wait()
-	c.link.Finish(c.Channel, func() {
+	lost := c.Err() != nil
+	c.helpers.Close()
+	c.CloseAfter(func() {
 		if len(first) > 0 {
-			_ = c.releaseInOrder(append(first, c.fetchReturned()...))
+			_ = c.giveBackInOrder(append(first, c.fetchReturned()...))
 		}
 		// From RabbitMQ 4.3 a closed channel counts towards a delivery limit, and a nack does not.
-		if c.link.AtLeast(4, 3) && c.queue.Kind() != Stream && (lost || c.Channel.Cancel(c.queue.tag, false) == nil) {
+		if c.link.AtLeast(4, 3) && !c.queue.isStream() && (lost || c.Channel.Cancel(c.queue.tag, false) == nil) {
 			_ = c.Nack(0, true, true)
 		}
 	})

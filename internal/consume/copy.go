@@ -12,87 +12,110 @@ import (
 	"github.com/millpond-go/millpond/internal/attempt"
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/observe"
 )
 
-// The tasks in this file replace a delivery with a copy: a retry, a dead letter,
-// or the same message with a fresh count. The original is acked only once the
-// copy is confirmed.
+// The functions in this file replace a delivery with a copy: a retry, a dead letter,
+// or the same message with a fresh count. They wait for the broker's confirm, so
+// they run in tasks.
 
 const (
 	// The pause after a retry or a dead letter could not be stored grows within these bounds.
 	firstCopyPause = time.Second
 	lastCopyPause  = 30 * time.Second
-	// lastCopies is how long copies may take once a session has no more patience.
-	lastCopies = 2500 * time.Millisecond
-	// moveRest is how long no other move is tried after one has failed, as under an alarm.
-	moveRest = time.Minute
+	// movePause is how long no other move is tried after one has failed, as under an alarm.
+	movePause = time.Minute
 )
 
-var errResting = errors.New("a move failed a moment ago")
+var errMovesPaused = errors.New("a move failed a moment ago")
 
-// replace stores a copy. If it cannot, the message goes back to its queue after a pause.
-func (j *job) replace(store func(context.Context) error) fate {
-	s := j.session
-	pauses := backoff.ExponentialBackOff{InitialInterval: firstCopyPause, Multiplier: 2, MaxInterval: lastCopyPause}
-	for range min(j.history.counted, 5) {
-		pauses.NextBackOff()
-	}
-	for {
-		err := store(s.copying)
-		if err == nil {
-			return acked
-		}
-		if s.copying.Err() != nil {
-			return queued
-		}
-		s.report(observe.Storing, "Cannot store a retry or dead letter; the message stays in its queue", err)
-		if !s.pause(pauses.NextBackOff()) {
-			return queued
-		}
-		// One more return could end a message that has attempts left, so then it stays here.
-		if j.history.counted < s.traits.Limit.Returns && !j.bulky && s.kind != Stream {
-			return released
-		}
-	}
+// failure is a verdict on a message, and how many attempts the message has had.
+type failure struct {
+	attempt.Verdict
+	attempts int
 }
 
-// refuse makes a dead letter of a message that no handler is to see.
-func (j *job) refuse(cause, reason string) fate {
-	return j.replace(func(ctx context.Context) error {
-		return j.storeDeadLetter(ctx, wire.Death{Cause: cause, Reason: reason, Attempts: j.record.Failures})
-	})
+// fail notes the verdict on an attempt.
+func (j *job) fail(v attempt.Verdict) outcome {
+	j.failure = &failure{Verdict: v, attempts: j.record.Failures + 1}
+	return failed
 }
 
-func (j *job) expire() fate {
+// refuse asks for a dead letter that no attempt has led to.
+func (j *job) refuse(cause, reason string) outcome {
+	j.failure = &failure{Verdict: attempt.Verdict{Cause: cause, Reason: reason}, attempts: j.record.Failures}
+	return failed
+}
+
+func (j *job) expire() outcome {
 	return j.refuse(wire.CauseExpired, "the message expired at "+j.record.Expires.UTC().Format(time.RFC3339Nano))
 }
 
 // giveUp ends a message that is past its delivery limit.
-func (j *job) giveUp(reason string) fate {
-	if j.session.traits.Limit.Keeper == OwnExchange && !j.bulky {
+func (j *job) giveUp(reason string) outcome {
+	if j.session.traits.Limit.Then == ToOwnExchange && !j.bulky {
 		return discarded
 	}
 	return j.refuse(wire.CauseDeliveryLimit, reason)
 }
 
-func (j *job) carryOut(v attempt.Verdict) fate {
-	return j.replace(func(ctx context.Context) error { return j.enforce(ctx, v) })
+// storeFailure is the task that follows the outcome failed.
+func (j *job) storeFailure() outcome {
+	return j.keepTrying(func(ctx context.Context) (outcome, error) { return j.carryOut(ctx, *j.failure) })
 }
 
-// Enforce implements attempt.Owner. The message is acked already, so the end of
+// CarryOut implements attempt.Owner. The message is acked already, so the end of
 // its session must not stop the copy.
-func (j *job) Enforce(v attempt.Verdict) error { return j.enforce(context.Background(), v) }
+func (j *job) CarryOut(v attempt.Verdict) error {
+	_, err := j.carryOut(context.Background(), failure{Verdict: v, attempts: j.record.Failures + 1})
+	return err
+}
 
-func (j *job) enforce(ctx context.Context, v attempt.Verdict) error {
-	number := j.record.Failures + 1
-	if v.Cause != "" {
-		return j.storeDeadLetter(ctx, wire.Death{Cause: v.Cause, Reason: v.Reason, Handler: v.Handler, Subscriber: v.Subscriber, Attempts: number})
+// keepTrying stores a copy. If it cannot, the message goes back to its queue after a pause.
+func (j *job) keepTrying(store func(context.Context) (outcome, error)) outcome {
+	s := j.session
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstCopyPause, Multiplier: 2, MaxInterval: lastCopyPause}
+	for range min(j.history.counted, 5) { // The pause goes on growing from one delivery to the next.
+		pauses.NextBackOff()
 	}
+	for {
+		stored, err := store(s.stages.copying)
+		if err == nil {
+			return stored
+		}
+		if s.stages.copying.ended() {
+			return unhandled
+		}
+		s.sub.report(observe.Storing, "Cannot store a retry or dead letter; the message stays in its queue", err)
+		if !transport.Sleep(s.stages.taking, pauses.NextBackOff()) {
+			return unhandled
+		}
+		// One more return could end a message that has attempts left, so then it stays here.
+		if j.history.counted < s.traits.Limit.Returns && !j.bulky && s.traits.Kind != Stream {
+			return givenBack
+		}
+	}
+}
+
+// carryOut tries once to store a retry or a dead letter.
+func (j *job) carryOut(ctx context.Context, f failure) (outcome, error) {
+	if f.Cause == "" {
+		err := j.storeRetry(ctx, f)
+		if !errors.Is(err, plan.ErrDelayTooLong) {
+			return copied, err
+		}
+		f.Cause = wire.CauseFailed
+		f.Reason = fmt.Sprintf("cannot retry: %v: %s", err, f.Reason)
+	}
+	return deadLettered, j.storeDeadLetter(ctx, f)
+}
+
+func (j *job) storeRetry(ctx context.Context, f failure) error {
 	now := time.Now()
-	r := wire.Record{Due: now.Add(v.Wait), Expires: j.record.Expires, Failures: j.record.Failures, FailedAt: j.record.FailedAt}
-	if !v.Snooze {
+	r := wire.Record{Due: now.Add(f.Wait), Expires: j.record.Expires, Failures: j.record.Failures, FailedAt: j.record.FailedAt}
+	if !f.Snooze {
 		r.Failures++
 		if r.FailedAt.IsZero() {
 			r.FailedAt = now
@@ -101,17 +124,12 @@ func (j *job) enforce(ctx context.Context, v attempt.Verdict) error {
 		// A snooze costs none of the time for retries, so the start of that moves with the due time.
 		r.FailedAt = r.FailedAt.Add(r.Due.Sub(j.record.Due))
 	}
-	err := j.store(ctx, j.copy(r, v.Wait))
-	if errors.Is(err, plan.ErrDelayTooLong) {
-		v.Cause = wire.CauseFailed
-		v.Reason = fmt.Sprintf("cannot retry: %v: %s", err, v.Reason)
-		return j.enforce(ctx, v)
-	}
+	err := j.store(ctx, j.copy(r, f.Wait))
 	if err == nil {
-		config := &j.session.config
+		config := j.session.config
 		config.Hooks.Retried(observe.Retried{
-			Topic: config.Topic, Queue: config.Back.Key, UUID: j.uuid(), Handler: v.Handler,
-			Attempt: number, Wait: v.Wait, Snoozed: v.Snooze,
+			Topic: config.Topic, Queue: config.Back.Key, UUID: j.uuid(), Handler: f.Handler,
+			Attempt: f.attempts, Wait: f.Wait, Snoozed: f.Snooze,
 		})
 	}
 	return err
@@ -120,8 +138,8 @@ func (j *job) enforce(ctx context.Context, v attempt.Verdict) error {
 // move replaces the message with a copy that has this history, and comes after wait.
 func (j *job) move(next history, wait time.Duration) error {
 	s := j.session
-	if time.Now().UnixNano() < s.noMovesUntil.Load() {
-		return errResting
+	if time.Now().UnixNano() < s.sub.noMovesUntil.Load() {
+		return errMovesPaused
 	}
 	r := j.record
 	r.Moved = true
@@ -134,19 +152,26 @@ func (j *job) move(next history, wait time.Duration) error {
 	if wait == 0 {
 		m.Handling = backend.Mandatory
 	}
-	err := j.store(s.copying, m)
-	if err != nil && s.copying.Err() == nil {
-		s.noMovesUntil.Store(time.Now().Add(moveRest).UnixNano())
-		s.report(observe.Storing, "Cannot move a message that keeps coming back, so the broker's count of its returns stands", err)
+	err := j.store(s.stages.copying, m)
+	if err != nil && !s.stages.copying.ended() {
+		s.sub.noMovesUntil.Store(time.Now().Add(movePause).UnixNano())
+		s.sub.report(observe.Storing, "Cannot move a message that keeps coming back, so the broker's count of its returns stands", err)
 	}
 	return err
 }
 
+func (j *job) moveOr(otherwise outcome, next history, wait time.Duration) outcome {
+	if j.move(next, wait) != nil {
+		return otherwise
+	}
+	return copied
+}
+
 // reschedule sends a message that came early round again.
-func (j *job) reschedule(ctx context.Context) error {
+func (j *job) reschedule(ctx context.Context) (outcome, error) {
 	// Above the limit it comes back early once more, and waits again.
 	wait := min(time.Until(j.record.Due), j.session.config.Backend.Limit())
-	return j.store(ctx, j.copy(j.record, wait))
+	return copied, j.store(ctx, j.copy(j.record, wait))
 }
 
 // copy addresses the message to this queue and no other.
@@ -166,19 +191,21 @@ func (j *job) copy(r wire.Record, wait time.Duration) backend.Message {
 
 func (j *job) store(ctx context.Context, m backend.Message) error {
 	s := j.session
-	if err := s.channel.ProvideWayBack(ctx); err != nil {
+	if err := s.channel.DeclareWayBack(ctx); err != nil {
 		return err
 	}
 	m.Publishing = wire.Fit(m.Publishing, s.traits.Frame)
 	return s.config.Backend.Send(ctx, backend.Batch{Messages: []backend.Message{m}})
 }
 
-func (j *job) storeDeadLetter(ctx context.Context, death wire.Death) error {
+func (j *job) storeDeadLetter(ctx context.Context, f failure) error {
 	s := j.session
-	death.Topic = s.config.Topic
-	death.At = time.Now()
+	death := wire.Death{
+		Cause: f.Cause, Reason: f.Reason, Topic: s.config.Topic, Handler: f.Handler, Subscriber: f.Subscriber,
+		Attempts: f.attempts, At: time.Now(),
+	}
 	if s.config.Back.Mode == plan.ToQueueWithKey {
-		_ = s.channel.ProvideWayBack(ctx) // It only tells a requeue to keep routing keys.
+		_ = s.channel.DeclareWayBack(ctx) // It only tells a requeue to keep routing keys.
 	}
 	letter := wire.Fit(wire.SealDeadLetter(j.delivery, death), s.traits.Frame)
 	if err := s.config.Backend.StoreDeadLetters(ctx, s.config.Back, letter); err != nil {

@@ -3,7 +3,6 @@ package consume
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -14,48 +13,19 @@ import (
 // ErrDraining marks a subscriber that takes no more messages.
 var ErrDraining = errors.New("the subscriber is draining, and takes no more messages")
 
-// everyone is the subscriptions of this process, for [AwaitHandlers].
-var everyone = newRegister()
-
-// register is a set of running subscriptions.
-type register struct {
-	mu      sync.Mutex
-	members map[*Subscription]bool
-}
-
-func newRegister() *register { return &register{members: map[*Subscription]bool{}} }
-
-func (r *register) add(sub *Subscription) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.members[sub] = true
-}
-
-func (r *register) remove(sub *Subscription) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.members, sub)
-}
-
-func (r *register) list() []*Subscription {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Keys(r.members))
-}
-
-// Group is the subscriptions of one subscriber.
+// Group is the subscriptions of one subscriber. It owns a goroutine for each.
 type Group struct {
 	// open ends every subscription. draining only ends their taking of messages.
-	open     context.Context
-	draining context.Context
-	drain    context.CancelFunc
-	running  *register
+	open          context.Context
+	draining      context.Context
+	drain         context.CancelFunc
+	subscriptions subscriptionSet
 }
 
 // NewGroup returns a group whose subscriptions end with open.
 func NewGroup(open context.Context) *Group {
 	draining, drain := context.WithCancel(context.Background())
-	return &Group{open: open, draining: draining, drain: drain, running: newRegister()}
+	return &Group{open: open, draining: draining, drain: drain}
 }
 
 // Subscribe consumes a queue until ctx or the group ends. setUp bounds the call
@@ -65,23 +35,24 @@ func (g *Group) Subscribe(ctx, setUp context.Context, config Config, ended func(
 		ended()
 		return nil, ErrDraining
 	}
-	sub, release := newSubscription(ctx, g.open, g.draining, config)
-	first, err := sub.open(setUp, false)
+	ctx, cancel := context.WithCancel(ctx)
+	sub := newSubscription(ctx, g, config)
+	first, err := openSession(setUp, sub, false)
 	if err != nil {
-		release()
+		cancel()
 		ended()
 		return nil, err
 	}
-	g.running.add(sub)
-	everyone.add(sub)
+	g.subscriptions.Store(sub, nil)
+	process.subscriptions.Store(sub, nil)
 	go func() {
 		defer ended()
+		defer context.AfterFunc(g.open, cancel)()
 		sub.run(first)
 		// A Router closes its publisher when this channel closes, so a drain leaves it open.
-		<-sub.running.Done()
-		everyone.remove(sub)
-		g.running.remove(sub)
-		release()
+		<-ctx.Done()
+		process.subscriptions.Delete(sub)
+		g.subscriptions.Delete(sub)
 		close(sub.out)
 	}()
 	return sub.out, nil
@@ -93,7 +64,7 @@ func (g *Group) Ready() error {
 		return ErrDraining
 	}
 	var errs []error
-	for _, sub := range g.running.list() {
+	for _, sub := range g.subscriptions.list() {
 		errs = append(errs, sub.ready())
 	}
 	return errors.Join(errs...)
@@ -102,7 +73,7 @@ func (g *Group) Ready() error {
 // Drain stops the taking of messages, and waits until those in hand are settled.
 func (g *Group) Drain(ctx context.Context) error {
 	g.drain()
-	for _, sub := range g.running.list() {
+	for _, sub := range g.subscriptions.list() {
 		select {
 		case <-sub.idle:
 		case <-ctx.Done():
@@ -113,7 +84,7 @@ func (g *Group) Drain(ctx context.Context) error {
 }
 
 // Close calls shut, which ends the group and waits for its subscriptions. It
-// returns with shut, or after the grace if handlers are still at work: a Router
+// returns with shut, or after closeGrace if handlers are still at work: a Router
 // waits for those by itself, and any other caller must not hang on them.
 func (g *Group) Close(shut func()) {
 	done := make(chan struct{})
@@ -121,15 +92,13 @@ func (g *Group) Close(shut func()) {
 		defer close(done)
 		shut()
 	}()
-	awaitWhile(done, func() bool { return !slices.ContainsFunc(g.running.list(), (*Subscription).inOvertime) })
+	awaitWhile(done, func() bool { return !slices.ContainsFunc(g.subscriptions.list(), (*subscription).inOvertime) })
 }
 
-func (sub *Subscription) inOvertime() bool { return sub.overtime.Load() > 0 }
-
-// awaitWhile waits for done through the grace, and then for as long as patient says.
+// awaitWhile waits for done through closeGrace, and then for as long as patient says.
 func awaitWhile(done <-chan struct{}, patient func() bool) {
-	const glimpse = 100 * time.Millisecond
-	for wait := closeGrace + glimpse; ; wait = glimpse {
+	const pollEvery = 100 * time.Millisecond
+	for wait := closeGrace + pollEvery; ; wait = pollEvery {
 		select {
 		case <-done:
 			return
@@ -141,18 +110,12 @@ func awaitWhile(done <-chan struct{}, patient func() bool) {
 	}
 }
 
-// AwaitHandlers waits, for 30 s at most, until the subscriptions to this broker
-// that are ending have settled their work in hand.
-//
-// A Router closes a publisher as soon as one handler that uses it has stopped.
-// The others would then fail to publish the output of work that succeeded.
-func AwaitHandlers(broker string) {
-	deadline := time.Now().Add(cancelGrace)
-	var all sync.WaitGroup
-	for _, sub := range everyone.list() {
-		if sub.config.Broker == broker && sub.running.Err() != nil {
-			all.Go(func() { awaitWhile(sub.idle, func() bool { return sub.inOvertime() && time.Now().Before(deadline) }) })
-		}
+// subscriptionSet has running subscriptions as its keys.
+type subscriptionSet struct{ sync.Map }
+
+func (s *subscriptionSet) list() (all []*subscription) {
+	for sub := range s.Range {
+		all = append(all, sub.(*subscription))
 	}
-	all.Wait()
+	return all
 }

@@ -9,27 +9,25 @@ import (
 const (
 	// workAhead is how much work waits for each worker.
 	workAhead = 500 * time.Millisecond
-	// longestWait is how long a message may wait for a worker before it goes
-	// back to its queue, where an idle replica can have it.
-	longestWait = 1500 * time.Millisecond
-	// byteBudget is what the payloads in a window should add up to. Past
-	// mostBytes those that wait go back, as when large ones follow small ones.
+	// byteBudget is what the payloads in a window should add up to.
 	byteBudget = 32 << 20
-	mostBytes  = 48 << 20
 	// defaultCeiling stands in for a prefetch with no limit.
 	defaultCeiling = 1024
 	// samples is how many messages an average looks back on.
 	samples = 32
 )
 
-// pace works out how many messages a subscription should hold: its window.
+// pace keeps running averages of how long handlers take and how large payloads are,
+// and works out from them how many messages a subscription should hold.
 type pace struct {
 	concurrency, ceiling int
 
-	handled  int // since the last reset
+	// duration is the average over the last of the messages handled since reset.
 	duration time.Duration
-	seen     int // up to samples
-	size     int
+	handled  int
+	// size is the average over this many of the last payloads seen.
+	size int
+	seen int
 }
 
 func newPace(concurrency, prefetch int) pace {

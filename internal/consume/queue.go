@@ -29,7 +29,7 @@ type QueueConfig struct {
 	OnError func(error)
 }
 
-// Queue is the Source on a broker.
+// Queue is the Source on a broker. It lasts as long as its subscription.
 type Queue struct {
 	QueueConfig
 	// tag stays the same, since a quorum queue then counts what an earlier
@@ -44,22 +44,8 @@ func NewQueue(config QueueConfig) *Queue {
 	return &Queue{QueueConfig: config, tag: cmp.Or(config.Config.Consume.Consumer, "millpond-"+uuid.NewString())}
 }
 
-// Kind says how freely the queue's consumer may be started again.
-func (q *Queue) Kind() Kind {
-	config := q.Config
-	ttl, hasTTL := wire.Integer(config.Queue.Arguments[plan.ArgMessageTTL])
-	expiry, expires := wire.Integer(config.Queue.Arguments[plan.ArgExpires])
-	switch {
-	case config.Queue.Arguments[plan.ArgQueueType] == "stream", config.Consume.Arguments[streamOffset] != nil:
-		return Stream
-	case config.Queue.AutoDelete:
-		return Fixed
-	case config.Queue.Arguments["x-single-active-consumer"] == true, config.Consume.Exclusive,
-		// These lose messages in a moment with no consumer.
-		hasTTL && wire.Milliseconds(ttl) < longestWait, expires && wire.Milliseconds(expiry) < 3*restoreEvery:
-		return Sticky
-	}
-	return Elastic
+func (q *Queue) isStream() bool {
+	return q.Config.Queue.Arguments[plan.ArgQueueType] == "stream" || q.Config.Consume.Arguments[streamOffset] != nil
 }
 
 // Open implements Source.
@@ -88,26 +74,53 @@ func (q *Queue) streamStart() wire.Field {
 }
 
 func (q *Queue) traits(link *transport.Link) Traits {
-	kind := q.Config.Queue.Arguments[plan.ArgQueueType]
 	return Traits{
-		Limit: q.limit(link), Quorum: kind == "quorum", Classic: kind == "classic" || q.Temporary(), Frame: link.Frame(),
-		// In some releases of 3.10 and 3.11 that closes the connection (rabbitmq-server#5927).
-		OneConsumer: kind == "quorum" && !link.AtLeast(3, 12),
+		Type: q.queueType(), Kind: q.consumerKind(link), Limit: q.limit(link),
+		CancelsOnTimeout: link.AtLeast(4, 3) && !q.isStream(), Frame: link.Frame(),
 	}
+}
+
+func (q *Queue) queueType() QueueType {
+	switch name := q.Config.Queue.Arguments[plan.ArgQueueType]; {
+	case name == "quorum":
+		return Quorum
+	case name == "classic", q.Temporary():
+		return Classic
+	}
+	return UnknownType
+}
+
+func (q *Queue) consumerKind(link *transport.Link) ConsumerKind {
+	config := q.Config
+	ttl, hasTTL := wire.Integer(config.Queue.Arguments[plan.ArgMessageTTL])
+	expiry, expires := wire.Integer(config.Queue.Arguments[plan.ArgExpires])
+	switch {
+	case q.isStream():
+		return Stream
+	case config.Queue.AutoDelete:
+		return Fixed
+	case config.Queue.Arguments["x-single-active-consumer"] == true, config.Consume.Exclusive,
+		// These lose messages in a moment with no consumer.
+		hasTTL && wire.Milliseconds(ttl) < longestWait, expires && wire.Milliseconds(expiry) < 3*redeclareEvery,
+		// A channel's second consumer closes the connection in some releases of 3.10 and 3.11 (rabbitmq-server#5927).
+		q.queueType() == Quorum && !link.AtLeast(3, 12):
+		return Sticky
+	}
+	return Elastic
 }
 
 func (q *Queue) limit(link *transport.Link) Limit {
 	arguments := q.Config.Queue.Arguments
 	own, set := wire.Integer(arguments[plan.ArgDeliveryLimit])
 	if q.UnknownLimit || plan.IsDead(q.Name) || own < 0 {
-		return Limit{Returns: NoLimit, Keeper: Unknown}
+		return Limit{Returns: NoLimit, Then: LeftToBroker}
 	}
 	limit := Limit{Returns: brokerLimit, EndlessNacks: !set && !link.AtLeast(4, 0)}
 	switch _, ownExchange := arguments[plan.ArgDeadLetterExchange]; {
 	case ownExchange:
-		limit.Keeper = OwnExchange
+		limit.Then = ToOwnExchange
 	case q.DeadLetters():
-		limit.Keeper = DeadLetters
+		limit.Then = ToDeadLetters
 	default:
 		limit.Returns-- // That leaves a delivery to spare for saving the message.
 	}

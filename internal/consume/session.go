@@ -3,223 +3,159 @@ package consume
 import (
 	"context"
 	"sync"
-	"sync/atomic"
-	"time"
-
-	"github.com/rabbitmq/amqp091-go"
 )
 
-// lossGrace is how long a handler has to notice that its message is gone,
-// before the next session begins beside it.
-const lossGrace = 2 * time.Second
-
-// session is one channel's worth of a subscription. It owns a loop that
-// takes deliveries in, the workers, and a task for each job that is set aside.
+// session is a subscription for the life of one channel. It owns that channel, a
+// loop that takes deliveries in, the workers, and the tasks.
+//
+// Whoever changes its state holds mu, and calls steer before letting go.
 type session struct {
-	*Subscription
+	sub     *subscription
+	config  *Config
 	channel Channel
 	traits  Traits
-	kind    Kind
+	stages  stages
 	acker   *acker
+	// toWorkers has room for a job for each worker, so sending never blocks.
+	toWorkers chan *job
+	// wakeUp makes the loop look at the time, the stages and the channel.
+	wakeUp chan struct{}
 
-	starts chan *job     // to the workers
-	wake   chan struct{} // makes the loop look at the time and the signals
-	// taking ends when no more messages are to be handed out.
-	taking     context.Context
-	stopTaking context.CancelFunc
-	// handlers is the parent of the messages' contexts. It ends with the
-	// subscription, and when the broker takes the messages back.
-	handlers     context.Context
-	stopHandlers context.CancelCauseFunc
-	// grace ends the wait for acks, some time after handlers.
-	grace    context.Context
-	endGrace context.CancelFunc
-	// copying ends the wait for copies. It lasts as long as an ack could follow.
-	copying     context.Context
-	stopCopying context.CancelFunc
-	// lingering counts the tasks that the window makes extra room for.
-	lingering atomic.Int32
-
-	// mu guards the rest, and what the Subscription keeps for its sessions.
-	// Whoever changes anything calls steer before letting go.
-	mu sync.Mutex
-	window
-	held    map[uint64]*job // every delivery that is not settled
-	waiting []*job          // for a worker, in order of delivery
-	// waitingBytes is the size of the payloads that wait.
-	waitingBytes int
-	working      int // jobs with a worker
-	tasks        int // jobs with a task
-	// moving counts the tasks that move suspects. No handler starts beside them.
-	moving int
-	// suspect is to be handled alone, and hasTurn is set once it is.
-	suspect *job
-	hasTurn bool
-	// early counts the messages that wait here for their due time.
-	early int
-	loss  *Loss
+	mu       sync.Mutex
+	learned  *learned
+	consumer consumer
+	// held is every job that is not settled, by delivery tag. Each is in the line,
+	// with a worker, with a task, or the suspect.
+	held      map[uint64]*job
+	line      line
+	working   int
+	tasks     taskCounts
+	isolation isolation
+	// loss is set once the broker has taken the messages back.
+	loss *loss
 }
 
-func newSession(sub *Subscription, channel Channel) *session {
+// openSession opens a channel, and starts its first consumer. The caller must call run.
+func openSession(ctx context.Context, sub *subscription, again bool) (*session, error) {
+	channel, err := sub.config.Source.Open(ctx, again)
+	if err != nil {
+		return nil, err
+	}
 	s := &session{
-		Subscription: sub, channel: channel, traits: channel.Traits(), acker: newAcker(channel, 1),
-		starts: make(chan *job, sub.config.Concurrency),
-		wake:   make(chan struct{}, 1), held: map[uint64]*job{},
+		sub: sub, config: &sub.config, channel: channel, traits: channel.Traits(), stages: newStages(sub.ctx), acker: newAcker(channel, 1),
+		toWorkers: make(chan *job, sub.config.Concurrency), wakeUp: make(chan struct{}, 1),
+		learned: &sub.learned, held: map[uint64]*job{},
 	}
-	s.handlers, s.stopHandlers = context.WithCancelCause(sub.running)
-	s.taking, s.stopTaking = context.WithCancel(s.handlers)
-	s.grace, s.endGrace = context.WithCancel(sub.patience)
-	s.copying, s.stopCopying = context.WithCancel(context.Background())
-	s.overdue = time.AfterFunc(time.Hour, s.rouse)
-	s.overdue.Stop()
-	s.kind = sub.config.Kind
-	if s.kind == Elastic && s.traits.OneConsumer {
-		s.kind = Sticky
+	if s.learned.queueType != Quorum { // That is certain, while Classic can be a guess.
+		s.learned.queueType = s.traits.Type
 	}
-	s.additive = s.traits.Classic
-	s.quorum = s.quorum || s.traits.Quorum
-	return s
+	if err := s.startConsumer(ctx, s.wantedWindow()); err != nil {
+		s.stages.abandon(err)
+		channel.Close(nil)
+		return nil, err
+	}
+	return s, nil
 }
 
 // run returns once the session has ended, and its messages are settled or back
-// in the queue. It returns the loss that ended it, if one did.
-func (s *session) run() *Loss {
+// in the queue. It returns the reason if the channel was lost.
+func (s *session) run() error {
 	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	for range s.config.Concurrency {
 		helpers.Go(s.work)
 	}
-	ended := make(chan struct{})
-	helpers.Go(func() { s.watch(ended) })
+	helpers.Go(func() { s.stages.advance(s.sub, s.channel.Context(), s.wake) })
 
 	s.mu.Lock()
-	for s.steer(); !s.over(); s.steer() {
-		deliveries := s.deliveries
-		s.mu.Unlock()
-		select {
-		case d, open := <-deliveries:
-			s.mu.Lock()
-			s.receive(&d, open)
-		case <-s.wake:
-			s.mu.Lock()
-			s.checkLoss()
-			s.checkWaiting()
-		}
+	defer s.mu.Unlock()
+	for s.steer(); !s.finished(); s.steer() {
+		s.takeEvent()
 	}
-	close(s.starts)
-	s.finish()
+	s.close()
+	if s.loss != nil {
+		return s.loss.err
+	}
+	return nil
+}
+
+// takeEvent waits, with the lock released, for a delivery or a call of wake.
+func (s *session) takeEvent() {
+	deliveries := s.consumer.deliveries
 	s.mu.Unlock()
-	close(ended)
-	helpers.Wait()
-	return s.loss
-}
-
-func (s *session) receive(d *amqp091.Delivery, open bool) {
-	switch {
-	case s.loss != nil:
-	case open:
-		s.admit(d)
-	default:
-		s.consumerEnded()
-	}
-}
-
-// over is true once nothing is left but to give the messages back.
-func (s *session) over() bool {
-	cancelling := !s.ending.IsZero() && s.loss == nil && s.grace.Err() == nil
-	return s.taking.Err() != nil && s.working+s.tasks == 0 && !cancelling
-}
-
-// watch turns the session's rare signals into one, which keeps the loop's select short.
-func (s *session) watch(ended <-chan struct{}) {
-	taking := s.taking.Done()
-	draining := s.draining.Done()
-	lost := s.channel.Lost()
-	grace := s.grace.Done()
-	var lastCall <-chan time.Time
-	var hadOvertime bool
-	for {
-		select {
-		case <-taking:
-			taking = nil
-		case <-draining:
-			draining = nil
-			s.stopTaking()
-		case <-lost:
-			lost = nil
-			s.abandon(s.channel.Loss())
-			defer time.AfterFunc(lossGrace, s.endGrace).Stop()
-			defer context.AfterFunc(s.running, s.endGrace)() // No session follows.
-		case <-grace:
-			grace = nil
-			lastCall = time.After(lastCopies)
-		case <-lastCall:
-			// Copies have a little longer than the last handler.
-			lastCall = time.After(lastCopies)
-			if !hadOvertime && s.overtime.Load() == 0 {
-				s.stopCopying()
-			}
-			hadOvertime = s.overtime.Load() > 0
-		case <-ended:
-			return
-		}
-		s.rouse()
-	}
-}
-
-// abandon stops all work on messages that can no longer be acked.
-func (s *session) abandon(loss *Loss) {
-	s.stopHandlers(loss.Err)
-	s.stopCopying()
-}
-
-func (s *session) rouse() {
 	select {
-	case s.wake <- struct{}{}:
+	case d, open := <-deliveries:
+		s.mu.Lock()
+		switch {
+		case s.loss != nil:
+		case open:
+			s.admit(&d)
+		default:
+			s.consumerEnded()
+		}
+	case <-s.wakeUp:
+		s.mu.Lock()
+		s.checkLoss()
+		s.checkLine()
+	}
+}
+
+// wake needs no lock.
+func (s *session) wake() {
+	select {
+	case s.wakeUp <- struct{}{}:
 	default:
 	}
 }
 
-// checkLoss notes what the broker has taken back, and whose fault that was.
-func (s *session) checkLoss() {
-	if s.loss != nil || !isClosed(s.channel.Lost()) {
+// steer does whatever the session's state calls for.
+func (s *session) steer() {
+	if s.loss != nil {
 		return
 	}
-	s.loss = s.channel.Loss()
-	s.abandon(s.loss)
-	s.acker.abandon()
-	s.deliveries = nil
-	s.interrupt(s.loss.Err)
-
-	now := time.Now()
-	var oldest time.Duration
-	for _, j := range s.held {
-		oldest = max(oldest, now.Sub(j.arrived))
+	if s.traits.Kind == Elastic {
+		s.steerElastic()
+	} else {
+		s.steerSticky()
 	}
-	for _, j := range s.held {
-		s.takenBack.remember(j.fingerprint, nil)
-		if s.loss.overran(j, oldest, now) {
-			j.overran = s.loss.failure(now.Sub(j.started))
-		}
-	}
-	s.channel.Close(nil)
+	s.feedWorkers()
 }
 
-// finish gives back what is left, and closes the channel.
-func (s *session) finish() {
+// feedWorkers gives jobs from the line to free workers.
+func (s *session) feedWorkers() {
+	if s.line.givingBack || s.tasks.moving > 0 || s.isolation.acksInDoubt || s.stages.taking.ended() {
+		return
+	}
+	for len(s.line.jobs) > 0 && s.working < s.config.Concurrency {
+		s.startWork(s.line.pop())
+	}
+	s.startSuspect()
+}
+
+// ordered is true of a subscription that promises to keep the queue's order.
+func (s *session) ordered() bool { return s.config.Concurrency == 1 }
+
+// woundDown is true once no worker or task has a job, and none will get one.
+func (s *session) woundDown() bool { return s.stages.taking.ended() && s.working+s.tasks.all == 0 }
+
+// finished is true once nothing is left but to give the messages back.
+func (s *session) finished() bool {
+	return s.woundDown() && (!s.consumer.stopping() || s.loss != nil || s.stages.awaiting.ended())
+}
+
+// close gives back what is left, and closes the channel.
+func (s *session) close() {
+	close(s.toWorkers)
 	s.checkLoss()
 	if s.loss == nil {
 		s.moveEndangered()
-		s.acker.abandon()
+		s.acker.close()
 		s.channel.Close(s.mustStayFirst())
 	}
-	if s.kind == Stream {
-		s.position.stop(s.held, s.loss)
+	if s.traits.Kind == Stream {
+		s.learned.position.stop(s.held, s.loss)
 	}
-	if s.suspect != nil {
-		s.endIsolation()
-	}
-	s.overdue.Stop()
-	s.stopHandlers(nil)
-	s.stopCopying()
-	s.endGrace()
+	s.isolation.end()
+	s.stages.abandon(nil)
+	s.stages.awaiting.end(nil)
 }

@@ -34,8 +34,8 @@ func resumeAt(asked wire.Field, at time.Time) wire.Field {
 func (p *position) received(offset int64) { p.next = offset + 1 }
 
 // stop notes the end of a session, with these jobs unsettled.
-func (p *position) stop(unsettled map[uint64]*job, loss *Loss) {
-	if loss != nil && loss.Cancelled && !loss.TimedOut {
+func (p *position) stop(unsettled map[uint64]*job, lost *loss) {
+	if lost != nil && lost.queueDeleted {
 		// The stream was deleted, and a new one counts from zero.
 		*p = position{from: "first"}
 		return

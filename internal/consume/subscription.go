@@ -11,155 +11,135 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/observe"
 )
 
+// The pause before a subscription is opened again grows within these bounds.
 const (
-	// Work in hand may go on this long after the subscription's context has
-	// ended, as the Router's default CloseTimeout allows, and after Close.
-	cancelGrace = 30 * time.Second
-	closeGrace  = 3 * time.Second
-	// The pause before a subscription is opened again grows within these bounds.
 	firstReopenPause = 50 * time.Millisecond
 	lastReopenPause  = time.Second
 )
 
-// Subscription keeps one queue consumed, from session to session. It owns its
-// sessions, and the channel on which the messages come out.
-type Subscription struct {
-	config Config
-	out    chan *message.Message
+// ErrInterrupted marks a subscription that is not consuming its queue.
+var ErrInterrupted = errors.New("the subscription is interrupted")
 
-	// subscriber ends on Close. running ends then too, or with the user's context.
-	subscriber context.Context
-	running    context.Context
-	// patience ends when the grace after running is over.
-	patience context.Context
-	// draining ends the taking of messages, and leaves handlers alone.
-	draining context.Context
+// Config describes a subscription.
+type Config struct {
+	Topic string
+	// Back is the queue, as the destination of its own retries. Its Key is the queue's name.
+	Back   plan.Destination
+	Source Source
+	// Backend stores retries and dead letters.
+	Backend backend.Backend
+
+	Concurrency int
+	// Prefetch is the ceiling of the window. Zero means that the user set none.
+	Prefetch        int
+	NoRequeueOnNack bool
+	Unmarshal       wire.Unmarshal
+
+	// Broker tells which publishers are on the same broker: see [AwaitHandlers].
+	Broker string
+	// Hooks has no nil field.
+	Hooks  observe.Hooks
+	Logger watermill.LoggerAdapter
+}
+
+// subscription keeps one queue consumed, from session to session. It owns its
+// sessions, and the channel on which the messages come out.
+type subscription struct {
+	config Config
+	group  *Group
+	// ctx ends with the caller's context, or when the subscriber closes.
+	ctx context.Context
+	out chan *message.Message
 	// idle is closed once no message is held and none will be taken.
 	idle chan struct{}
-	// trouble is why the queue is not being consumed, or nil.
-	trouble atomic.Pointer[error]
-	// overtime counts the handlers that are at work past the grace.
+	// interruption is why the queue is not being consumed, or nil.
+	interruption atomic.Pointer[error]
+	// overtime counts the handlers that are still at work when their time is up: see [job.awaitHandler].
 	overtime atomic.Int32
-	// noMovesUntil is a time in Unix nanoseconds.
+	// noMovesUntil is set, in Unix nanoseconds, when a move has failed.
 	noMovesUntil atomic.Int64
+	learned      learned
+}
 
-	// What one session learns for the next. The running session's lock guards it.
+// learned is what one session passes on to the next. The running session's lock guards it.
+type learned struct {
 	pace      pace
-	takenBack *takenBack
+	takenBack takenBack
 	position  position
-	// caution is how many more messages come one at a time, after a suspect.
-	caution int
-	// troubled is set once a window at the ceiling has proved too large.
-	troubled bool
-	// quorum is set once the queue is known to be one, which the Config need not say.
-	quorum bool
+	nacks     nackRun
+	// queueType is the Traits', or else what the deliveries have shown.
+	queueType QueueType
+	// oneAtATime is for how many more messages the window stays at 1, after a suspect.
+	oneAtATime int
+	// ceilingTooLarge is set once messages have had to be given back.
+	ceilingTooLarge bool
 	// amongReturned is true while a quorum queue delivers what it had taken back.
 	amongReturned bool
-	nacksInARow   int
-	lastNack      time.Time
 }
 
-// newSubscription returns a subscription and what releases its contexts.
-func newSubscription(ctx, subscriber, draining context.Context, config Config) (*Subscription, func()) {
+func newSubscription(ctx context.Context, group *Group, config Config) *subscription {
 	config.Logger = config.Logger.With(watermill.LogFields{"topic": config.Topic, "queue": config.Back.Key})
-	running, stop := context.WithCancel(ctx)
-	patience, lose := context.WithCancel(context.Background())
-	after := func(grace time.Duration) {
-		select {
-		case <-time.After(grace):
-			lose()
-		case <-patience.Done():
-		}
+	return &subscription{
+		config: config, group: group, ctx: ctx, out: make(chan *message.Message), idle: make(chan struct{}),
+		learned: learned{pace: newPace(config.Concurrency, config.Prefetch), takenBack: newTakenBack()},
 	}
-	onCancel := context.AfterFunc(running, func() { after(cancelGrace) })
-	onClose := context.AfterFunc(subscriber, func() {
-		stop()
-		after(closeGrace)
-	})
-	sub := &Subscription{
-		config: config, out: make(chan *message.Message), idle: make(chan struct{}),
-		subscriber: subscriber, running: running, patience: patience, draining: draining,
-		pace: newPace(config.Concurrency, config.Prefetch), takenBack: newTakenBack(),
-	}
-	return sub, func() {
-		onCancel()
-		onClose()
-		stop()
-		lose()
-	}
-}
-
-// open begins a session.
-func (sub *Subscription) open(ctx context.Context, again bool) (*session, error) {
-	channel, err := sub.config.Source.Open(ctx, again)
-	if err != nil {
-		return nil, err
-	}
-	s := newSession(sub, channel)
-	if err := s.consume(ctx, s.wanted()); err != nil {
-		s.finish()
-		return nil, err
-	}
-	return s, nil
 }
 
 // run goes from session to session until the subscription ends or is drained.
-func (sub *Subscription) run(s *session) {
+func (sub *subscription) run(s *session) {
 	defer close(sub.idle)
-	taking, stop := context.WithCancel(sub.running)
-	defer stop()
-	defer context.AfterFunc(sub.draining, stop)()
+	wanted, cancel := context.WithCancel(sub.ctx)
+	defer cancel()
+	defer context.AfterFunc(sub.group.draining, cancel)()
 
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstReopenPause, Multiplier: 2, MaxInterval: lastReopenPause}
 	for {
 		began := time.Now()
-		failed := s.run() != nil
+		err := s.run()
 		if time.Since(began) > lastReopenPause {
 			pauses.Reset()
 		}
-		for s = nil; s == nil; failed = true {
-			if failed {
-				select {
-				case <-time.After(pauses.NextBackOff()):
-				case <-taking.Done():
-				}
+		for s = nil; s == nil; {
+			if err != nil {
+				transport.Sleep(wanted, pauses.NextBackOff())
 			}
-			if taking.Err() != nil || sub.draining.Err() != nil {
+			if wanted.Err() != nil || sub.group.draining.Err() != nil {
 				return
 			}
-			var err error
-			s, err = sub.open(taking, true)
-			if err != nil && taking.Err() == nil {
+			s, err = openSession(wanted, sub, true)
+			if err != nil && wanted.Err() == nil {
 				sub.interrupt(err)
 			}
 		}
-		sub.trouble.Store(nil)
+		sub.interruption.Store(nil)
 	}
 }
 
 // interrupt notes why the queue is not being consumed.
-func (sub *Subscription) interrupt(err error) {
-	sub.trouble.Store(&err)
-	if sub.running.Err() == nil {
+func (sub *subscription) interrupt(err error) {
+	sub.interruption.Store(&err)
+	if sub.ctx.Err() == nil {
 		sub.report(observe.Consuming, "The subscription is interrupted, and will resume", err)
 	}
 }
 
-func (sub *Subscription) report(operation observe.Operation, text string, err error) {
+func (sub *subscription) report(operation observe.Operation, text string, err error) {
 	sub.config.Logger.Error(text, err, nil)
 	sub.config.Hooks.Error(observe.Error{Operation: operation, Topic: sub.config.Topic, Queue: sub.config.Back.Key, Err: err})
 }
 
-// ErrInterrupted marks a subscription that is not consuming its queue.
-var ErrInterrupted = errors.New("the subscription is interrupted")
-
-func (sub *Subscription) ready() error {
-	if err := sub.trouble.Load(); err != nil && sub.running.Err() == nil {
+func (sub *subscription) ready() error {
+	if err := sub.interruption.Load(); err != nil && sub.ctx.Err() == nil {
 		return fmt.Errorf("topic %s: %w: %w", plan.Quote(sub.config.Topic), ErrInterrupted, *err)
 	}
 	return nil
 }
+
+func (sub *subscription) inOvertime() bool { return sub.overtime.Load() > 0 }

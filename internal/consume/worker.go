@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"bytes"
 	"context"
 	"strconv"
 	"time"
@@ -13,67 +14,82 @@ import (
 	"github.com/millpond-go/millpond/observe"
 )
 
-// work hands out one job after another, until the session has no more.
+// startWork gives a job to a worker, of which one must be free.
+func (s *session) startWork(j *job) {
+	j.started = time.Now()
+	s.working++
+	s.toWorkers <- j
+}
+
+// work is a worker. It hands out one job after another, until the session has no more.
 func (s *session) work() {
-	slot := attempt.NewSlot()
-	defer slot.Close()
-	for j := range s.starts {
-		s.follow(j.handOut(slot))
+	for j := range s.toWorkers {
+		s.endWork(j, j.handOut())
 	}
 }
 
-func (j *job) then(next fate) step         { return step{job: j, fate: next} }
-func (j *job) needs(task func() fate) step { return step{job: j, fate: busy, task: task} }
+func (s *session) endWork(j *job, o outcome) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.checkLoss() // A handler that gives up at once has still had the message until now.
+	s.working--
+	s.learned.pace.finished(time.Since(j.started))
+	j.started = time.Time{}
+	if o == handled {
+		s.learned.nacks.length = 0
+	}
+	if j == s.isolation.suspect {
+		s.isolation.end()
+	}
+	if j.overran != nil && j.handedOut {
+		s.learned.takenBack.remember(j.fingerprint, &overrun{err: j.overran, handle: j.handle})
+	}
+	s.settleAndSteer(j, o)
+}
 
 // handOut gives the message to a handler, and waits for the outcome.
-func (j *job) handOut(slot *attempt.Slot) step {
+func (j *job) handOut() outcome {
 	s := j.session
-	var expiry <-chan time.Time
 	if !j.record.Due.IsZero() {
-		time.Sleep(time.Until(j.record.Due)) // Any longer wait was spent aside.
+		time.Sleep(time.Until(j.record.Due)) // A task has waited for all but the last moment.
 	}
+	var expiry <-chan time.Time
 	if !j.record.Expires.IsZero() {
 		if j.record.Expired(time.Now()) {
-			return j.needs(j.expire)
+			return j.expire()
 		}
 		expiry = time.After(time.Until(j.record.Expires))
 	}
 	msg, err := wire.Decode(s.config.Unmarshal, j.delivery)
 	if err != nil {
-		return j.needs(func() fate { return j.refuse(wire.CauseUndecodable, "cannot unmarshal the message: "+err.Error()) })
+		return j.refuse(wire.CauseUndecodable, "cannot unmarshal the message: "+err.Error())
 	}
-	if j.mayBeCopied() {
-		j.Preserve()
-	}
+	j.delivery.Body = bytes.Clone(j.delivery.Body) // The handler may change the payload, and a copy needs it as it came.
 
-	ctx, cancel := context.WithCancel(s.handlers)
+	ctx, cancel := context.WithCancel(s.stages.handling.Context)
 	defer cancel()
-	j.handle = j.newHandle(msg)
+	j.handle = attempt.Open(j.describe(msg), msg)
+	defer j.handle.Close()
 	msg.SetContext(attempt.With(ctx, j.handle))
-	slot.Hold(j.handle)
-	defer slot.Hold(nil)
 	j.reportDelivery()
 
-	if s.taking.Err() != nil {
-		return j.then(queued)
+	if s.stages.taking.ended() {
+		return unhandled
 	}
 	select {
-	case s.out <- msg: // The usual case, which is cheaper by itself.
-	default:
-		select {
-		case s.out <- msg:
-		case <-expiry:
-			return j.needs(j.expire)
-		case <-s.taking.Done():
-			return j.then(queued)
-		}
+	case s.sub.out <- msg:
+	case <-expiry:
+		return j.expire()
+	case <-s.stages.taking.Done():
+		return unhandled
 	}
 	j.handedOut = true
-	j.await(msg)
-	return j.conclude(isClosed(msg.Acked()))
+	j.awaitHandler(msg)
+	return j.readAnswer(msg)
 }
 
-func (j *job) newHandle(msg *message.Message) *attempt.Handle {
+// describe is what the retry middleware and the handler are told.
+func (j *job) describe(msg *message.Message) attempt.Delivery {
 	d := attempt.Delivery{
 		UUID: msg.UUID, RoutingKey: j.delivery.RoutingKey, Due: j.record.Due,
 		Number: j.record.Failures + 1, FailedAt: j.record.FailedAt,
@@ -85,11 +101,11 @@ func (j *job) newHandle(msg *message.Message) *attempt.Handle {
 	case j.record.Mode != "":
 		d.Repeat = strconv.FormatInt(j.record.Due.UnixMilli(), 10) + "." + strconv.Itoa(d.Number)
 	}
-	return attempt.NewHandle(d, msg)
+	return d
 }
 
 func (j *job) reportDelivery() {
-	config := &j.session.config
+	config := j.session.config
 	event := observe.Delivered{Topic: config.Topic, Queue: config.Back.Key, UUID: j.handle.UUID, Attempt: j.handle.Number}
 	if !j.record.Due.IsZero() {
 		event.Delayed = true
@@ -98,66 +114,62 @@ func (j *job) reportDelivery() {
 	config.Hooks.Delivered(event)
 }
 
-// await returns once the handler has answered, or has had its time.
-func (j *job) await(msg *message.Message) {
+// awaitHandler returns once the handler has answered, or has had its time. One that
+// the retry middleware shows to be still at work gets overtime, as a Router gives it.
+func (j *job) awaitHandler(msg *message.Message) {
 	s := j.session
 	select {
 	case <-msg.Acked():
 		return
 	case <-msg.Nacked():
-		// A handler that nacks by itself may still return an error that steers.
+		// A handler that nacks by itself may still return an error that steers its retry.
 		select {
 		case <-j.handle.Idle():
-		case <-s.grace.Done():
+		case <-s.stages.awaiting.Done():
 		}
 		return
-	case <-s.grace.Done():
+	case <-s.stages.awaiting.Done():
 	}
 	if !j.handle.AtWork() {
 		return
 	}
 
-	// The retry middleware shows that a handler is still at it, and a Router
-	// waits for such a one. After it has returned, the Router publishes and acks.
-	s.overtime.Add(1)
-	defer s.overtime.Add(-1)
-	var afterwards <-chan time.Time
+	s.sub.overtime.Add(1)
+	defer s.sub.overtime.Add(-1)
+	var giveUp <-chan time.Time
 	for idle := j.handle.Idle(); ; {
 		select {
-		case <-idle:
+		case <-idle: // The Router has yet to publish the handler's output, and to ack.
 			idle = nil
-			afterwards = time.After(closeGrace)
+			giveUp = time.After(closeGrace)
 			continue
 		case <-msg.Acked():
 		case <-msg.Nacked():
-		case <-afterwards:
-		case <-s.channel.Lost():
+		case <-giveUp:
+		case <-s.channel.Context().Done():
 		}
 		return
 	}
 }
 
-// conclude turns the handler's answer into a step.
-func (j *job) conclude(wasAcked bool) step {
-	verdict := j.handle.End(wasAcked)
+// readAnswer turns what the handler and the retry middleware said into an outcome.
+func (j *job) readAnswer(msg *message.Message) outcome {
+	acked := false
+	select {
+	case <-msg.Acked():
+		acked = true
+	default:
+	}
+	verdict := j.handle.TakeVerdict(acked)
 	switch {
 	case verdict != nil:
-		return j.needs(func() fate { return j.carryOut(*verdict) })
-	case wasAcked:
-		return j.then(acked)
+		return j.fail(*verdict)
+	case acked:
+		return handled
 	case j.Interrupted():
-		return j.then(queued) // A failure during shutdown is not the message's.
+		return unhandled // A failure during shutdown is not the message's.
 	case j.handle.HasPolicy():
-		return j.needs(func() fate { return j.carryOut(j.handle.Judge(attempt.ErrNacked)) })
+		return j.fail(j.handle.Judge(attempt.ErrNacked))
 	}
-	return j.then(nacked)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
+	return nacked
 }
