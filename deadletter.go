@@ -27,15 +27,13 @@ const (
 	// CauseDeliveryLimit is "delivery_limit": it kept coming back with no ack.
 	CauseDeliveryLimit = wire.CauseDeliveryLimit
 	// CauseRejected is the broker's, after a nack with NoRequeueOnNack.
-	CauseRejected = "rejected"
+	CauseRejected = wire.CauseRejected
 	// CauseMaxLength is the broker's, for a message pushed out of a full queue.
-	CauseMaxLength = "maxlen"
+	CauseMaxLength = wire.CauseMaxLength
 )
 
 // Causes lists every cause of a dead letter.
-func Causes() []string {
-	return []string{CauseFailed, CauseUndecodable, CauseExpired, CauseDeliveryLimit, CauseRejected, CauseMaxLength}
-}
+func Causes() []string { return wire.Causes() }
 
 // DeadLetterQueue names the queue that holds a queue's dead letters. To handle
 // them, subscribe to that name with [NewQueueConfig]. The reason is under
@@ -106,11 +104,15 @@ func decodeDeadLetter(raw amqp091.Delivery, unmarshal func(amqp091.Delivery) (*m
 	}
 }
 
-// seal returns the letter as it is stored, or says why the broker would refuse it.
-func (l DeadLetter) seal() (amqp091.Publishing, error) {
-	sealed := wire.SealDeadLetter(l.Delivery, wire.Death{
+func (l DeadLetter) death() wire.Death {
+	return wire.Death{
 		Cause: l.Cause, Reason: l.Reason, Attempts: l.Attempts, At: l.At,
 		Topic: l.Topic, Handler: l.Handler, Subscriber: l.Subscriber,
-	})
+	}
+}
+
+// seal returns the letter as it is stored, or says why the broker would refuse it.
+func (l DeadLetter) seal() (amqp091.Publishing, error) {
+	sealed := wire.SealDeadLetter(l.Delivery, l.death())
 	return sealed, errors.Join(wire.CheckName("exchange name", l.Delivery.Exchange), wire.CheckName("routing key", l.Delivery.RoutingKey))
 }

@@ -11,14 +11,20 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// The causes of a dead letter. The broker adds "maxlen".
+// The causes of a dead letter.
 const (
 	CauseFailed        = "failed"
 	CauseUndecodable   = "undecodable"
 	CauseExpired       = "expired"
 	CauseDeliveryLimit = "delivery_limit"
 	CauseRejected      = "rejected"
+	CauseMaxLength     = "maxlen"
 )
+
+// Causes lists them all.
+func Causes() []string {
+	return []string{CauseFailed, CauseUndecodable, CauseExpired, CauseDeliveryLimit, CauseRejected, CauseMaxLength}
+}
 
 const (
 	maxReason = 2048
