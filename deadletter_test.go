@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
@@ -155,7 +156,7 @@ func TestAnImportedLetterIsTheOneThatWasExported(t *testing.T) {
 
 func TestTheTimeOfAnImportedLetterMayBeSpeltAsOtherToolsDo(t *testing.T) {
 	for _, text := range []string{"2030-01-31T09:00:00.5Z", "2030-01-31 09:00:00.500Z", "2030-01-31T10:00:00.5+0100", "2030-01-31 10:00:00.5+01"} {
-		at, err := record{At: text}.diedAt()
+		at, err := letters.ParseTime("at", text)
 		require.NoError(t, err)
 		assert.Equal(t, time.Date(2030, 1, 31, 9, 0, 0, 5e8, time.UTC), at.UTC(), text)
 	}
