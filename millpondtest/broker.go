@@ -32,18 +32,17 @@ type Broker struct {
 	planner *plan.Planner
 	// name tells this broker's subscriptions from those of another in the process.
 	name string
-	// reading gives the readers of dead letters their turns. It is taken before mu.
-	reading sync.Mutex
 
 	mu       sync.Mutex
 	queues   map[string]*queue
 	bindings []binding
-	held     []amqp091.Delivery
-	waiting  []*waiting // by arrival
-	timer    *time.Timer
+	held     []amqp091.Delivery // due, and taken by no queue yet
+	waiting  []*waiting         // in order of arrival
+	timer    *time.Timer        // fires at the first arrival
 	machine  *keyed.Machine
 }
 
+// binding sends the topics that match a pattern to a queue.
 type binding struct {
 	pattern string
 	queue   *queue
@@ -57,7 +56,7 @@ func NewBroker(t testing.TB) *Broker {
 		queues: map[string]*queue{},
 	}
 	b.machine = newMachine(memory{b})
-	b.timer = time.AfterFunc(time.Hour, b.release)
+	b.timer = time.AfterFunc(time.Hour, b.deliverDue)
 	b.timer.Stop()
 	t.Cleanup(func() {
 		b.mu.Lock()

@@ -72,14 +72,14 @@ func (m memory) StoreDeadLetters(_ context.Context, queue plan.Destination, lett
 	return nil
 }
 
-// wait needs b.mu.
+// wait keeps w until its arrival. It needs b.mu.
 func (b *Broker) wait(w *waiting) {
 	i := sort.Search(len(b.waiting), func(i int) bool { return b.waiting[i].arrival.After(w.arrival) })
 	b.waiting = slices.Insert(b.waiting, i, w)
 	b.timer.Reset(time.Until(b.waiting[0].arrival))
 }
 
-// arrive needs b.mu.
+// arrive delivers a message now. It needs b.mu.
 func (b *Broker) arrive(m backend.Message) {
 	d := wire.Deliver(m.Publishing, "", m.To.Key)
 	switch {
@@ -94,8 +94,8 @@ func (b *Broker) arrive(m backend.Message) {
 	}
 }
 
-// release delivers what is due.
-func (b *Broker) release() {
+// deliverDue runs on the timer.
+func (b *Broker) deliverDue() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for len(b.waiting) > 0 {

@@ -23,21 +23,24 @@ type queue struct {
 	name   string
 	broker *Broker
 	// returned messages go out before fresh ones.
-	returned, fresh []stored
-	// consumers take turns.
+	returned, fresh []queuedMessage
+	// consumers are served round robin: the one that gets a message goes to the back.
 	consumers []*channel
 }
 
-// stored is a message, and how often it has come back.
-type stored struct {
+// queuedMessage is a message, and how often it has come back.
+type queuedMessage struct {
 	amqp091.Delivery
 	returns int
 }
 
 func (q *queue) push(d amqp091.Delivery) {
-	q.fresh = append(q.fresh, stored{Delivery: d})
+	q.fresh = append(q.fresh, queuedMessage{Delivery: d})
 	q.deliver()
 }
+
+// ready lists the messages that no consumer has, in the order in which they would go out.
+func (q *queue) ready() []queuedMessage { return slices.Concat(q.returned, q.fresh) }
 
 // deliver sends messages to the consumers that have room.
 func (q *queue) deliver() {
@@ -59,20 +62,21 @@ func (q *queue) deliver() {
 
 // Open implements consume.Source.
 func (q *queue) Open(context.Context, bool) (consume.Channel, error) {
-	return &channel{queue: q, mu: &q.broker.mu, unacked: map[uint64]stored{}}, nil
+	return &channel{queue: q, mu: &q.broker.mu, unacked: map[uint64]queuedMessage{}}, nil
 }
 
-// channel is a consume.Channel that is never lost.
+// channel is a consume.Channel with one consumer, which is never lost. It owns that
+// consumer's unacked messages. mu is the broker's lock.
 type channel struct {
 	queue      *queue
 	mu         *sync.Mutex
 	prefetch   int
 	deliveries chan amqp091.Delivery
 	lastTag    uint64
-	unacked    map[uint64]stored
+	unacked    map[uint64]queuedMessage
 }
 
-func (c *channel) send(m stored) {
+func (c *channel) send(m queuedMessage) {
 	c.lastTag++
 	c.unacked[c.lastTag] = m
 	d := wire.Returned(m.Delivery, m.returns)
@@ -133,7 +137,7 @@ func (c *channel) Close([]uint64) {
 	c.Cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var back []stored
+	var back []queuedMessage
 	for _, tag := range slices.Sorted(maps.Keys(c.unacked)) {
 		m := c.unacked[tag]
 		m.returns++

@@ -204,7 +204,7 @@ func TestASpreadRequeueWaitsAtLeastAStepAndAtMostTheSpread(t *testing.T) {
 	back := plan.Back("orders", false)
 	for _, spread := range []time.Duration{0, time.Millisecond, time.Second, 10 * time.Minute, 6 * time.Hour} {
 		for range 2000 {
-			wait := copyBack(amqp091.Delivery{}, back, spread).Wait
+			wait := CopyBack(amqp091.Delivery{}, back, spread).Wait
 			require.GreaterOrEqual(t, wait, spread/spreadSteps)
 			require.LessOrEqual(t, wait, spread)
 		}

@@ -34,7 +34,7 @@ func (s *Service) Requeue(ctx context.Context, queue string, selection Selection
 	return s.remove(ctx, queue, selection, "requeuing", func(entries []Entry) ([]Entry, error) {
 		batch := backend.Batch{Messages: make([]backend.Message, len(entries))}
 		for i, entry := range entries {
-			batch.Messages[i] = copyBack(entry.Raw, back, spread)
+			batch.Messages[i] = CopyBack(entry.Raw, back, spread)
 		}
 		err := s.config.Backend.Send(s.open, batch)
 		// A queue that fills up takes a part, which must not stay to be sent again.
@@ -48,8 +48,8 @@ func (s *Service) Requeue(ctx context.Context, queue string, selection Selection
 	})
 }
 
-// copyBack is a dead letter on its way back, with no failures to its name.
-func copyBack(raw amqp091.Delivery, back plan.Destination, spread time.Duration) backend.Message {
+// CopyBack is a dead letter on its way back, with no failures to its name.
+func CopyBack(raw amqp091.Delivery, back plan.Destination, spread time.Duration) backend.Message {
 	d, _ := wire.ParseDeadLetter(raw)
 	wait := plan.Jitter(spread/spreadSteps, spread, spreadSteps, rand.Int64N)
 	record := wire.Record{Due: time.Now().Add(wait), Mode: back.Mode, Queue: back.Key, Exchange: d.Exchange, Key: d.RoutingKey}

@@ -12,15 +12,10 @@ import (
 var (
 	// ErrNacked is a message that was nacked outside the middleware, as when the
 	// Router could not publish its output.
-	ErrNacked error
-	// ErrConsumerTimeout is a handler that kept its message until the broker took it back.
-	ErrConsumerTimeout error
-)
-
-func init() {
 	ErrNacked = attempt.ErrNacked
+	// ErrConsumerTimeout is a handler that kept its message until the broker took it back.
 	ErrConsumerTimeout = attempt.ErrConsumerTimeout
-}
+)
 
 // shortestPause keeps a handler that passes on a "Retry-After: 0", or a time that
 // has just gone by, from looping at full speed.

@@ -23,6 +23,7 @@ const jitterSteps = 5
 // policy is a Config with its defaults filled in.
 type policy struct {
 	Config
+	// warnings is Logger, or the default slog logger if that was left out.
 	warnings watermill.LoggerAdapter
 }
 
@@ -44,7 +45,8 @@ func newPolicy(c Config) (*policy, error) {
 	return p, nil
 }
 
-// wait is the time before a retry. The first has the number 1.
+// wait is the time before a retry. The first has the number 1. pick is the
+// source of jitter, and returns a number below its argument.
 func (p *policy) wait(retry int, pick func(int64) int64) time.Duration {
 	if len(p.Schedule) > 0 {
 		return p.Schedule[min(retry, len(p.Schedule))-1]
@@ -57,8 +59,8 @@ func (p *policy) wait(retry int, pick func(int64) int64) time.Duration {
 	return plan.Jitter(max(time.Duration(low), 1), min(time.Duration(high), p.MaxInterval), jitterSteps, pick)
 }
 
-// judge decides what becomes of a failed delivery.
-func (p *policy) judge(d attempt.Delivery, err error) (verdict attempt.Verdict) {
+// decide says what becomes of a failed delivery.
+func (p *policy) decide(d attempt.Delivery, err error) (verdict attempt.Verdict) {
 	defer func() {
 		// The user's callbacks may run on the subscriber's goroutine, outside any Recoverer.
 		if recovered := recover(); recovered != nil {

@@ -36,7 +36,7 @@ func New(config Config) (message.HandlerMiddleware, error) {
 	return func(next message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
 			if h := attempt.Of(msg); h != nil {
-				return p.try(h, msg, next)
+				return p.handle(h, msg, next)
 			}
 			out, err := next(msg)
 			if err != nil {
@@ -50,15 +50,16 @@ func New(config Config) (message.HandlerMiddleware, error) {
 	}, nil
 }
 
-func (p *policy) try(h *attempt.Handle, msg *message.Message, next message.HandlerFunc) ([]*message.Message, error) {
+// handle runs one attempt, and tells the subscriber what is to become of a failure.
+func (p *policy) handle(h *attempt.Handle, msg *message.Message, next message.HandlerFunc) ([]*message.Message, error) {
 	ctx := msg.Context()
-	judge := func(err error) attempt.Verdict {
-		v := p.judge(h.Delivery, err)
+	decide := func(err error) attempt.Verdict {
+		v := p.decide(h.Delivery, err)
 		v.Handler = message.HandlerNameFromCtx(ctx)
 		v.Subscriber = message.SubscriberNameFromCtx(ctx)
 		return v
 	}
-	h.Enter(msg, judge)
+	h.Enter(msg, decide)
 	defer h.Leave()
 	if attempt.From(ctx) != h { // An outer middleware has dropped the context.
 		msg.SetContext(attempt.With(ctx, h))
@@ -72,7 +73,7 @@ func (p *policy) try(h *attempt.Handle, msg *message.Message, next message.Handl
 		// The message goes back to its queue, so a PoisonQueue further out must not see an error.
 		return nil, nil
 	}
-	if passErr := h.Pass(judge(err)); passErr != nil {
+	if passErr := h.Pass(decide(err)); passErr != nil {
 		return nil, errors.Join(err, passErr)
 	}
 	return nil, nil

@@ -58,7 +58,7 @@ func TestJitterStaysWithinItsFactorAndTheCap(t *testing.T) {
 
 func TestTheDefaultsRetryFifteenTimesOverAboutFourHours(t *testing.T) {
 	p, total, number := policyOf(t, Config{}), time.Duration(0), 1
-	for v := p.judge(attempt.Delivery{Number: 1}, errBoom); v.Cause == ""; v = p.judge(attempt.Delivery{Number: number}, errBoom) {
+	for v := p.decide(attempt.Delivery{Number: 1}, errBoom); v.Cause == ""; v = p.decide(attempt.Delivery{Number: number}, errBoom) {
 		total += v.Wait
 		number++
 	}
@@ -74,11 +74,11 @@ func TestThePredicateTheHooksAndTheTimeLimitAreHeeded(t *testing.T) {
 		OnRetryHook:        func(n int, _ time.Duration) { retried = append(retried, n) },
 		OnRetriesExhausted: func(params middleware.RetriesExhaustedParams) { exhausted = append(exhausted, params.RetryNum) },
 	})
-	assert.Equal(t, attempt.Verdict{Reason: "boom", Wait: time.Minute}, p.judge(attempt.Delivery{Number: 2}, errBoom))
-	assert.Equal(t, "failed", p.judge(attempt.Delivery{Number: 1}, errors.New("another")).Cause)
-	assert.Equal(t, "failed", p.judge(attempt.Delivery{Number: 2, FailedAt: time.Now().Add(-3570 * time.Second)}, errBoom).Cause)
-	assert.Equal(t, "failed", p.judge(attempt.Delivery{Number: 3}, After(time.Second, errBoom)).Cause)
-	assert.True(t, p.judge(attempt.Delivery{Number: 3}, Snooze(time.Second)).Snooze)
+	assert.Equal(t, attempt.Verdict{Reason: "boom", Wait: time.Minute}, p.decide(attempt.Delivery{Number: 2}, errBoom))
+	assert.Equal(t, "failed", p.decide(attempt.Delivery{Number: 1}, errors.New("another")).Cause)
+	assert.Equal(t, "failed", p.decide(attempt.Delivery{Number: 2, FailedAt: time.Now().Add(-3570 * time.Second)}, errBoom).Cause)
+	assert.Equal(t, "failed", p.decide(attempt.Delivery{Number: 3}, After(time.Second, errBoom)).Cause)
+	assert.True(t, p.decide(attempt.Delivery{Number: 3}, Snooze(time.Second)).Snooze)
 	assert.Equal(t, []int{2}, retried)
 	assert.Equal(t, []int{2, 3}, exhausted)
 	assert.NoError(t, Permanent(nil))

@@ -30,6 +30,7 @@ func Hooks(provider otelmetric.MeterProvider) (observe.Hooks, error) {
 	return hooks, nil
 }
 
+// instrument makes the OpenTelemetry instrument of one metric, and returns what records to it.
 func instrument(meter otelmetric.Meter, m metric.Metric) (metric.Record, error) {
 	ctx := context.Background()
 	help := otelmetric.WithDescription(m.Help)

@@ -55,6 +55,7 @@ func NewTracing(config TracingConfig) *Tracing {
 // caller's messages stay as they were.
 func (t *Tracing) Publisher(next message.Publisher) message.Publisher { return publisher{next, t} }
 
+// publisher adds spans to another publisher.
 type publisher struct {
 	message.Publisher
 	*Tracing

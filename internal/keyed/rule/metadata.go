@@ -9,12 +9,13 @@ import (
 
 // The metadata keys of a rule. They travel through an outbox, and never to the broker.
 const (
-	textKey = "_millpond_rule"
-	keyKey  = "_millpond_key"
-	// secondKey notes that another rule was attached too, which Publish refuses.
-	secondKey = "_millpond_second_rule"
+	ruleMetadata = "_millpond_rule"
+	keyMetadata  = "_millpond_key"
+	// secondRuleMetadata notes that another rule was attached too, which Publish refuses.
+	secondRuleMetadata = "_millpond_second_rule"
 )
 
+// These are keys in a context.
 type (
 	ruleInContext  struct{}
 	topicInContext struct{}
@@ -26,26 +27,26 @@ func Attach(msg *message.Message, r Rule) {
 		msg.Metadata = message.Metadata{}
 	}
 	if first, found := inMetadata(msg.Metadata); found && first != r {
-		msg.Metadata[secondKey] = r.String()
+		msg.Metadata[secondRuleMetadata] = r.String()
 		return
 	}
-	msg.Metadata[textKey] = r.Text
-	msg.Metadata[keyKey] = r.Key
+	msg.Metadata[ruleMetadata] = r.Text
+	msg.Metadata[keyMetadata] = r.Key
 }
 
 // Detach removes any rule from metadata.
 func Detach(metadata message.Metadata) {
-	delete(metadata, textKey)
-	delete(metadata, keyKey)
-	delete(metadata, secondKey)
+	delete(metadata, ruleMetadata)
+	delete(metadata, keyMetadata)
+	delete(metadata, secondRuleMetadata)
 }
 
 func inMetadata(metadata message.Metadata) (Rule, bool) {
-	text, found := metadata[textKey]
+	text, found := metadata[ruleMetadata]
 	if !found {
 		return Rule{}, false
 	}
-	return Rule{Key: metadata[keyKey], Text: text}, true
+	return Rule{Key: metadata[keyMetadata], Text: text}, true
 }
 
 // WithContext returns a context that carries a rule.
@@ -66,7 +67,7 @@ func Of(msg *message.Message) (r Rule, found bool, err error) {
 	if !found {
 		return other, inContext, nil
 	}
-	second := msg.Metadata[secondKey]
+	second := msg.Metadata[secondRuleMetadata]
 	if inContext && other != r {
 		second = other.String()
 	}

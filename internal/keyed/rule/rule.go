@@ -17,7 +17,7 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// The texts of the rules that have no more to say than their name.
+// The texts of the rules that take no argument.
 const (
 	Latest = "latest"
 	First  = "first"
@@ -110,7 +110,7 @@ func ParseSeries(text string) (Series, error) {
 	return nil, fmt.Errorf(`%w: the rule is %s: use "latest", "first", "cancel", "every <duration>" or "cron <zone> <line>"`, ErrInvalid, plan.Quote(text))
 }
 
-// interval is a whole number of milliseconds.
+// interval is a Series that ticks a whole number of milliseconds apart.
 type interval time.Duration
 
 func parseInterval(text string) (Series, error) {
