@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"regexp"
 	"slices"
 	"time"
 
@@ -31,7 +33,10 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 	if err != nil {
 		return Diagnosis{}, err
 	}
-	d := Diagnosis{Version: s.link.Version(), Findings: []Finding{}, Unseen: append(s.unseen(wording.DoctorWithoutAPI), s.unseenCounts()...)}
+	d := Diagnosis{
+		Version: s.link.Version(), Findings: []Finding{},
+		Unseen: s.unseen("lanes, bindings, held messages, backlogs, keys, policies, alarms and replicas"),
+	}
 	if unused := c.unusedPrefix(s); unused != nil {
 		d.Findings = append(d.Findings, *unused)
 	}
@@ -46,7 +51,7 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 	d.checkHeld(s)
 	d.checkDeliveryLimits(s)
 	d.checkPolicies(s, c.api.policies(ctx))
-	d.checkCluster(s, c.api.client(ctx))
+	d.checkCluster(ctx, s, c.api)
 	d.checkInboxes(c.countKeys(ctx, s.inboxes(), false))
 	return d, d.checkBacklogs(ctx, s)
 }
@@ -70,23 +75,38 @@ func (c *Client) inspectSettled(ctx context.Context, programs []Program) (*surve
 	return now, slices.DeleteFunc(wanted, func(o plan.Object) bool { return now.lacks(o) && !missing[objectOf(o)] }), err
 }
 
+// ladderExchange matches an exchange that every ladder in use has, and captures its prefix.
+var ladderExchange = regexp.MustCompile(`^(.+)\.v1\.(?:level\.start|return|keyed)$`)
+
 // unusedPrefix is nil if the vhost has anything under the prefix.
 func (c *Client) unusedPrefix(s *survey) *Finding {
-	unused, others := s.isUnused()
-	if !unused {
+	exchanges := slices.Sorted(maps.Keys(s.exchanges))
+	if slices.ContainsFunc(exchanges, s.owns) || len(s.queuesWhere(s.owns)) > 0 {
 		return nil
 	}
-	severity := Warning
-	if len(others) > 0 {
-		severity = Problem
+	finding := &Finding{
+		Severity: Warning, Check: CheckPrefix,
+		Summary: fmt.Sprintf("vhost %q has nothing under the prefix %q", c.api.vhost, c.prefix),
+		Advice:  "That is so until a program first delays or retries a message. Otherwise check the URL's vhost and --prefix.",
 	}
-	finding := newFinding(severity, CheckPrefix, wording.UnusedPrefix(string(c.prefix), c.api.vhost, others), 0, others...)
-	return &finding
+	for _, name := range exchanges {
+		if match := ladderExchange.FindStringSubmatch(name); match != nil && !slices.Contains(finding.Names, match[1]) {
+			finding.Names = append(finding.Names, match[1])
+		}
+	}
+	if len(finding.Names) > 0 {
+		finding.Severity = Problem
+		finding.Summary += ", but it has a ladder under " + wording.Quoted(finding.Names)
+		finding.Advice = "Give --prefix what the programs pass to WithPrefix."
+	}
+	return finding
 }
 
-// checkObjects only warns of a rung or lane that is not bound, unless a program was
-// described. One that stopped while declaring leaves that, and the next use binds it.
+// checkObjects finds what is missing, or has other settings than programs declare.
+// A rung or lane that is not bound is only a warning, unless a program was
+// described: a program that stops while declaring leaves that, and the next use binds it.
 func (d *Diagnosis) checkObjects(ctx context.Context, s *survey, wanted []plan.Object, described bool) error {
+	const replaceIt = "Programs cannot declare it. Once it is empty, delete it and run `millpond repair`."
 	var missing, names []string
 	severity := Warning
 	for _, o := range wanted {
@@ -101,50 +121,41 @@ func (d *Diagnosis) checkObjects(ctx context.Context, s *survey, wanted []plan.O
 		if err != nil {
 			return err
 		}
-		if len(differences) > 0 {
-			d.add(Problem, CheckMismatch, wording.Mismatch(o.String(), differences, s.owns(o.Name)), 0, o.Name)
+		advice := replaceIt
+		if !s.owns(o.Name) {
+			advice = "Describe the program as it is configured, or make its Config match the broker."
+		}
+		if differences != "" {
+			d.add(Problem, CheckMismatch, 0, []string{o.Name}, o.String()+" has other settings: "+differences, advice)
 		}
 	}
 	for _, l := range s.lanes() {
 		if l.planned == nil && !l.orphan {
-			d.add(Problem, CheckMismatch, wording.ForeignLane(l.Name), 0, l.Name)
+			d.add(Problem, CheckMismatch, 0, []string{l.Name}, fmt.Sprintf("lane %q has settings that do not belong to its name", l.Name), replaceIt)
 		}
 	}
 	if len(missing) > 0 {
 		slices.Sort(names)
-		d.add(severity, CheckMissing, wording.Missing(missing), 0, slices.Compact(names)...)
+		d.add(severity, CheckMissing, 0, slices.Compact(names), "missing: "+wording.Some(missing), "Run `millpond repair`, with the same flags.")
 	}
 	return nil
-}
-
-// checkSetAside finds the messages that millpond could not send on their way.
-func (d *Diagnosis) checkSetAside(s *survey) {
-	parked := s.prefix.Parked()
-	if n := s.ready(parked); n > 0 {
-		d.add(Problem, CheckParked, wording.Parked(n), n, parked)
-	}
-	if n := s.ready(plan.DeadName(parked)); n > 0 {
-		d.add(Warning, CheckParked, wording.Unaddressed(n, parked), n, plan.DeadName(parked))
-	}
-	inboxes := s.prefix.Inboxes()
-	if n := s.ready(plan.DeadName(inboxes)); n > 0 {
-		d.add(Warning, CheckDispatcher, wording.Unreadable(n, inboxes), n, plan.DeadName(inboxes))
-	}
 }
 
 // checkDeliveryLimits finds queues for dead letters that someone else declared.
 // Each listing counts as a delivery there, until RabbitMQ 4.3.
 func (d *Diagnosis) checkDeliveryLimits(s *survey) {
 	const fewListings = 10_000
-	var wearing []string
+	var limited []string
 	for _, q := range s.queuesWhere(plan.IsDead) {
 		limit, set := wire.Integer(q.Arguments[plan.ArgDeliveryLimit])
 		low := set && limit >= 0 && limit < fewListings || !set && s.link.AtLeast(4, 0)
 		if q.Type == "quorum" && low && !s.link.AtLeast(4, 3) {
-			wearing = append(wearing, q.Name)
+			limited = append(limited, q.Name)
 		}
 	}
-	if len(wearing) > 0 {
-		d.add(Warning, CheckMismatch, wording.LowDeliveryLimit(wearing), 0, wearing...)
+	if len(limited) > 0 {
+		d.add(Warning, CheckMismatch, 0, limited,
+			"letters are dropped once they have been listed a few times, at the delivery limit of "+wording.Quoted(limited),
+			"Move them out with `millpond dead purge --backup`, delete the queue, and bring them back with `millpond dead import`.")
 	}
 }

@@ -1,10 +1,9 @@
 package admin
 
 import (
+	"context"
 	"fmt"
 	"slices"
-
-	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/wording"
@@ -13,31 +12,27 @@ import (
 // safeReplicas is the fewest that survive the loss of a node.
 const safeReplicas = 3
 
-// release is a version of RabbitMQ: major, minor and patch.
-type release [3]int
-
-func (r release) isBefore(other release) bool { return slices.Compare(r[:], other[:]) < 0 }
-
 // checkVersion knows the faults that RabbitMQ's release notes list for what millpond depends on.
 func (d *Diagnosis) checkVersion(clustered bool) {
-	var r release
-	if n, _ := fmt.Sscanf(d.Version, "%d.%d.%d", &r[0], &r[1], &r[2]); n < 2 {
-		d.add(Warning, CheckVersion, wording.UnknownVersion(d.Version), 0)
-		return
+	const upgrade = "Upgrade to RabbitMQ 4.2.7, 4.3.3 or later."
+	var major, minor, patch int
+	parts, _ := fmt.Sscanf(d.Version, "%d.%d.%d", &major, &minor, &patch)
+	isBefore := func(other ...int) bool { return slices.Compare([]int{major, minor, patch}, other) < 0 }
+	switch {
+	case parts < 2:
+		d.add(Warning, CheckVersion, 0, nil, fmt.Sprintf("the broker gives its version as %q", d.Version), "Make sure that it is RabbitMQ 3.10 or later.")
+	case isBefore(3, 10):
+		d.add(Problem, CheckVersion, 0, nil,
+			"RabbitMQ "+d.Version+" has no TTL or at-least-once dead-lettering on quorum queues", "Upgrade to RabbitMQ 3.10 or later.")
+	case declare.LookUpNeedsConfigure(d.Version):
+		d.add(Warning, CheckVersion, 0, nil,
+			"RabbitMQ "+d.Version+" wants the configure permission even to look a queue up, so users who may not declare are refused", upgrade)
 	}
-	if r.isBefore(release{3, 10}) {
-		d.add(Problem, CheckVersion, wording.OldVersion(d.Version), 0)
-		return
-	}
-	if declare.LookUpNeedsConfigure(d.Version) {
-		d.add(Warning, CheckVersion, wording.LookUpNeedsConfigure(d.Version), 0)
-	}
-	mended := release{4, 2, 7}
-	if !r.isBefore(release{4, 3}) {
-		mended = release{4, 3, 3}
-	}
-	if clustered && r.isBefore(mended) {
-		d.add(Warning, CheckVersion, wording.DeadLetteringStalls(d.Version), 0)
+	stalls := !isBefore(3, 10) && isBefore(4, 2, 7) || !isBefore(4, 3) && isBefore(4, 3, 3)
+	if clustered && stalls {
+		d.add(Warning, CheckVersion, 0, nil,
+			"on a cluster of RabbitMQ "+d.Version+", a rung or lane can stop passing messages on after a change of its leader or its members",
+			upgrade+" Until then, watch for held messages after a node fails or is added.")
 	}
 }
 
@@ -46,23 +41,26 @@ func (s *survey) isClustered() bool {
 	return slices.ContainsFunc(s.queuesWhere(s.owns), func(q *queueInfo) bool { return len(q.Members) > 1 })
 }
 
-func (d *Diagnosis) checkCluster(s *survey, api *rabbithole.Client) {
-	health, err := api.HealthCheckAlarms()
+func (d *Diagnosis) checkCluster(ctx context.Context, s *survey, api *management) {
+	health, err := api.client(ctx).HealthCheckAlarms()
 	if err != nil {
-		d.couldNotSee(wording.Alarms, err)
+		d.Unseen = append(d.Unseen, unseen("alarms", err))
 	}
 	for _, alarm := range health.Alarms {
-		d.add(Problem, CheckAlarm, wording.Alarm(alarm.Node, alarm.Resource), 0, alarm.Node)
+		d.add(Problem, CheckAlarm, 0, []string{alarm.Node},
+			fmt.Sprintf("node %s has a %s alarm, which blocks publishers and retries", alarm.Node, alarm.Resource),
+			"Free that resource, or raise its limit. Waiting messages are safe.")
 	}
-	nodes, err := api.ListNodes()
+	nodes, err := api.client(ctx).ListNodes()
 	if err != nil {
-		d.couldNotSee(wording.ClusterSize, err)
+		d.Unseen = append(d.Unseen, unseen("the size of the cluster, which takes the monitoring tag", err))
 	}
 	d.checkReplicas(s, len(nodes))
 }
 
 // checkReplicas takes 0 nodes for an unknown number.
 func (d *Diagnosis) checkReplicas(s *survey, nodes int) {
+	const restart = "Start the nodes that are down."
 	var down, degraded, few []string
 	for _, q := range s.queuesWhere(s.isOursOrDead) {
 		switch {
@@ -76,16 +74,19 @@ func (d *Diagnosis) checkReplicas(s *survey, nodes int) {
 		}
 	}
 	if len(down) > 0 {
-		d.add(Problem, CheckReplicas, wording.NoMajority(down), 0, down...)
+		d.add(Problem, CheckReplicas, 0, down, "unavailable, with no majority of replicas online: "+wording.Quoted(down), restart)
 	}
 	if len(degraded) > 0 {
-		d.add(Warning, CheckReplicas, wording.ReplicaOffline(degraded), 0, degraded...)
+		d.add(Warning, CheckReplicas, 0, degraded, "a replica is offline: "+wording.Quoted(degraded), restart)
 	}
 	switch {
 	case len(few) == 0:
 	case nodes > 0 && nodes < safeReplicas:
-		d.add(Warning, CheckReplicas, wording.FewNodes(nodes), 0)
+		d.add(Warning, CheckReplicas, 0, nil,
+			"the broker has "+wording.Counted(nodes, "node")+", so losing one stops delayed messages, and losing its disk may lose them",
+			"Use a cluster of three nodes in production.")
 	default:
-		d.add(Warning, CheckReplicas, wording.FewReplicas(safeReplicas, few), 0, few...)
+		d.add(Warning, CheckReplicas, 0, few, fmt.Sprintf("fewer than %d replicas: %s", safeReplicas, wording.Quoted(few)),
+			"Run `rabbitmq-queues grow NODE all` for each node that lacks them.")
 	}
 }

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/millpond-go/millpond/internal/dispatch"
@@ -11,33 +12,61 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
+// checkSetAside finds the messages that millpond could not send on their way.
+func (d *Diagnosis) checkSetAside(s *survey) {
+	parked := s.prefix.Parked()
+	if n := s.ready(parked); n > 0 {
+		d.add(Problem, CheckParked, n, []string{parked}, wording.Counted(n, "message")+" parked for want of a rung, lane or binding",
+			"Run `millpond repair`, which schedules them for their original due time.")
+	}
+	if n := s.ready(plan.DeadName(parked)); n > 0 {
+		d.add(Warning, CheckParked, n, []string{plan.DeadName(parked)}, wording.Counted(n, "parked message")+" named no destination",
+			"Something other than millpond publishes to the ladder. See `millpond dead list "+parked+"`.")
+	}
+	inboxes := s.prefix.Inboxes()
+	if n := s.ready(plan.DeadName(inboxes)); n > 0 {
+		d.add(Warning, CheckDispatcher, n, []string{plan.DeadName(inboxes)}, "dispatchers could not read "+wording.Counted(n, "message"),
+			"Something other than millpond publishes to an inbox. See `millpond dead list "+inboxes+"`.")
+	}
+}
+
 // checkHeld takes a held message for a problem only where it can name the
 // cause, because every message on the move is held for an instant.
 func (d *Diagnosis) checkHeld(s *survey) {
+	const (
+		retried = " The broker tries again every 180 s."
+		hurried = " The broker tries again every 180 s, or at once after `millpond repair --release`."
+	)
+	held := func(q *queueInfo, severity Severity, noun, where, advice string) {
+		if q.Held > 0 {
+			d.add(severity, CheckHeld, q.Held, []string{q.Name}, wording.Counted(q.Held, noun)+" held "+where, advice)
+		}
+	}
 	for _, l := range s.lanes() {
+		where := "for " + l.destination
 		switch {
 		case l.Held == 0:
 		case s.gone(l):
-			d.add(Problem, CheckHeld, wording.DestinationGone(l.Held, l.destination), l.Held, l.Name)
+			held(l.queueInfo, Problem, "message", where+", which does not exist",
+				"Declare it, or discard them with `millpond topology remove --prune --force`."+hurried)
 		case s.unbound(l.to.Exchange, l.to.Key):
-			d.add(Problem, CheckHeld, wording.DestinationUnbound(l.Held, l.destination), l.Held, l.Name)
+			held(l.queueInfo, Problem, "message", where+", to which no queue is bound", "Start its subscriber, or bind a queue."+hurried)
 		default:
-			d.add(Warning, CheckHeld, wording.HeldInLane(l.Held, l.destination), l.Held, l.Name)
+			held(l.queueInfo, Warning, "message", where, "If this lasts, a queue there is full or on a node that is down."+retried)
 		}
 	}
 	for _, r := range s.rungs() {
-		if r.Held > 0 {
-			d.add(Warning, CheckHeld, wording.HeldInRung(r.Held, r.String()), r.Held, r.Name)
-		}
+		held(r.queueInfo, Warning, "message", "in rung "+r.String(),
+			"If this lasts, the level below is missing, or the next queue is full or unavailable."+retried)
 	}
 	for _, q := range s.queuesWhere(s.isUsers) {
 		exchange := wire.Text(q.Arguments[plan.ArgDeadLetterExchange])
-		switch {
-		case q.Held == 0:
-		case exchange != "" && len(s.keysBoundTo(exchange)) == 0:
-			d.add(Problem, CheckHeld, wording.DeadLettersGone(q.Held, q.Name, exchange), q.Held, q.Name)
-		default:
-			d.add(Warning, CheckHeld, wording.HeldInQueue(q.Held, q.Name, exchange), q.Held, q.Name)
+		where := fmt.Sprintf("in queue %q for %q", q.Name, exchange)
+		if q.Held > 0 && exchange != "" && len(s.keysBoundTo(exchange)) == 0 {
+			held(q, Problem, "dead letter", where+", which is missing or leads to no queue",
+				"Run `millpond repair`, or restore the exchange and its queue if they are your own."+retried)
+		} else {
+			held(q, Warning, "dead letter", where, "If this lasts, the queue there is full or on a node that is down.")
 		}
 	}
 }
@@ -69,7 +98,8 @@ func (d *Diagnosis) checkBacklogs(ctx context.Context, s *survey) error {
 		counts[severity] += q.MessagesReady
 	}
 	for severity, n := range counts {
-		d.add(severity, CheckBacklog, wording.Backlog(n, names[severity]), n, names[severity]...)
+		d.add(severity, CheckBacklog, n, names[severity], wording.Counted(n, "message")+" with no consumer, in "+wording.Quoted(names[severity]),
+			"Start the subscriber, or delete a queue that is retired.")
 	}
 	return nil
 }
@@ -92,15 +122,21 @@ func (s *survey) servedQueues() map[string]bool {
 
 func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 	for _, in := range inboxes {
+		names := []string{in.Queue}
 		switch {
 		case errors.Is(in.Err, errNoCandidate):
-			d.add(Problem, CheckDispatcher, wording.NoDispatcher(in.Destination, in.Unread), in.Unread, in.Queue)
+			d.add(Problem, CheckDispatcher, in.Unread, names,
+				in.Destination+" has no dispatcher, so its keyed messages are late once they are due; its inbox holds "+wording.Counted(in.Unread, "unread message"),
+				"Run a publisher or subscriber of the topic that is not WithoutDispatching, or `millpond serve`.")
 		case errors.Is(in.Err, dispatch.ErrNoDispatcher):
-			d.add(Problem, CheckDispatcher, wording.SilentDispatcher(in.Destination, in.Queue), in.Unread, in.Queue)
+			d.add(Problem, CheckDispatcher, in.Unread, names, "the dispatcher of "+in.Destination+" does not answer",
+				fmt.Sprintf("Look at the log of the program that is the active consumer of %q. If it is stuck, stop it, and another takes over.", in.Queue))
 		case in.Err != nil:
-			d.couldNotSee(wording.KeysOf(in.Destination), in.Err)
+			d.Unseen = append(d.Unseen, unseen("the keys of "+in.Destination, in.Err))
 		case in.Overdue > 0:
-			d.add(Problem, CheckOverdue, wording.Overdue(in.Overdue, in.Destination), in.Overdue, in.Queue)
+			d.add(Problem, CheckOverdue, in.Overdue, names, wording.Counted(in.Overdue, "key")+" overdue for "+in.Destination,
+				"Their messages may be held or parked on the ladder. "+
+					"If a rung was purged or deleted they are lost: see `millpond scheduled list`, and cancel or publish them again.")
 		}
 	}
 }

@@ -10,48 +10,63 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
+// hidesMessages is the one danger that is never intended for dead letters.
+const hidesMessages = "delayed-retry-type hides messages for a while each time that they are read"
+
+// policyEffect is what one policy does to a queue. The queues that share an effect make one finding.
+type policyEffect struct {
+	policy   string
+	operator bool
+	dangers  string
+	// onDeadLetters says that the queues are those of dead letters, which no shield covers.
+	onDeadLetters bool
+}
+
 func (d *Diagnosis) checkPolicies(s *survey, set policySet) {
 	queues := slices.DeleteFunc(s.queuesWhere(s.isOursOrDead), func(q *queueInfo) bool {
 		return q.Exclusive || s.prefix.IsUpkeep(q.Name) || strings.HasPrefix(q.Name, s.prefix.Answers())
 	})
 	if set.err != nil {
-		d.couldNotSee(wording.FuturePolicies, set.err)
+		d.Unseen = append(d.Unseen, unseen("policies on queues that are new or not declared yet", set.err))
 	} else if future := s.futureRung(); s.queues[future.Name] == nil {
 		queues = append(queues, future)
 	}
-
-	// Queues on which one policy has the same effects make one finding.
-	var found []*wording.Policy
+	var effects []policyEffect
+	affected := map[policyEffect][]string{}
 	for _, q := range queues {
 		for _, p := range set.applying(q) {
-			effect := &wording.Policy{Name: p.Name, Operator: p.operator, Dangers: dangersOf(p, q), DeadLetters: plan.IsDead(q.Name)}
-			if len(effect.Dangers) == 0 {
-				continue
+			effect := policyEffect{policy: p.Name, operator: p.operator, dangers: strings.Join(dangersOf(p, q), "; "), onDeadLetters: plan.IsDead(q.Name)}
+			if effect.dangers != "" && affected[effect] == nil {
+				effects = append(effects, effect)
 			}
-			if i := slices.IndexFunc(found, func(other *wording.Policy) bool { return sameEffect(effect, other) }); i >= 0 {
-				effect = found[i]
-			} else {
-				found = append(found, effect)
-			}
-			if s.queues[q.Name] == nil {
-				effect.FutureRungs = true
-			} else {
-				effect.Queues = append(effect.Queues, q.Name)
-			}
+			affected[effect] = append(affected[effect], q.Name)
 		}
 	}
-	for _, effect := range found {
-		severity := Problem
-		// Dead letters may be meant to be dropped, but never to be hidden.
-		if effect.DeadLetters && !slices.Contains(effect.Dangers, wording.Hides) {
-			severity = Warning
-		}
-		d.add(severity, CheckPolicy, effect.Finding(), 0, append([]string{effect.Name}, effect.Queues...)...)
+	for _, effect := range effects {
+		d.addPolicy(s, effect, affected[effect])
 	}
 }
 
-func sameEffect(a, b *wording.Policy) bool {
-	return a.Name == b.Name && a.Operator == b.Operator && a.DeadLetters == b.DeadLetters && slices.Equal(a.Dangers, b.Dangers)
+func (d *Diagnosis) addPolicy(s *survey, effect policyEffect, queues []string) {
+	severity := Problem
+	name := "policy " + plan.Quote(effect.policy)
+	advice := "Run `millpond repair --shield`, or narrow the policy's pattern."
+	if effect.operator {
+		name = "operator " + name
+		advice = "No other policy overrides an operator policy: narrow its pattern."
+	}
+	if effect.onDeadLetters {
+		advice = "Unless that is meant for dead letters, keep the policy's pattern off names that end in .dead."
+		if !strings.Contains(effect.dangers, hidesMessages) {
+			severity = Warning
+		}
+	}
+	existing := slices.DeleteFunc(slices.Clone(queues), func(name string) bool { return s.queues[name] == nil })
+	targets := wording.Quoted(existing)
+	if len(existing) < len(queues) {
+		targets = strings.TrimPrefix(targets+", and to rungs yet to be declared", ", and to ")
+	}
+	d.add(severity, CheckPolicy, 0, append([]string{effect.policy}, existing...), name+": "+effect.dangers+". It applies to "+targets, advice)
 }
 
 // futureRung is the longest rung. Rungs are declared on first use, so a policy can lie in wait for one.
@@ -64,7 +79,7 @@ func (s *survey) futureRung() *queueInfo {
 	return future
 }
 
-func dangersOf(p policy, q *queueInfo) []wording.Danger {
+func dangersOf(p policy, q *queueInfo) []string {
 	if plan.IsHop(q.Name) && !plan.IsDead(q.Name) {
 		return dangersToHop(p, q)
 	}
@@ -72,40 +87,40 @@ func dangersOf(p policy, q *queueInfo) []wording.Danger {
 }
 
 // dangersToHop says what a policy does to a rung or a lane.
-func dangersToHop(p policy, q *queueInfo) (dangers []wording.Danger) {
+func dangersToHop(p policy, q *queueInfo) (dangers []string) {
 	if p.sets("expires") {
-		dangers = append(dangers, wording.Expires)
+		dangers = append(dangers, "expires deletes a queue with the messages that wait in it")
 	}
 	own, _ := wire.Integer(q.Arguments[plan.ArgMessageTTL])
 	if ttl, set := wire.Integer(p.Definition["message-ttl"]); set && ttl < own {
-		dangers = append(dangers, wording.Hurries)
+		dangers = append(dangers, "message-ttl delivers early")
 	}
 	limited := p.sets("max-length") || p.sets("max-length-bytes")
 	drops := p.Definition["overflow"] == "drop-head"
 	switch {
 	case limited && drops:
-		dangers = append(dangers, wording.DropsAtLength)
+		dangers = append(dangers, "a length limit with drop-head delivers early and loses messages")
 	case limited:
-		dangers = append(dangers, wording.Jams)
+		dangers = append(dangers, "a length limit refuses messages and jams the rung above")
 	case drops:
-		dangers = append(dangers, wording.AtMostOnce)
+		dangers = append(dangers, "drop-head turns at-least-once dead-lettering off, which loses held messages")
 	}
 	if _, keyed := q.Arguments[plan.ArgDeadLetterKey]; p.sets("dead-letter-routing-key") && !keyed {
-		dangers = append(dangers, wording.Parks)
+		dangers = append(dangers, "dead-letter-routing-key parks every message")
 	}
 	return dangers
 }
 
 // dangersToStore says what a policy does to dead letters, parked messages, an inbox or an index.
-func dangersToStore(p policy, q *queueInfo) (dangers []wording.Danger) {
+func dangersToStore(p policy, q *queueInfo) (dangers []string) {
 	for _, key := range []string{"expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit"} {
 		if p.sets(key) {
-			dangers = append(dangers, wording.Drops(key))
+			dangers = append(dangers, key+" drops or refuses messages that are kept there")
 		}
 	}
 	delays := p.sets("delayed-retry-type") && p.Definition["delayed-retry-type"] != "disabled"
 	if least, set := wire.Integer(q.Arguments[plan.ArgDelayedRetryMin]); delays && q.Type == "quorum" && (!set || least > 0) {
-		dangers = append(dangers, wording.Hides)
+		dangers = append(dangers, hidesMessages)
 	}
 	return dangers
 }

@@ -2,8 +2,10 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -11,7 +13,6 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
-	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // inspect surveys the vhost, and lists what should be on it: what the programs
@@ -95,18 +96,18 @@ func (s *survey) neededByUsers() []plan.Object {
 	return objects
 }
 
-// differences says how an existing queue or exchange differs from want.
-func (s *survey) differences(ctx context.Context, want plan.Object) ([]string, error) {
+// differences says how an existing queue or exchange differs from want, or is empty.
+func (s *survey) differences(ctx context.Context, want plan.Object) (string, error) {
 	if want.Kind == plan.Binding || want.AcceptExisting || s.lacks(want) {
-		return nil, nil
+		return "", nil
 	}
 	if s.apiErr != nil {
 		// Declaring what exists changes nothing, and makes the broker compare.
 		err := s.link.Request(ctx, func(ch *amqp091.Channel) error { return declare.On(ch, want) })
 		if transport.Code(err) == amqp091.PreconditionFailed {
-			return []string{err.Error()}, nil
+			return err.Error(), nil
 		}
-		return nil, unlessRefused(err)
+		return "", unlessRefused(err)
 	}
 	found, _ := s.find(want)
 	has := settings(found)
@@ -117,10 +118,10 @@ func (s *survey) differences(ctx context.Context, want plan.Object) ([]string, e
 	for _, name := range slices.Compact(names) {
 		// The broker fills in the vhost's default queue type.
 		if _, chosen := needs[name]; has[name] != needs[name] && (chosen || name != plan.ArgQueueType) {
-			differences = append(differences, wording.Difference(name, has[name], needs[name]))
+			differences = append(differences, fmt.Sprintf("%s is %q, not %q", name, has[name], needs[name]))
 		}
 	}
-	return differences, nil
+	return strings.Join(differences, "; "), nil
 }
 
 // settings is text, because JSON has made floats of the broker's integers.

@@ -1,10 +1,6 @@
 package admin
 
-import (
-	"slices"
-
-	"github.com/millpond-go/millpond/internal/wording"
-)
+import "slices"
 
 // Severity says how bad a finding is.
 type Severity string
@@ -59,10 +55,6 @@ type Finding struct {
 	Advice  string `json:"advice"`
 }
 
-func newFinding(severity Severity, check string, words wording.Finding, count int, names ...string) Finding {
-	return Finding{Severity: severity, Check: check, Names: names, Count: count, Summary: words.Summary, Advice: words.Advice}
-}
-
 // Diagnosis is what [Client.Doctor] found.
 type Diagnosis struct {
 	// Healthy is true when no finding is a Problem.
@@ -81,10 +73,6 @@ func (d Diagnosis) AllClear() bool {
 	return d.Healthy && !slices.ContainsFunc(d.Findings, func(f Finding) bool { return f.Check == CheckHeld })
 }
 
-func (d *Diagnosis) add(severity Severity, check string, words wording.Finding, count int, names ...string) {
-	d.Findings = append(d.Findings, newFinding(severity, check, words, count, names...))
-}
-
-func (d *Diagnosis) couldNotSee(part wording.Part, why error) {
-	d.Unseen = append(d.Unseen, unseen(part, why))
+func (d *Diagnosis) add(severity Severity, check string, count int, names []string, summary, advice string) {
+	d.Findings = append(d.Findings, Finding{Severity: severity, Check: check, Count: count, Names: names, Summary: summary, Advice: advice})
 }

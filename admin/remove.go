@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func (c *Client) Remove(ctx context.Context, params RemoveParams) (Removed, erro
 	return result, nil
 }
 
-// removal is one call of Remove.
+// removal is one call of Remove. It owns the bindings that it cuts, and restores them before it ends.
 type removal struct {
 	client *Client
 	params RemoveParams
@@ -84,7 +85,7 @@ func (r *removal) run(ctx context.Context) error {
 	if err := r.checkPossible(); err != nil {
 		return err
 	}
-	r.result.Unseen = r.found.unseen(wording.RemoveWithoutAPI)
+	r.result.Unseen = r.found.unseen("lanes, inboxes and the shield policy, which stay")
 	var err error
 	switch queues := r.candidates(); {
 	case r.params.Force:
@@ -132,34 +133,37 @@ func (r *removal) candidates() []*queueInfo {
 	return queues
 }
 
-// verdict is why a queue must stay. The zero value lets it go.
-type verdict struct {
-	messages int
-	inUse    bool
-}
-
-// sift keeps the queues that judge speaks for, and returns those that may still go.
-func (r *removal) sift(queues []*queueInfo, judge func(*queueInfo) verdict) []*queueInfo {
+// keepOccupied records the queues that must stay, by the counts of now, and returns
+// those that may still go. With unbound set, a binding that has come back shows a program at work.
+func (r *removal) keepOccupied(queues []*queueInfo, now *survey, unbound bool) []*queueInfo {
 	var free []*queueInfo
-	for _, q := range queues {
-		v := judge(q)
+	for _, old := range queues {
+		q := cmp.Or(now.queues[old.Name], &queueInfo{})
+		messages := q.allMessages()
 		if r.found.isBookkeeping(q.Name) {
-			v.messages = 0
+			messages = 0
 		}
-		if v == (verdict{}) {
-			free = append(free, q)
+		if messages > 0 || q.Consumers > 0 || unbound && plan.IsHop(q.Name) && now.reachable[q.Name] {
+			r.keep(q.Name, messages)
 		} else {
-			r.keep(q.Name, v.messages)
+			free = append(free, old)
 		}
 	}
-	if len(r.result.Kept) > 0 && !r.params.Prune {
+	if r.keepsLadder() {
 		return nil
 	}
 	return free
 }
 
+// keepsLadder is true once a queue stays whose messages may need any other.
+func (r *removal) keepsLadder() bool { return len(r.result.Kept) > 0 && !r.params.Prune }
+
 func (r *removal) keep(queue string, messages int) {
-	r.result.Kept = append(r.result.Kept, Kept{Queue: queue, Messages: messages, Reason: wording.Kept(messages)})
+	reason := "a running program uses it"
+	if messages > 0 {
+		reason = "it holds " + wording.Counted(messages, "message")
+	}
+	r.result.Kept = append(r.result.Kept, Kept{Queue: queue, Messages: messages, Reason: reason})
 }
 
 func (r *removal) deleteQueues(ctx context.Context, queues []*queueInfo) error {

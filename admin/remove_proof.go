@@ -17,8 +17,8 @@ import (
 
 const (
 	samplePoll = 500 * time.Millisecond
-	// samplePatience allows for a broker that collects statistics every minute.
-	samplePatience = 3 * time.Minute
+	// sampleTimeout allows for a broker that collects statistics every minute.
+	sampleTimeout = 3 * time.Minute
 	// The first sample that arrives may have been taken before we began to wait.
 	freshSamples = 2
 )
@@ -29,22 +29,19 @@ func (r *removal) previewEmpty(ctx context.Context, queues []*queueInfo) error {
 	if err != nil {
 		return err
 	}
-	return r.deleteQueues(ctx, r.sift(queues, func(old *queueInfo) verdict {
-		if q := now.queues[old.Name]; q != nil {
-			return verdict{messages: q.allMessages(), inUse: q.Consumers > 0}
-		}
-		return verdict{}
-	}))
+	return r.deleteQueues(ctx, r.keepOccupied(queues, now, false))
 }
 
 func (r *removal) deleteEmpty(ctx context.Context, queues []*queueInfo) error {
-	queues = r.sift(queues, func(q *queueInfo) verdict {
-		if q.MessagesReady == 0 {
-			return verdict{} // The other counts may be stale, and the proof reads them afresh.
+	// Only ready messages are counted live. They spare the wait for the other counts.
+	hasReady := func(q *queueInfo) bool { return q.MessagesReady > 0 && !r.found.isBookkeeping(q.Name) }
+	for _, q := range queues {
+		if hasReady(q) {
+			r.keep(q.Name, q.allMessages())
 		}
-		return verdict{messages: q.allMessages()}
-	})
-	if len(queues) == 0 {
+	}
+	queues = slices.DeleteFunc(queues, hasReady)
+	if len(queues) == 0 || r.keepsLadder() {
 		return nil
 	}
 	err := r.deleteProvenEmpty(ctx, queues)
@@ -75,12 +72,7 @@ func (r *removal) deleteProvenEmpty(ctx context.Context, queues []*queueInfo) er
 	if err != nil {
 		return err
 	}
-	queues = r.sift(queues, func(old *queueInfo) verdict {
-		if q := now.queues[old.Name]; q != nil {
-			return verdict{messages: q.allMessages(), inUse: q.Consumers > 0 || plan.IsHop(q.Name) && now.reachable[q.Name]}
-		}
-		return verdict{}
-	})
+	queues = r.keepOccupied(queues, now, true)
 
 	// The rest go last, once no rung or lane can lead to them.
 	hops = slices.DeleteFunc(slices.Clone(queues), func(q *queueInfo) bool { return !plan.IsHop(q.Name) })
@@ -175,7 +167,7 @@ func (r *removal) resurvey(ctx context.Context, queues []*queueInfo, renewals in
 func (r *removal) awaitSamples(ctx context.Context, awaited map[string]bool, renewals int) error {
 	last := map[string]int64{}
 	renewed := map[string]int{}
-	for deadline := time.Now().Add(samplePatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(sampleTimeout); time.Now().Before(deadline); {
 		listed, err := r.client.api.queues(ctx)
 		if err != nil {
 			return err
@@ -198,5 +190,5 @@ func (r *removal) awaitSamples(ctx context.Context, awaited map[string]bool, ren
 			return context.Cause(ctx)
 		}
 	}
-	return fmt.Errorf("cannot tell that the queues are empty: the management API gave no fresh statistics in %s", samplePatience)
+	return fmt.Errorf("cannot tell that the queues are empty: the management API gave no fresh statistics in %s", sampleTimeout)
 }

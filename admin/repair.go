@@ -6,13 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
-	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // Applied is what [Client.Apply] did.
@@ -98,7 +96,7 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 	if err != nil {
 		return nil, applied, err
 	}
-	applied.Unseen = s.unseen(wording.RepairWithoutAPI)
+	applied.Unseen = s.unseen("lanes, and which bindings were missing")
 	if slices.ContainsFunc(wanted, func(o plan.Object) bool { return o.Type == plugin.ExchangeType && s.lacks(o) }) {
 		lanes := c.newLadder()
 		defer lanes.Close()
@@ -116,8 +114,8 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 		}
 		differences, err := s.differences(ctx, o)
 		switch {
-		case len(differences) > 0:
-			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, strings.Join(differences, "; ")))
+		case differences != "":
+			first = cmp.Or(first, fmt.Errorf("%s exists with other settings: %s", o, differences))
 		case s.lacks(o) || o.Kind == plan.Binding && s.apiErr != nil:
 			err = declare.Unsaved(ctx, s.link, o)
 		}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // Status is where a ladder's messages are. Held counts come from the
@@ -122,13 +121,13 @@ func (c *Client) status(ctx context.Context, queues []string, addKeys func(*Stat
 		Parked: s.ready(c.prefix.Parked()),
 		Rungs:  []RungStatus{}, Lanes: []LaneStatus{}, Inboxes: []InboxStatus{}, Queues: []Occupancy{}, DeadLetters: []DeadCount{},
 		Partial: s.apiErr != nil, HeldUnknown: s.apiErr != nil || s.noStatistics, Unused: c.unusedPrefix(s),
-		Unseen: append(s.unseen(wording.StatusWithoutAPI), s.unseenCounts()...),
+		Unseen: s.unseen("lanes, held messages, keys, and the dead letters of queues that were not named"),
 	}
 	status.countLadder(s)
 	status.countDeadLetters(s)
 	addKeys(&status, s)
 	if _, exists := s.exchanges[plugin.Exchange(c.prefix).Name]; exists {
-		status.Unseen = append(status.Unseen, wording.InPlugin)
+		status.Unseen = append(status.Unseen, "messages that wait in the delayed-message plugin: they are in no queue")
 	}
 	return status, context.Cause(ctx)
 }
@@ -165,7 +164,7 @@ func (st *Status) countDeadLetters(s *survey) {
 			dead.Count = max(dead.Count, q.Messages)
 		}
 		if dead.BeingRead && !q.hasStatistics() {
-			st.Unseen = append(st.Unseen, unseen(wording.DeadLettersOf(dead.Queue), errBeingRead))
+			st.Unseen = append(st.Unseen, unseen("all the dead letters of "+plan.Quote(dead.Queue), errBeingRead))
 		}
 		st.DeadLetters = append(st.DeadLetters, dead)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
-	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // lookupsAtOnce keeps a survey quick over a slow network, and light on the broker.
@@ -236,32 +235,4 @@ func (s *survey) ready(queue string) int {
 		return q.MessagesReady
 	}
 	return 0
-}
-
-// unseen says what was missed for want of the management API, if anything.
-func (s *survey) unseen(part wording.Part) []string {
-	if s.apiErr == nil {
-		return []string{}
-	}
-	return []string{unseen(part, s.apiErr)}
-}
-
-// unseenCounts says which counts are unknown, and so must not pass for zero.
-func (s *survey) unseenCounts() []string {
-	if !s.noStatistics {
-		return nil
-	}
-	missed := []string{unseen(wording.HeldMessages, ErrNoStatistics)}
-	var uncounted []string
-	var why error
-	for _, q := range s.queuesWhere(s.isOursOrDead) {
-		if q.countErr != nil && !q.Exclusive {
-			uncounted = append(uncounted, q.Name)
-			why = q.countErr
-		}
-	}
-	if why != nil {
-		missed = append(missed, unseen(wording.MessagesIn(uncounted), why))
-	}
-	return missed
 }

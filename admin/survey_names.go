@@ -59,23 +59,5 @@ func (s *survey) rungs() []rung {
 	return rungs
 }
 
-// ladderExchange matches an exchange that every ladder in use has, and captures its prefix.
-var ladderExchange = regexp.MustCompile(`^(.+)\.v1\.(?:level\.start|return|keyed)$`)
-
-// isUnused tells whether the vhost has nothing under the prefix, and then which prefixes it does have.
-func (s *survey) isUnused() (unused bool, others []string) {
-	names := slices.Collect(maps.Keys(s.exchanges))
-	if slices.ContainsFunc(names, s.owns) || len(s.queuesWhere(s.owns)) > 0 {
-		return false, nil
-	}
-	for _, name := range names {
-		if match := ladderExchange.FindStringSubmatch(name); match != nil {
-			others = append(others, match[1])
-		}
-	}
-	slices.Sort(others)
-	return true, slices.Compact(others)
-}
-
 // ladderQueue matches millpond's queues under any prefix.
 var ladderQueue = regexp.MustCompile(`\.v1\.(?:(?:rung|lane|inbox|index)\.|(?:parked|registry|probe)$)`)

@@ -7,6 +7,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wording"
 )
@@ -26,7 +27,7 @@ func (e *UnseenError) Error() string { return "could not see " + strings.Join(e.
 func (e *UnseenError) Unwrap() []error { return e.causes }
 
 // unseen says what could not be seen, why, and what to do. It follows "Could not see".
-func unseen(part wording.Part, why error) string { return string(part) + ": " + plainCause(why) }
+func unseen(part string, why error) string { return part + ": " + plainCause(why) }
 
 // plainCause is a failure and its cure in plain words. The error's own words
 // follow where they can add something.
@@ -71,7 +72,25 @@ func unseenKeys(inboxes []InboxStatus) (lines []string) {
 		owners[cause] = append(owners[cause], in.Destination)
 	}
 	for _, cause := range causes {
-		lines = append(lines, string(wording.KeysOf(wording.Some(owners[cause])))+": "+cause)
+		lines = append(lines, "the keys of "+wording.Some(owners[cause])+": "+cause)
 	}
 	return lines
+}
+
+// unseen says what the survey missed, so that it does not pass for zero.
+// withoutAPI is what the caller loses if there is no management API.
+func (s *survey) unseen(withoutAPI string) []string {
+	switch {
+	case s.apiErr != nil:
+		return []string{unseen(withoutAPI, s.apiErr)}
+	case !s.noStatistics:
+		return []string{}
+	}
+	missed := []string{unseen("held messages", ErrNoStatistics)}
+	for _, q := range s.queuesWhere(s.isOursOrDead) {
+		if q.countErr != nil && !q.Exclusive {
+			return append(missed, unseen("the messages in "+plan.Quote(q.Name)+", and perhaps in other queues", q.countErr))
+		}
+	}
+	return missed
 }

@@ -55,7 +55,6 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	flags.StringVar(&a.caCert, "ca-cert", "", "trust the authorities in this PEM `file`, not the system's")
 	flags.StringVar(&a.cert, "cert", "", "present the client certificate in this PEM `file`")
 	flags.StringVar(&a.certKey, "cert-key", "", "the PEM `file` with the key of --cert (default the same file)")
-	flags.StringVar(&a.certKey, "key", "", "the same `file` as --cert-key")
 	a.config.Timeout = admin.DefaultTimeout
 	flags.Var((*duration)(&a.config.Timeout), "timeout", "how long to wait for each answer of the broker")
 	flags.BoolVar(&a.config.WithoutDeclare, "without-declare", false, "declare nothing, for a user who may not; apply and repair still do")
@@ -80,9 +79,6 @@ type action func(ctx context.Context, args []string) error
 
 func (a *app) run(do action) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
-		if flags := cmd.Root().PersistentFlags(); flags.Changed("key") && flags.Changed("cert-key") {
-			return usagef("--key and --cert-key are one flag: give it once")
-		}
 		if err := a.configure(); err != nil {
 			return err
 		}

@@ -1,10 +1,12 @@
 // Package wording is the text for people that the command and the dashboard
-// share: findings and their cures, durations, and users' text made safe. It decides nothing.
+// share: counts, names, durations, and users' text made safe. It decides nothing.
 package wording
 
 import (
 	"fmt"
 	"strings"
+
+	"github.com/millpond-go/millpond/internal/plan"
 	"unicode/utf8"
 )
 
@@ -64,4 +66,28 @@ func cutMiddle(line string, most int) string {
 	}
 	head := most / 3
 	return string(runes[:head]) + ellipsis + string(runes[len(runes)-(most-head):])
+}
+
+// Quoted is Some for names on a broker.
+func Quoted(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = plan.Quote(name)
+	}
+	return Some(quoted)
+}
+
+// Destination says where messages go.
+func Destination(to plan.Destination) string {
+	switch {
+	case to.Mode == plan.ToTemporary:
+		return "retries of temporary queues"
+	case to.IsQueue():
+		return "retries of queue " + plan.Quote(to.Key)
+	case to.Exchange == "":
+		return "queue " + plan.Quote(to.Key)
+	case to.Key == "":
+		return "exchange " + plan.Quote(to.Exchange)
+	}
+	return "exchange " + plan.Quote(to.Exchange) + " with key " + plan.Quote(to.Key)
 }
