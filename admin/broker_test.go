@@ -40,7 +40,7 @@ func TestAFrozenBrokerCostsOneTimeoutAndNotOneForEachName(t *testing.T) {
 	// Some 430 names, 8 at a time, would take 54 s.
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	assert.Error(t, s.guess(ctx, nil))
+	assert.Error(t, s.lookUpKnownNames(ctx, nil))
 	assert.NoError(t, ctx.Err())
 }
 

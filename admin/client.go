@@ -5,6 +5,13 @@
 //
 // What AMQP cannot tell comes from the management API. Without that API each
 // call does what it can, and lists in Unseen what it could not see.
+//
+// For maintainers: each call takes one survey of the vhost (survey.go), and judges
+// or changes it from there. These hold throughout:
+//   - What could not be seen is reported as unseen, and never as zero or absent.
+//   - A step that the call can do without gets only half of its caller's time.
+//   - Doctor, and a [Scope] with OnlyDispatched, release and delete nothing.
+//   - Only Remove deletes queues, and unless forced only those proven empty.
 package admin
 
 import (

@@ -76,11 +76,11 @@ func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) [
 		return nil
 	}
 	// Asking means publishing, which under an alarm would only time out.
-	health, _ := c.api.client(ctx).HealthCheckAlarms()
+	alarms, _ := c.api.alarms(ctx)
 	dispatchers := c.newDispatchers()
 	defer dispatchers.close()
 	return askEach(ctx, inboxes, standIn, func(ctx context.Context, in inbox, status *InboxStatus) error {
-		if len(health.Alarms) > 0 {
+		if len(alarms) > 0 {
 			return transport.ErrBlocked
 		}
 		counts, err := dispatchers.of(in).Counts(ctx)

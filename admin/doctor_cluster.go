@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 
 	"github.com/millpond-go/millpond/internal/declare"
@@ -42,17 +43,17 @@ func (s *survey) isClustered() bool {
 }
 
 func (d *Diagnosis) checkCluster(ctx context.Context, s *survey, api *management) {
-	health, err := api.client(ctx).HealthCheckAlarms()
+	alarms, err := api.alarms(ctx)
 	if err != nil {
 		d.Unseen = append(d.Unseen, unseen("alarms", err))
 	}
-	for _, alarm := range health.Alarms {
+	for _, alarm := range alarms {
 		d.add(Problem, CheckAlarm, 0, []string{alarm.Node},
 			fmt.Sprintf("node %s has a %s alarm, which blocks publishers and retries", alarm.Node, alarm.Resource),
 			"Free that resource, or raise its limit. Waiting messages are safe.")
 	}
-	nodes, err := api.client(ctx).ListNodes()
-	if err != nil {
+	var nodes []struct{}
+	if err := api.request(ctx, http.MethodGet, "nodes", nil, &nodes); err != nil {
 		d.Unseen = append(d.Unseen, unseen("the size of the cluster, which takes the monitoring tag", err))
 	}
 	d.checkReplicas(s, len(nodes))

@@ -17,13 +17,13 @@ import (
 )
 
 const (
-	lookEvery = 2 * time.Second
-	// idleShare spaces out the looks at a large vhost, which then take a tenth of the time at most.
-	idleShare  = 10
-	longestGap = 15 * time.Second
+	surveyEvery = 2 * time.Second
+	// The pause after a slow survey is pauseFactor times its length, to spare a large vhost.
+	pauseFactor        = 10
+	longestSurveyPause = 15 * time.Second
 	// renewEvery is well inside the shortest `expires` that the docs promise to outlast.
-	renewEvery    = 15 * time.Second
-	renewPatience = 2 * time.Second
+	renewEvery   = 15 * time.Second
+	renewTimeout = 2 * time.Second
 )
 
 // MaintainParams says what [Client.Maintain] does besides its upkeep.
@@ -50,7 +50,7 @@ func (c *Client) Maintain(ctx context.Context, params MaintainParams) {
 	for {
 		began := time.Now()
 		m.look(ctx)
-		if !transport.Sleep(ctx, min(max(lookEvery, idleShare*time.Since(began)), longestGap)) {
+		if !transport.Sleep(ctx, min(max(surveyEvery, pauseFactor*time.Since(began)), longestSurveyPause)) {
 			return
 		}
 	}
@@ -62,8 +62,8 @@ type maintainer struct {
 	logger     watermill.LoggerAdapter
 	ladder     *ladder.Ladder
 	candidates *dispatch.Client
-	// releaser is nil without MaintainParams.Release.
-	releaser *releaser
+	// heldLanes is nil without MaintainParams.Release.
+	heldLanes *heldLanes
 
 	hasSeenQueues bool
 	standing      map[plan.Inbox]bool
@@ -89,7 +89,7 @@ func (c *Client) newMaintainer(params MaintainParams) *maintainer {
 		}),
 	}
 	if params.Release {
-		m.releaser = &releaser{client: c, logger: logger}
+		m.heldLanes = &heldLanes{client: c, logger: logger}
 	}
 	return m
 }
@@ -106,8 +106,8 @@ func (m *maintainer) look(ctx context.Context) {
 		return
 	}
 	m.stand(s)
-	if m.releaser != nil {
-		m.report(ctx, "release held lanes", m.releaser.look(ctx, s))
+	if m.heldLanes != nil {
+		m.report(ctx, "release held lanes", m.heldLanes.look(ctx, s))
 	}
 	if time.Since(m.renewedAt) >= renewEvery {
 		m.renewedAt = time.Now()
@@ -179,7 +179,7 @@ func (m *maintainer) renew(ctx context.Context, s *survey) error {
 		if !endangered || meantToExpire || q.Exclusive {
 			continue
 		}
-		if err := s.link.Renew(ctx, transport.Renewal{Queue: q.Name, Patience: renewPatience}); !errors.Is(err, transport.ErrMissing) {
+		if err := s.link.Renew(ctx, transport.Renewal{Queue: q.Name, Patience: renewTimeout}); !errors.Is(err, transport.ErrMissing) {
 			errs = append(errs, err)
 		}
 	}

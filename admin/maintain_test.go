@@ -9,7 +9,7 @@ import (
 
 // releases returns the seconds at which a lane that is looked at every 2 s is released.
 func releases(look func(second int) (held int, blocked bool)) (seconds []int) {
-	watch := newLaneWatch()
+	watch := newLaneRetries()
 	start := time.Now()
 	for second := 0; second < 120; second += 2 {
 		held, blocked := look(second)

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -53,27 +54,6 @@ func newManagement(address string, dial transport.Config) (*management, error) {
 	return m, nil
 }
 
-// client returns a rabbit-hole client whose requests end with ctx.
-func (m *management) client(ctx context.Context) *rabbithole.Client {
-	client := &rabbithole.Client{Endpoint: m.endpoint, Username: m.user, Password: m.password}
-	client.SetTransport(cancellable{ctx, m.transport})
-	client.SetTimeout(m.timeout)
-	return client
-}
-
-// cancellable adds the context that rabbit-hole does not take.
-type cancellable struct {
-	ctx  context.Context
-	next http.RoundTripper
-}
-
-func (c cancellable) RoundTrip(request *http.Request) (*http.Response, error) {
-	ctx, cancel := context.WithCancel(request.Context())
-	stop := context.AfterFunc(c.ctx, cancel)
-	context.AfterFunc(ctx, func() { stop() })
-	return c.next.RoundTrip(request.WithContext(ctx))
-}
-
 // queueInfo adds the statistics that rabbit-hole leaves out. They are some
 // seconds old, and absent on a new queue.
 type queueInfo struct {
@@ -103,67 +83,75 @@ func (q *queueInfo) allMessages() int {
 }
 
 func (m *management) queues(ctx context.Context) ([]queueInfo, error) {
-	return get[[]queueInfo](ctx, m, "/api/queues/"+url.PathEscape(m.vhost))
+	return listOf[queueInfo](ctx, m, "queues")
 }
 
-func (m *management) metricsAreOff(ctx context.Context) (bool, error) {
-	overview, err := get[struct {
-		DisableStats bool `json:"disable_stats"`
-	}](ctx, m, "/api/overview")
-	return overview.DisableStats, err
-}
-
-// get is for the fields that rabbit-hole leaves out.
-func get[T any](ctx context.Context, m *management, path string) (result T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, m.timeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.endpoint+path, nil)
-	if err != nil {
-		return result, err
-	}
-	request.SetBasicAuth(m.user, m.password)
-	response, err := (&http.Client{Transport: m.transport}).Do(request)
-	if err != nil {
-		return result, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return result, fmt.Errorf("%s answered %q to user %q on vhost %q", m.endpoint, response.Status, m.user, m.vhost)
-	}
-	if err := json.NewDecoder(response.Body).Decode(&result); err != nil {
-		return result, fmt.Errorf("%s did not answer as RabbitMQ's management API does: %w", m.endpoint, err)
-	}
-	return result, nil
-}
-
-func (m *management) bindings(ctx context.Context) ([]plan.Object, error) {
-	found, err := m.client(ctx).ListBindingsIn(m.vhost)
-	var bindings []plan.Object
-	for _, b := range found {
-		if b.Source != "" { // Every queue is bound to the default exchange, for good.
-			bindings = append(bindings, plan.Object{
-				Kind: plan.Binding, Source: b.Source, Name: b.Destination, Key: b.RoutingKey,
-				ToExchange: b.DestinationType == string(plan.Exchange), Arguments: b.Arguments,
-			})
-		}
-	}
-	return bindings, err
+// alarms has an entry for each node that is short of memory or disk.
+func (m *management) alarms(ctx context.Context) ([]rabbithole.AlarmInEffect, error) {
+	var health rabbithole.ResourceAlarmCheckStatus
+	err := m.request(ctx, http.MethodGet, alarmsPath, nil, &health)
+	return health.Alarms, err
 }
 
 func (m *management) putPolicy(ctx context.Context, p plan.PolicyDefinition) error {
-	response, err := m.client(ctx).PutPolicy(m.vhost, p.Name, rabbithole.Policy{
-		Pattern: p.Pattern, ApplyTo: p.ApplyTo, Priority: p.Priority, Definition: rabbithole.PolicyDefinition(p.Definition),
-	})
+	body, err := json.Marshal(p)
+	if err == nil {
+		err = m.request(ctx, http.MethodPut, m.policyPath(p.Name), body, nil)
+	}
 	if err != nil {
 		return fmt.Errorf("set policy %s, which takes the management API and the policymaker tag: %w", plan.Quote(p.Name), err)
 	}
-	return response.Body.Close()
+	return nil
 }
 
+// deletePolicy succeeds if another process has deleted it first.
 func (m *management) deletePolicy(ctx context.Context, name string) error {
-	response, err := m.client(ctx).DeletePolicy(m.vhost, name)
-	if err != nil {
+	if err := m.request(ctx, http.MethodDelete, m.policyPath(name), nil, nil); err != nil {
 		return fmt.Errorf("delete policy %s: %w", plan.Quote(name), err)
 	}
-	return response.Body.Close()
+	return nil
+}
+
+func (m *management) policyPath(name string) string {
+	return "policies/" + url.PathEscape(m.vhost) + "/" + url.PathEscape(name)
+}
+
+// listOf returns the vhost's objects of one kind, such as "exchanges".
+func listOf[T any](ctx context.Context, m *management, kind string) (list []T, err error) {
+	err = m.request(ctx, http.MethodGet, kind+"/"+url.PathEscape(m.vhost), nil, &list)
+	return list, err
+}
+
+// alarmsPath is a health check, which reports an alarm with the status 503.
+const alarmsPath = "health/checks/alarms"
+
+// request decodes the answer into result, unless that is nil. Only rabbit-hole's
+// types are used, since its client takes no context and drops fields that we need.
+func (m *management) request(ctx context.Context, method, path string, body []byte, result any) error {
+	ctx, cancel := context.WithTimeout(ctx, m.timeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, m.endpoint+"/api/"+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.SetBasicAuth(m.user, m.password)
+	request.Header.Set("Content-Type", "application/json")
+	response, err := (&http.Client{Transport: m.transport}).Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	expected := response.StatusCode < http.StatusMultipleChoices ||
+		response.StatusCode == http.StatusServiceUnavailable && path == alarmsPath ||
+		response.StatusCode == http.StatusNotFound && method == http.MethodDelete
+	if !expected {
+		return fmt.Errorf("%s answered %q to user %q on vhost %q", m.endpoint, response.Status, m.user, m.vhost)
+	}
+	if result == nil {
+		return nil
+	}
+	if err := json.NewDecoder(response.Body).Decode(result); err != nil {
+		return fmt.Errorf("%s did not answer as RabbitMQ's management API does: %w", m.endpoint, err)
+	}
+	return nil
 }

@@ -35,14 +35,14 @@ type policySet struct {
 }
 
 func (m *management) policies(ctx context.Context) policySet {
-	plain, plainErr := m.client(ctx).ListPoliciesIn(m.vhost)
-	operator, operatorErr := m.client(ctx).ListOperatorPoliciesIn(m.vhost)
+	plain, plainErr := listOf[rabbithole.Policy](ctx, m, "policies")
+	operator, operatorErr := listOf[rabbithole.Policy](ctx, m, "operator-policies")
 	set := policySet{err: errors.Join(plainErr, operatorErr)}
 	for _, p := range plain {
 		set.add(policy{Policy: p})
 	}
 	for _, p := range operator {
-		set.add(policy{Policy: rabbithole.Policy(p), operator: true})
+		set.add(policy{Policy: p, operator: true})
 	}
 	return set
 }

@@ -77,9 +77,9 @@ func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, err
 	done := Repaired{Applied: applied}
 	done.Shielded = params.Shield && shieldErr == nil
 	if s != nil && ctx.Err() == nil {
-		mendErr = errors.Join(c.mend(ctx, s, &done), c.register(ctx, s), c.unmark(ctx, s))
+		mendErr = errors.Join(c.mend(ctx, s, &done), c.register(ctx, s), c.clearHiddenMarks(ctx, s))
 		if params.Release {
-			releaseErr = c.release(ctx, c.prefix.Shield(c.api.vhost).Pattern)
+			releaseErr = c.retryHeld(ctx, c.prefix.Shield(c.api.vhost).Pattern)
 			done.Released = releaseErr == nil
 		}
 	}
@@ -130,17 +130,17 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 	return s, applied, first
 }
 
-// release sets a harmless policy and takes it away again. On any change of
+// retryHeld sets a harmless policy and takes it away again. On any change of
 // policy a quorum queue routes again the messages that had no route. Those that
 // a queue refused, or has not confirmed, wait out their 180 s regardless.
-func (c *Client) release(ctx context.Context, pattern string) error {
-	nudge := c.prefix.Shield(c.api.vhost)
-	nudge.Name = c.prefix.Root() + "release"
-	nudge.Pattern = pattern
-	nudge.Priority++
+func (c *Client) retryHeld(ctx context.Context, pattern string) error {
+	temporary := c.prefix.Shield(c.api.vhost)
+	temporary.Name = c.prefix.Root() + "release"
+	temporary.Pattern = pattern
+	temporary.Priority++
 	ctx = context.WithoutCancel(ctx)
-	if err := c.api.putPolicy(ctx, nudge); err != nil {
+	if err := c.api.putPolicy(ctx, temporary); err != nil {
 		return err
 	}
-	return c.api.deletePolicy(ctx, nudge.Name)
+	return c.api.deletePolicy(ctx, temporary.Name)
 }

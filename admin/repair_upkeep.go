@@ -31,8 +31,8 @@ func (c *Client) register(ctx context.Context, s *survey) error {
 	return lanes.Register(ctx, link, names...)
 }
 
-// unmark lets dead letters be read again that a delayed-retry policy had hidden.
-func (c *Client) unmark(ctx context.Context, s *survey) error {
+// clearHiddenMarks lets dead letters be read again that a delayed-retry policy had hidden.
+func (c *Client) clearHiddenMarks(ctx context.Context, s *survey) error {
 	var errs []error
 	for _, q := range s.queuesWhere(plan.IsDead) {
 		mark := c.prefix.Hidden(q.Name)

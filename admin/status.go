@@ -90,25 +90,19 @@ type DeadCount struct {
 // Status counts messages and keys. Without the management API it sees rungs,
 // the parked queue, and the dead letters of the queues that it is given.
 func (c *Client) Status(ctx context.Context, queues ...string) (Status, error) {
-	return c.status(ctx, queues, func(st *Status, s *survey) { st.countKeys(s, c.countKeys(ctx, s.inboxes(), c.standIn)) })
+	return c.status(ctx, queues, func(inboxes []inbox) []InboxStatus { return c.countKeys(ctx, inboxes, c.standIn) })
 }
 
 // QuickStatus is Status that waits for no dispatcher. It lists the inboxes, and leaves their keys unknown.
 func (c *Client) QuickStatus(ctx context.Context, queues ...string) (Status, error) {
-	return c.status(ctx, queues, func(st *Status, s *survey) {
-		st.countKeys(s, nil)
-		for _, in := range s.inboxes() {
-			unasked := in.status()
-			unasked.Err = errNotAsked
-			st.Inboxes = append(st.Inboxes, unasked)
-			st.KeysUnknown = true
-		}
+	return c.status(ctx, queues, func(inboxes []inbox) []InboxStatus {
+		return askEach(ctx, inboxes, false, func(context.Context, inbox, *InboxStatus) error { return errNotAsked })
 	})
 }
 
 var errNotAsked = errors.New("its dispatcher was not asked")
 
-func (c *Client) status(ctx context.Context, queues []string, addKeys func(*Status, *survey)) (Status, error) {
+func (c *Client) status(ctx context.Context, queues []string, countKeys func([]inbox) []InboxStatus) (Status, error) {
 	var guesses []plan.Object
 	for _, queue := range append([]string{c.prefix.Parked(), c.prefix.Inboxes()}, queues...) {
 		guesses = append(guesses, plan.Object{Kind: plan.Queue, Name: plan.DeadName(queue)})
@@ -125,7 +119,7 @@ func (c *Client) status(ctx context.Context, queues []string, addKeys func(*Stat
 	}
 	status.countLadder(s)
 	status.countDeadLetters(s)
-	addKeys(&status, s)
+	status.addKeys(s, countKeys(s.inboxes()))
 	if _, exists := s.exchanges[plugin.Exchange(c.prefix).Name]; exists {
 		status.Unseen = append(status.Unseen, "messages that wait in the delayed-message plugin: they are in no queue")
 	}
@@ -179,7 +173,7 @@ func (st *Status) countDeadLetters(s *survey) {
 	}
 }
 
-func (st *Status) countKeys(s *survey, inboxes []InboxStatus) {
+func (st *Status) addKeys(s *survey, inboxes []InboxStatus) {
 	_, hasKeys := s.exchanges[s.prefix.Keyed()]
 	st.KeysUnknown = hasKeys && s.apiErr != nil
 	for _, inbox := range inboxes {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
@@ -19,7 +21,9 @@ import (
 // lookupsAtOnce keeps a survey quick over a slow network, and light on the broker.
 const lookupsAtOnce = 8
 
-// survey is what is on a vhost.
+// survey is a snapshot of a vhost's queues, exchanges and bindings, from which one
+// call works. The management API lists them, and AMQP gives live counts. It belongs
+// to the goroutine of that call, and borrows the client's link.
 type survey struct {
 	prefix plan.Prefix
 	link   *transport.Link
@@ -48,7 +52,7 @@ func (c *Client) survey(ctx context.Context, guesses ...plan.Object) (*survey, e
 		return nil, err
 	}
 	if s.apiErr != nil {
-		return s, s.guess(ctx, guesses)
+		return s, s.lookUpKnownNames(ctx, guesses)
 	}
 	return s, s.recount(ctx, s.queuesWhere(s.isOursOrDead))
 }
@@ -94,20 +98,23 @@ func (s *survey) read(ctx context.Context, api *management) error {
 	if err != nil {
 		return err
 	}
-	exchanges, err := api.client(ctx).ListExchangesIn(api.vhost)
+	exchanges, err := listOf[rabbithole.ExchangeInfo](ctx, api, "exchanges")
 	if err != nil {
 		return err
 	}
-	bindings, err := api.bindings(ctx)
+	bindings, err := listOf[rabbithole.BindingInfo](ctx, api, "bindings")
 	if err != nil {
 		return err
 	}
 	// A queue that is only new has had no time to hold a message for long.
 	if slices.ContainsFunc(queues, func(q queueInfo) bool { return !q.hasStatistics() }) {
-		s.noStatistics, err = api.metricsAreOff(ctx)
-		if err != nil {
+		var overview struct {
+			DisableStats bool `json:"disable_stats"`
+		}
+		if err := api.request(ctx, http.MethodGet, "overview", nil, &overview); err != nil {
 			return err
 		}
+		s.noStatistics = overview.DisableStats
 	}
 
 	for i, q := range queues {
@@ -119,8 +126,15 @@ func (s *survey) read(ctx context.Context, api *management) error {
 			Transient: !e.Durable, AutoDelete: bool(e.AutoDelete), Internal: e.Internal, Arguments: e.Arguments,
 		}
 	}
-	s.bindings = bindings
-	for _, b := range bindings {
+	for _, found := range bindings {
+		if found.Source == "" {
+			continue // Every queue is bound to the default exchange, for good.
+		}
+		b := plan.Object{
+			Kind: plan.Binding, Source: found.Source, Name: found.Destination, Key: found.RoutingKey,
+			ToExchange: found.DestinationType == string(plan.Exchange), Arguments: found.Arguments,
+		}
+		s.bindings = append(s.bindings, b)
 		s.hasBinding[b.String()] = true
 		s.reachable[b.Name] = s.reachable[b.Name] || s.bringsMessages(b)
 	}

@@ -62,7 +62,7 @@ func unseenKeys(inboxes []InboxStatus) (lines []string) {
 	var causes []string
 	owners := map[string][]string{}
 	for _, in := range inboxes {
-		if in.Err == nil {
+		if in.Err == nil || errors.Is(in.Err, errNotAsked) {
 			continue
 		}
 		cause := plainCause(in.Err)

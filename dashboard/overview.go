@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"slices"
 	"time"
@@ -73,7 +72,16 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 	if !found {
 		return
 	}
-	status, counted := d.addKeys(r.Context(), look.value, deadline)
+	// The look that asks the dispatchers is better, unless one of them keeps it waiting.
+	counted := len(look.value.Inboxes) == 0
+	status := look.value
+	if !counted {
+		full := d.withKeys.by(r.Context(), deadline)
+		counted = full != nil && full.err == nil && time.Since(full.ended) <= keysAge
+		if counted {
+			status = full.value
+		}
+	}
 	inboxes := neediestFirst(status.Inboxes)
 	p := overviewPage{
 		Status: status, At: look.ended, Stale: time.Since(look.ended) > statusAge+patience,
@@ -99,22 +107,6 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 		p.Unexplained = doctor.value.AllClear() && status.Held+status.Parked+status.Overdue > 0
 	}
 	render(d, w, r, v, p)
-}
-
-// addKeys tells whether the dispatchers have been heard, or given up on, by the deadline.
-func (d *Dashboard) addKeys(ctx context.Context, status admin.Status, deadline time.Time) (admin.Status, bool) {
-	if len(status.Inboxes) == 0 {
-		return status, true
-	}
-	look := d.withKeys.by(ctx, deadline)
-	if look == nil || look.err != nil || time.Since(look.ended) > keysAge {
-		return status, false
-	}
-	status.KeyCounts = look.value.KeyCounts
-	status.KeysUnknown = look.value.KeysUnknown
-	status.Inboxes = look.value.Inboxes
-	status.Unseen = look.value.Unseen
-	return status, true
 }
 
 func statsOf(s admin.Status) []stat {

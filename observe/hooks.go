@@ -131,11 +131,7 @@ func Join(all ...Hooks) Hooks {
 	}
 }
 
-type event interface {
-	Scheduled | Delivered | Retried | DeadLettered | Keyed | Dispatcher | Connection | Error
-}
-
-func join[E event](all []Hooks, field func(Hooks) func(E)) func(E) {
+func join[E any](all []Hooks, field func(Hooks) func(E)) func(E) {
 	var hooks []func(E)
 	for _, h := range all {
 		if hook := field(h); hook != nil {

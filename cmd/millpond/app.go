@@ -60,7 +60,7 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	flags.BoolVar(&a.config.WithoutDeclare, "without-declare", false, "declare nothing, for a user who may not; apply and repair still do")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.status(), a.dead(), a.scheduled(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair(), a.serve())
-	tighten(root)
+	makeStrict(root)
 	return root
 }
 

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
@@ -12,41 +10,22 @@ import (
 	"github.com/millpond-go/millpond/admin"
 )
 
-const discardFlag = "discard-unroutable"
-
 // programFlags describe the user's program: its Config and its options.
 type programFlags struct {
 	topics                  []string
 	preset, group, exchange string
 	classic                 bool
-	// options has, by the name of its flag, each option and whether it was asked for.
-	options map[string]func() (millpond.Option, bool)
-}
 
-func (p *programFlags) addOption(name string, option func() (millpond.Option, bool)) {
-	if p.options == nil {
-		p.options = map[string]func() (millpond.Option, bool){}
-	}
-	p.options[name] = option
-}
-
-// addSwitch adds a flag that stands for an option with no value.
-func (p *programFlags) addSwitch(cmd *cobra.Command, name, usage string, option millpond.Option) {
-	on := cmd.Flags().Bool(name, false, usage)
-	p.addOption(name, func() (millpond.Option, bool) { return option, *on })
-}
-
-func (p *programFlags) isOn(name string) bool {
-	_, on := p.options[name]()
-	return on
+	// Each of these stands for the option of its name.
+	fixedDelays                                        durations
+	maxRounding                                        time.Duration
+	plugin, discardUnroutable, highPriority, spreading bool
 }
 
 // addRouting adds the flags that shape a route.
 func (p *programFlags) addRouting(cmd *cobra.Command) {
-	var delays durations
-	cmd.Flags().Var(&delays, "fixed-delays", "the program's WithFixedDelays, such as 30s,15m")
-	p.addOption("fixed-delays", func() (millpond.Option, bool) { return millpond.WithFixedDelays(delays...), len(delays) > 0 })
-	p.addSwitch(cmd, "plugin", "the program uses WithPlugin", millpond.WithPlugin())
+	cmd.Flags().Var(&p.fixedDelays, "fixed-delays", "the program's WithFixedDelays, such as 30s,15m")
+	cmd.Flags().BoolVar(&p.plugin, "plugin", false, "the program uses WithPlugin")
 }
 
 // addDestination adds the flags that say where a topic's messages go.
@@ -54,18 +33,16 @@ func (p *programFlags) addDestination(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&p.preset, "preset", "", "the `kind` of Config: queue, pubsub or topic (default topic with --exchange, pubsub with --group, or queue)")
 	flags.StringVar(&p.exchange, "exchange", "", "the `exchange` of the topic preset")
-	p.addSwitch(cmd, discardFlag, "the program uses WithDiscardUnroutable", millpond.WithDiscardUnroutable())
+	flags.BoolVar(&p.discardUnroutable, "discard-unroutable", false, "the program uses WithDiscardUnroutable")
 	_ = cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions([]string{"queue", "pubsub", "topic"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func (p *programFlags) addPriority(cmd *cobra.Command) {
-	p.addSwitch(cmd, "high-priority", "for messages of AMQP priority 5 and above, which have rungs of their own", millpond.WithHighPriority())
+	cmd.Flags().BoolVar(&p.highPriority, "high-priority", false, "for messages of AMQP priority 5 and above, which have rungs of their own")
 }
 
 func (p *programFlags) addRounding(cmd *cobra.Command) {
-	var most time.Duration
-	cmd.Flags().Var((*duration)(&most), "max-rounding", "the program's WithMaxRounding (default 1s)")
-	p.addOption("max-rounding", func() (millpond.Option, bool) { return millpond.WithMaxRounding(most), most > 0 })
+	cmd.Flags().Var((*duration)(&p.maxRounding), "max-rounding", "the program's WithMaxRounding (default 1s)")
 }
 
 // addAll adds every flag that shapes a topology.
@@ -73,8 +50,8 @@ func (p *programFlags) addAll(cmd *cobra.Command) {
 	p.addRouting(cmd)
 	p.addDestination(cmd)
 	p.addPriority(cmd)
-	p.addSwitch(cmd, "spreading", "four queues for each lane, for a busy program that may not declare", millpond.WithSpreading())
 	flags := cmd.Flags()
+	flags.BoolVar(&p.spreading, "spreading", false, "four queues for each lane, for a busy program that may not declare")
 	flags.StringSliceVar(&p.topics, "topic", nil, "a `topic` that the program uses; repeat it, or give a list")
 	flags.StringVar(&p.group, "group", "", "the subscribers' `group` in the pubsub and topic presets; without it they only publish")
 	flags.BoolVar(&p.classic, "classic", false, "the program uses watermill-amqp's durable presets, with classic queues")
@@ -105,11 +82,17 @@ func (p *programFlags) program() (admin.Program, error) {
 		config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
 	}
 	program := admin.Program{Config: config, Topics: p.topics}
-	for _, name := range slices.Sorted(maps.Keys(p.options)) {
-		if option, asked := p.options[name](); asked {
+	add := func(asked bool, option millpond.Option) {
+		if asked {
 			program.Options = append(program.Options, option)
 		}
 	}
+	add(len(p.fixedDelays) > 0, millpond.WithFixedDelays(p.fixedDelays...))
+	add(p.maxRounding > 0, millpond.WithMaxRounding(p.maxRounding))
+	add(p.plugin, millpond.WithPlugin())
+	add(p.discardUnroutable, millpond.WithDiscardUnroutable())
+	add(p.highPriority, millpond.WithHighPriority())
+	add(p.spreading, millpond.WithSpreading())
 	return program, nil
 }
 

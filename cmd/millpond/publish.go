@@ -101,7 +101,7 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 	if err != nil {
 		return err
 	}
-	mustArrive := !f.force && !f.isOn(discardFlag)
+	mustArrive := !f.force && !f.discardUnroutable
 	if mustArrive {
 		if err := a.checkReach(ctx, client, program, topic, due.After(time.Now()) || rule != nil); err != nil {
 			return err
@@ -116,7 +116,7 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 	config.Connection = a.config.Connection
 	// A work queue that is missing is then declared. An exchange can only drop an undelayed message.
 	mayDeclareQueue := f.force && f.kind() == "queue"
-	config.Publish.Mandatory = !f.isOn(discardFlag) && !mayDeclareQueue
+	config.Publish.Mandatory = !f.discardUnroutable && !mayDeclareQueue
 	publisher, err := millpond.NewPublisher(config, nil, append(a.options(), program.Options...)...)
 	if err != nil {
 		return err

@@ -66,7 +66,7 @@ Without the management API, dead letters are counted only for the queues named.`
 }
 
 func (a *app) runServer(ctx context.Context, client *admin.Client, f serveFlags, queues []string) error {
-	door, err := newDoor(f.listen, f.passwordFile)
+	access, err := newAccess(f.listen, f.passwordFile)
 	if err != nil {
 		return err
 	}
@@ -86,14 +86,14 @@ func (a *app) runServer(ctx context.Context, client *admin.Client, f serveFlags,
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.Handle("/", pages)
 
-	listener, err := net.ListenTCP(door.network(), door.address)
+	listener, err := net.ListenTCP(access.network(), access.address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fmt.Errorf("%w; --listen chooses another address", err)
 	}
 	if err != nil {
 		return err
 	}
-	a.announce(listener.Addr(), door)
+	a.announce(listener.Addr(), access)
 
 	var upkeep sync.WaitGroup
 	defer upkeep.Wait()
@@ -104,16 +104,16 @@ func (a *app) runServer(ctx context.Context, client *admin.Client, f serveFlags,
 			client.Maintain(ctx, admin.MaintainParams{Release: f.release, Logger: logger, Hooks: []observe.Hooks{hooks}})
 		})
 	}
-	return serveUntil(ctx, listener, door.guard(mux))
+	return serveUntil(ctx, listener, access.guard(mux))
 }
 
-func (a *app) announce(address net.Addr, d door) {
+func (a *app) announce(address net.Addr, ac access) {
 	served := struct {
 		URL string `json:"url"`
 	}{"http://" + address.String() + "/"}
 	report(a, served, func() { a.out.say("Serving the dashboard on %s until Ctrl-C.", served.URL) })
 	_ = a.out.flush() // A failed write shows at the end.
-	if !d.isLoopback() {
+	if !ac.isLoopback() {
 		a.note("This is plain HTTP. Across a network that you do not trust, put TLS in front of it.")
 	}
 }

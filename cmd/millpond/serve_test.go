@@ -84,7 +84,7 @@ func TestServeRefusesAnOpenAddressWithNoPassword(t *testing.T) {
 	assert.Contains(t, u.exits(exitUsage, "serve", "--listen", ":0", "--password-file", os.DevNull), "must hold the password")
 	assert.Contains(t, u.exits(exitFailed, "serve", "--listen", u.serve().url), "--listen chooses another")
 	for _, address := range []string{defaultListen, "8672"} {
-		d, err := newDoor(address, "")
+		d, err := newAccess(address, "")
 		require.NoError(t, err)
 		assert.True(t, d.isLoopback(), address)
 	}
@@ -105,7 +105,7 @@ func TestThePasswordGuardsPagesAndMetrics(t *testing.T) {
 
 func TestAnOpenAddressTakesAnyHostNameWithThePassword(t *testing.T) {
 	t.Setenv(passwordVariable, "s3cret")
-	d, err := newDoor(":8672", "")
+	d, err := newAccess(":8672", "")
 	require.NoError(t, err)
 	answer := func(password string) int {
 		request := httptest.NewRequest(http.MethodGet, "http://ops.example/", nil)
@@ -140,7 +140,7 @@ func TestAPasswordFileLetsInHoweverItWasSavedOrIsRefusedAtTheStart(t *testing.T)
 	file := filepath.Join(t.TempDir(), "password")
 	for _, saved := range []string{"caf\u00e9", "cafe\u0301\n", "\xff\xfec\x00a\x00f\x00\xe9\x00\r\x00\n\x00"} {
 		require.NoError(t, os.WriteFile(file, []byte(saved), 0o600))
-		d, err := newDoor(defaultListen, file)
+		d, err := newAccess(defaultListen, file)
 		require.NoError(t, err)
 		for typed, want := range map[string]bool{"caf\u00e9": true, "cafe\u0301": true, "cafe": false} {
 			request := httptest.NewRequest(http.MethodGet, "/", nil)
@@ -150,7 +150,7 @@ func TestAPasswordFileLetsInHoweverItWasSavedOrIsRefusedAtTheStart(t *testing.T)
 	}
 	for _, saved := range []string{"caf\xe9", "\ufeffcaf\xe9", "c\x00a\x00"} {
 		require.NoError(t, os.WriteFile(file, []byte(saved), 0o600))
-		_, err := newDoor(defaultListen, file)
+		_, err := newAccess(defaultListen, file)
 		assert.ErrorContains(t, err, "one line of UTF-8", "%q", saved)
 	}
 }

@@ -131,7 +131,7 @@ func (a *app) printKeys(s admin.Status) {
 	a.out.table(rows)
 }
 
-// chart is a bar chart that leaves out what is empty, and adds up what has one label.
+// chart is a bar chart for a terminal that leaves out what is empty, and adds up what has one label.
 type chart struct {
 	labels      []string
 	counts      map[string]int

@@ -8,8 +8,8 @@ import (
 	"github.com/millpond-go/millpond/admin"
 )
 
-// hintPatience is all the time that a hint may add to an error.
-const hintPatience = 3 * time.Second
+// hintTimeout is all the time that a hint may add to an error.
+const hintTimeout = 3 * time.Second
 
 // suggestQueue is the end of an error about a missing queue. It is empty
 // without the management API, which alone can list queues.
@@ -19,7 +19,7 @@ func (a *app) suggestQueue(ctx context.Context, name string) string {
 		return ""
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, hintPatience)
+	ctx, cancel := context.WithTimeout(ctx, hintTimeout)
 	defer cancel()
 	near, _ := client.NearestQueue(ctx, name)
 	return didYouMean(near)

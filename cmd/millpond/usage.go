@@ -16,8 +16,8 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// tighten makes a command, and all below it, refuse what cobra would pass over.
-func tighten(cmd *cobra.Command) {
+// makeStrict makes a command, and all below it, refuse what cobra would pass over.
+func makeStrict(cmd *cobra.Command) {
 	for _, flags := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
 		flags.VisitAll(func(flag *pflag.Flag) {
 			if !isList(flag.Value) {
@@ -31,10 +31,10 @@ func tighten(cmd *cobra.Command) {
 	cmd.SuggestionsMinimumDistance = 2
 	if cmd.HasParent() { // Cobra does this by itself for the root alone.
 		cmd.Args = unknownCommand
-		cmd.SetFlagErrorFunc(blameCommand)
+		cmd.SetFlagErrorFunc(explainFlagError)
 	}
 	for _, sub := range cmd.Commands() {
-		tighten(sub)
+		makeStrict(sub)
 	}
 }
 
@@ -98,8 +98,8 @@ func unknownCommand(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("unknown command %q for %q%s", args[0], cmd.CommandPath(), hint)
 }
 
-// blameCommand puts an unknown flag down to a mistyped subcommand before it.
-func blameCommand(cmd *cobra.Command, err error) error {
+// explainFlagError puts an unknown flag down to a mistyped subcommand before it.
+func explainFlagError(cmd *cobra.Command, err error) error {
 	if args := cmd.Flags().Args(); cmd.HasSubCommands() && len(args) > 0 {
 		return unknownCommand(cmd, args)
 	}

@@ -1,13 +1,14 @@
 // Package wording is the text for people that the command and the dashboard
-// share: counts, names, durations, and users' text made safe. It decides nothing.
+// share: counts, names, durations, and users' text made safe. It does no I/O, and
+// decides nothing. Only Safe makes text harmless, so every writer calls it last.
 package wording
 
 import (
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/millpond-go/millpond/internal/plan"
-	"unicode/utf8"
 )
 
 // Counted is "1 message" or "2 messages".

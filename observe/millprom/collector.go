@@ -11,10 +11,10 @@ import (
 	"github.com/millpond-go/millpond/admin"
 )
 
-// scrapePatience answers within Prometheus's default timeout of 10 s, so that an
+// scrapeTimeout answers within Prometheus's default timeout of 10 s, so that an
 // outage shows as millpond_up and not as a failed scrape. The management API and
 // the dispatchers each get only a part of it, so neither can pass for a silent broker.
-const scrapePatience = 8 * time.Second
+const scrapeTimeout = 8 * time.Second
 
 var (
 	upGauge = prometheus.NewDesc("millpond_up",
@@ -81,7 +81,7 @@ func (r readings) add(desc *prometheus.Desc, label string, n int) {
 }
 
 func (c *collector) read() readings {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	status, err := c.client.Status(ctx, c.queues...)
 	r := readings{}

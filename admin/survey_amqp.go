@@ -16,8 +16,8 @@ import (
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// guess asks for each name that a ladder can have. Lanes and inboxes have no such list.
-func (s *survey) guess(ctx context.Context, more []plan.Object) error {
+// lookUpKnownNames asks for each name that a ladder can have. Lanes and inboxes have no such list.
+func (s *survey) lookUpKnownNames(ctx context.Context, more []plan.Object) error {
 	candidates := slices.Concat(more, s.prefix.RegistryObjects(), s.prefix.ProbeObjects(), s.prefix.AnswerObjects())
 	candidates = append(candidates, plugin.Exchange(s.prefix))
 	// The default prefix is the one other that can be tried.

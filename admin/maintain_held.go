@@ -11,22 +11,22 @@ import (
 )
 
 const (
-	// longestReleasePause spaces out the releases of a lane that stays held, or is just busy.
-	longestReleasePause = 30 * time.Second
+	// longestRetryPause spaces out the tries of a lane that stays held, or is just busy.
+	longestRetryPause = 30 * time.Second
 	// mostNamedLanes keeps a policy's pattern short. Above it the pattern takes every lane.
 	mostNamedLanes = 32
 )
 
-// releaser has the broker route held messages again. That costs two changes of
-// policy, so it does so only when there is a reason to.
-type releaser struct {
+// heldLanes has the broker try held messages again, for MaintainParams.Release. That
+// costs two changes of policy, so it keeps a backoff for each lane.
+type heldLanes struct {
 	client *Client
 	logger watermill.LoggerAdapter
-	lanes  map[string]*laneWatch
+	lanes  map[string]*laneRetries
 }
 
-// laneWatch decides when one lane is released.
-type laneWatch struct {
+// laneRetries decides when the held messages of one lane are tried again.
+type laneRetries struct {
 	// wasBlocked says that the last look found no route to the destination.
 	wasBlocked bool
 	// notBefore is when held messages alone are reason enough again.
@@ -34,17 +34,17 @@ type laneWatch struct {
 	pauses    backoff.ExponentialBackOff
 }
 
-func newLaneWatch() *laneWatch {
-	return &laneWatch{pauses: backoff.ExponentialBackOff{InitialInterval: lookEvery, Multiplier: 2, MaxInterval: longestReleasePause}}
+func newLaneRetries() *laneRetries {
+	return &laneRetries{pauses: backoff.ExponentialBackOff{InitialInterval: surveyEvery, Multiplier: 2, MaxInterval: longestRetryPause}}
 }
 
-// isDue is told what a look has found, and tells whether to release the lane now.
+// isDue is told what a look has found, and tells whether to try the lane now.
 // A recovery does not wait for the count of held messages, which lags. The count
 // covers an outage that fell between two looks, or that bindings do not show.
-func (w *laneWatch) isDue(now time.Time, held int, blocked bool) bool {
+func (w *laneRetries) isDue(now time.Time, held int, blocked bool) bool {
 	recovered := w.wasBlocked && !blocked
 	w.wasBlocked = blocked
-	if blocked || now.Sub(w.notBefore) > longestReleasePause {
+	if blocked || now.Sub(w.notBefore) > longestRetryPause {
 		w.pauses.Reset()
 	}
 	if !recovered && (blocked || held == 0 || now.Before(w.notBefore)) {
@@ -54,13 +54,13 @@ func (w *laneWatch) isDue(now time.Time, held int, blocked bool) bool {
 	return true
 }
 
-func (r *releaser) look(ctx context.Context, s *survey) error {
-	watches := map[string]*laneWatch{}
+func (r *heldLanes) look(ctx context.Context, s *survey) error {
+	watches := map[string]*laneRetries{}
 	var due, recovered []string
 	for _, l := range s.lanes() {
 		watch := r.lanes[l.Name]
 		if watch == nil {
-			watch = newLaneWatch()
+			watch = newLaneRetries()
 		}
 		watches[l.Name] = watch
 		wasBlocked := watch.wasBlocked
@@ -80,7 +80,7 @@ func (r *releaser) look(ctx context.Context, s *survey) error {
 	if len(due) > mostNamedLanes {
 		pattern = "^" + regexp.QuoteMeta(s.prefix.Lanes())
 	}
-	if err := r.client.release(ctx, pattern); err != nil {
+	if err := r.client.retryHeld(ctx, pattern); err != nil {
 		return err
 	}
 	for _, destination := range recovered {

@@ -18,36 +18,36 @@ import (
 
 const passwordVariable = "MILLPOND_DASHBOARD_PASSWORD"
 
-// door is where the server listens, and whom it lets in.
-type door struct {
+// access is where the server listens, and whom it lets in.
+type access struct {
 	address *net.TCPAddr
 	// password is empty if none is asked for.
 	password string
 }
 
-// newDoor refuses an address that other machines can reach, unless there is a password.
-func newDoor(listen, passwordFile string) (door, error) {
+// newAccess refuses an address that other machines can reach, unless there is a password.
+func newAccess(listen, passwordFile string) (access, error) {
 	listen = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(listen), "http://"), "/")
 	if _, err := strconv.ParseUint(listen, 10, 16); err == nil {
 		listen = "127.0.0.1:" + listen
 	}
 	if _, _, err := net.SplitHostPort(listen); err != nil {
-		return door{}, usagef("--listen is %q: use HOST:PORT, such as %s", listen, defaultListen)
+		return access{}, usagef("--listen is %q: use HOST:PORT, such as %s", listen, defaultListen)
 	}
 	address, err := net.ResolveTCPAddr("tcp", listen)
 	if err != nil {
-		return door{}, usagef("--listen: %w", err)
+		return access{}, usagef("--listen: %w", err)
 	}
 	password, err := readPassword(passwordFile)
 	if err != nil {
-		return door{}, err
+		return access{}, err
 	}
-	d := door{address: address, password: password}
-	if !d.isLoopback() && password == "" {
-		return door{}, usagef("other machines can reach %s, so it needs a password: give --password-file or set $%s, or listen on %s",
+	ac := access{address: address, password: password}
+	if !ac.isLoopback() && password == "" {
+		return access{}, usagef("other machines can reach %s, so it needs a password: give --password-file or set $%s, or listen on %s",
 			listen, passwordVariable, defaultListen)
 	}
-	return d, nil
+	return ac, nil
 }
 
 // readPassword drops what editors and shells put round a password, and composes
@@ -74,23 +74,23 @@ func readPassword(file string) (string, error) {
 	return norm.NFC.String(password), nil
 }
 
-func (d door) isLoopback() bool { return d.address.IP.IsLoopback() }
+func (ac access) isLoopback() bool { return ac.address.IP.IsLoopback() }
 
 // network keeps 0.0.0.0 from meaning IPv6 as well.
-func (d door) network() string {
-	if d.address.IP.To4() != nil {
+func (ac access) network() string {
+	if ac.address.IP.To4() != nil {
 		return "tcp4"
 	}
 	return "tcp"
 }
 
-func (d door) guard(next http.Handler) http.Handler {
+func (ac access) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case d.isLoopback() && !isLoopbackName(r.Host):
+		case ac.isLoopback() && !isLoopbackName(r.Host):
 			// Any site can make its own name resolve to 127.0.0.1, and so read this one as its own.
 			http.Error(w, "This dashboard answers only to localhost, 127.0.0.1 and [::1].", http.StatusForbidden)
-		case d.password != "" && !d.admits(r):
+		case ac.password != "" && !ac.admits(r):
 			w.Header().Set("WWW-Authenticate", `Basic realm="millpond", charset="UTF-8"`)
 			http.Error(w, "Give the dashboard's password, with any user name.", http.StatusUnauthorized)
 		default:
@@ -108,9 +108,9 @@ func isLoopbackName(hostPort string) bool {
 }
 
 // admits compares digests, so that the time it takes does not tell the password's length.
-func (d door) admits(r *http.Request) bool {
+func (ac access) admits(r *http.Request) bool {
 	_, given, _ := r.BasicAuth()
 	givenSum := sha256.Sum256([]byte(norm.NFC.String(given)))
-	wantedSum := sha256.Sum256([]byte(d.password))
+	wantedSum := sha256.Sum256([]byte(ac.password))
 	return subtle.ConstantTimeCompare(givenSum[:], wantedSum[:]) == 1
 }
