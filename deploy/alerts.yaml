@@ -132,7 +132,10 @@ groups:
           description: "They have not come back to their dispatcher. Run `millpond doctor`."
 
       - alert: MillpondInboxUnattended
-        expr: max without (instance, pod) (millpond_inbox_candidates) == 0
+        # An inbox that came with an export, and has no keys, needs no dispatcher.
+        expr: |
+          max without (instance, pod) (millpond_inbox_candidates) == 0
+            unless max without (instance, pod) (millpond_keyed_messages) == 0
         for: 2m
         labels:
           severity: critical

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/dev/broker"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
@@ -34,13 +33,14 @@ func TestRabbitmqctlImportsAnExportAndDoctorSeesAnAlarm(t *testing.T) {
 	})
 	u.ok("publish", "orders", "x", "--preset", "pubsub", "--in", "110ms", "--without-declare")
 	assert.Equal(t, "x", string(u.take("orders_billing").Body))
+	u.ok("publish", "orders", "x", "--preset", "pubsub", "--in", "1h", "--key", "k")
 
 	_, err = node.Ctl(t.Context(), "set_vm_memory_high_watermark", "0")
 	require.NoError(t, err)
 	u.Eventually("the alarm", func() bool { return u.finds("memory alarm") })
 	status := ask[admin.Status](u, "status")
 	assert.True(t, status.KeysUnknown)
-	assert.Contains(t, status.Unseen[0], millpond.ErrBlocked.Error())
+	assert.Contains(t, status.Unseen[0], "memory or disk alarm")
 }
 
 func TestTLSServesBothAMQPAndTheManagementAPI(t *testing.T) {
