@@ -2,6 +2,8 @@ package dashboard
 
 import (
 	"context"
+	"net/http"
+	"net/url"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +17,8 @@ const (
 	// of a larger one serves for copyLife, since reading it is work for the broker.
 	smallQueue = 1000
 	copyLife   = 5 * time.Minute
+	// abandonedAfter is well above the time after which a page that waits asks again.
+	abandonedAfter = 10 * time.Second
 	// These bound memory: a copy keeps a few MiB, and the rest in a temporary file.
 	mostCopies   = 8
 	mostSearches = 8
@@ -40,21 +44,30 @@ type queueCopy struct {
 	shown atomic.Bool
 	// users counts who has yet to call release, the owner included. The owner's lock guards it.
 	users int
+	// released is when a request last let go of it. The owner's lock guards it.
+	released time.Time
 
-	pages   searches[[]letterRow]
-	reasons searches[[]millpond.ReasonCount]
-	tallies searches[tally]
+	pages   *taskCache[[]letterRow]
+	counts  *taskCache[counts]
+	surveys *taskCache[survey]
 }
 
 func newCopies(w *workers, open func(context.Context, string) (*millpond.DeadLetterSnapshot, error)) *copies {
 	return &copies{workers: w, open: open}
 }
 
-// use returns a copy that is recent or being made. The caller must release it.
-func (cs *copies) use(queue string) *queueCopy {
+// recent returns a copy that may be as old as copyLife. The caller must release it.
+func (cs *copies) recent(queue string) *queueCopy {
+	return cs.use(queue, func(c *queueCopy) bool { return c.isCurrent() || c.failure() == nil && !c.isSmall() })
+}
+
+// current returns a copy that is being made, or has just been. The caller must release it.
+func (cs *copies) current(queue string) *queueCopy { return cs.use(queue, (*queueCopy).isCurrent) }
+
+func (cs *copies) use(queue string, willDo func(*queueCopy) bool) *queueCopy {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	cs.dropLocked(func(c *queueCopy) bool { return c.queue == queue && c.isSpent() })
+	cs.dropLocked(func(c *queueCopy) bool { return c.queue == queue && !willDo(c) })
 	i := slices.IndexFunc(cs.kept, func(c *queueCopy) bool { return c.queue == queue })
 	if i >= 0 {
 		cs.kept[i].users++
@@ -65,7 +78,12 @@ func (cs *copies) use(queue string) *queueCopy {
 		cs.dropLocked(func(c *queueCopy) bool { return c == oldest })
 	}
 	opening := start(cs.workers, func(ctx context.Context) (*millpond.DeadLetterSnapshot, error) { return cs.open(ctx, queue) })
-	c := &queueCopy{owner: cs, queue: queue, opening: opening, users: 2}
+	c := &queueCopy{
+		owner: cs, queue: queue, opening: opening, users: 2, released: time.Now(),
+		pages:   newTaskCache[[]letterRow](cs.workers, mostSearches),
+		counts:  newTaskCache[counts](cs.workers, mostSearches),
+		surveys: newTaskCache[survey](cs.workers, mostSearches),
+	}
 	c.expiry = time.AfterFunc(copyLife, c.expire)
 	cs.kept = append(cs.kept, c)
 	return c
@@ -113,13 +131,14 @@ func (c *queueCopy) release() {
 
 func (c *queueCopy) releaseLocked() {
 	c.users--
+	c.released = time.Now()
 	if c.users > 0 {
 		return
 	}
 	c.opening.stop()
 	c.pages.stop()
-	c.reasons.stop()
-	c.tallies.stop()
+	c.counts.stop()
+	c.surveys.stop()
 	// The opening may yet succeed. Once the workers are closed, closing the client ends its reading.
 	closeSnapshot := func(context.Context) (struct{}, error) {
 		<-c.opening.done
@@ -161,46 +180,36 @@ func (c *queueCopy) isFilling() bool {
 
 func (c *queueCopy) isSmall() bool { return c.progress().Total <= smallQueue }
 
-// isSpent tells whether the next page deserves a new copy.
-func (c *queueCopy) isSpent() bool {
-	// What was left unseen for longer than a page takes to ask again has been abandoned.
-	const unclaimed = 2 * refreshIdle * time.Second
-	awaited := !c.opening.isDone() || !c.shown.Load() && time.Since(c.opening.ended) < unclaimed
-	return !awaited && (c.failure() != nil || c.isSmall() && !c.isFilling())
+// isCurrent tells whether the copy still holds the queue's letters, so that nobody
+// can have removed one, or was made for a page that is still waiting to show it.
+func (c *queueCopy) isCurrent() bool {
+	return c.isFilling() || !c.shown.Load() && time.Since(c.released) < abandonedAfter
 }
 
-// searches keeps the last few searches of one kind, so that a page that asks
-// again finds its own. The zero value is ready.
-type searches[T any] struct {
-	mu   sync.Mutex
-	kept []search[T]
-}
-
-type search[T any] struct {
-	key string
-	*task[T]
-}
-
-// find starts work on an open copy, unless that has been done under this key.
-func (s *searches[T]) find(c *queueCopy, key string, work func(context.Context, *millpond.DeadLetterSnapshot) (T, error)) *task[T] {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if i := slices.IndexFunc(s.kept, func(other search[T]) bool { return other.key == key }); i >= 0 {
-		return s.kept[i].task
+// age is what a page says of a copy that may be old. It is zero for one that is read for every page.
+func (c *queueCopy) age(address string, list listing) copyAge {
+	if c.isSmall() {
+		return copyAge{}
 	}
-	if len(s.kept) == mostSearches {
-		s.kept[0].stop()
-		s.kept = slices.Delete(s.kept, 0, 1)
-	}
-	t := start(c.owner.workers, func(ctx context.Context) (T, error) { return work(ctx, c.opening.value) })
-	s.kept = append(s.kept, search[T]{key: key, task: t})
-	return t
+	return copyAge{Read: c.opening.ended, Again: withQuery(address, list.Query(), url.Values{againParam: {"1"}})}
 }
 
-func (s *searches[T]) stop() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, kept := range s.kept {
-		kept.stop()
+type copyAge struct {
+	Read time.Time
+	// Again is the address that reads the queue anew.
+	Again string
+}
+
+// againParam asks for a new copy.
+const againParam = "again"
+
+// readAgain tells whether a request asks for a new copy. If so, it has answered it.
+func (d *Dashboard) readAgain(w http.ResponseWriter, r *http.Request, address string) bool {
+	query := r.URL.Query()
+	if !query.Has(againParam) {
+		return false
 	}
+	d.copies.drop(queueOf(r))
+	redirect(w, listingOf(query).On(address))
+	return true
 }

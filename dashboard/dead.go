@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -17,12 +16,8 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
-const (
-	// The reasons after firstReasons are folded away, and those after shownReasons left to a filter.
-	firstReasons = 5
-	shownReasons = 50
-	reasonWidth  = 180
-)
+// reasonWidth is how much of a text fits a row.
+const reasonWidth = 180
 
 // queuesPage lists the queues that have dead letters.
 type queuesPage struct {
@@ -57,14 +52,12 @@ func listQueues(status admin.Status) queuesPage {
 
 // lettersPage is one page of a queue's dead letters.
 type lettersPage struct {
-	Queue    string
-	Criteria criteria
+	selection
 	// Invalid says what is wrong with the filter.
 	Invalid string
-	// Reading is how far the copy has come, and Read when it began if it is kept for later pages.
+	// Reading is how far the copy has come.
 	Reading millpond.Progress
-	Read    time.Time
-	Again   string
+	Age     copyAge
 
 	// Listed is false while Rows are being searched for.
 	Listed bool
@@ -74,8 +67,7 @@ type lettersPage struct {
 	// Grouped is false while the fields below are being counted.
 	Grouped              bool
 	Matches              int
-	Reasons, MoreReasons []reasonRow
-	HiddenReasons        int
+	Reasons, RoutingKeys groupCard
 }
 
 // letterRow keeps only what a list shows, since a letter may be large.
@@ -85,31 +77,29 @@ type letterRow struct {
 	At                                                    time.Time
 }
 
-type reasonRow struct {
-	millpond.ReasonCount
-	// Address is empty for a group that no filter selects.
-	Address string
-	Of      int
+func newLetterRow(l millpond.DeadLetter) letterRow {
+	return letterRow{
+		ID: l.ID(), UUID: wording.Brief(l.UUID(), reasonWidth), Cause: l.Cause, Reason: wording.Brief(l.Reason, reasonWidth),
+		RoutingKey: l.Delivery.RoutingKey, Handler: wording.Brief(l.Handler, reasonWidth), Preview: preview(l.Payload()),
+		Attempts: l.Attempts, At: l.At,
+	}
 }
 
 func (d *Dashboard) showLetters(w http.ResponseWriter, r *http.Request) {
-	query := r.URL.Query()
-	p := lettersPage{Queue: queueOf(r), Criteria: criteriaOf(query)}
+	list := listingOf(r.URL.Query())
+	p := lettersPage{selection: selection{Queue: queueOf(r), List: list}}
 	address := linksFrom(r).Queue(p.Queue)
-	if query.Has("again") {
-		d.copies.drop(p.Queue)
-		redirect(w, p.Criteria.On(address))
+	if d.readAgain(w, r, address) {
 		return
 	}
 	began := time.Now()
-	c := d.copies.use(p.Queue)
+	c := d.copies.recent(p.Queue)
 	defer c.release()
 	if !d.awaitCopy(w, r, c) {
 		return
 	}
 	v := view{Template: "letters", Title: "Dead letters of " + p.Queue, Section: deadSection}
-	filter, err := p.Criteria.filter(c.opening.began)
-	if err != nil {
+	if _, err := list.Criteria.filter(); err != nil {
 		c.shown.Store(true)
 		p.Invalid = err.Error()
 		p.Reading = c.progress()
@@ -118,37 +108,38 @@ func (d *Dashboard) showLetters(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	number := pageNumber(query)
-	key := url.Values(p.Criteria).Encode()
-	rows := c.pages.find(c, fmt.Sprint(number, " ", key), func(ctx context.Context, s *millpond.DeadLetterSnapshot) ([]letterRow, error) {
-		return listPage(ctx, s, filter, number)
-	})
-	reasons := c.reasons.find(c, key, func(ctx context.Context, s *millpond.DeadLetterSnapshot) ([]millpond.ReasonCount, error) {
-		return millpond.CountByReason(s.List(ctx, filter))
-	})
+	snapshot := c.opening.value
+	filter := p.filter(c.opening.ended)
+	rows := c.pages.find(list.Query().Encode(), func(ctx context.Context) ([]letterRow, error) { return listPage(ctx, snapshot, filter, list) })
+	groups := c.counts.find(url.Values(list.Criteria).Encode(), func(ctx context.Context) (counts, error) { return countLetters(ctx, snapshot, filter) })
 	if c.isSmall() {
-		reasons.await(r.Context(), time.Now().Add(patience))
+		groups.await(r.Context(), time.Now().Add(patience))
 	}
 	p.Listed = rows.await(r.Context(), began.Add(shortPatience))
-	p.Grouped = reasons.isDone()
+	p.Grouped = groups.isDone()
+	var err error
 	if p.Listed {
 		err = rows.err
 		p.Rows = rows.value[:min(len(rows.value), pageSize)]
-		p.pager = newPager(address, query, len(rows.value))
+		p.pager = newPager(address, list.Query(), len(rows.value))
 	}
 	if p.Grouped {
-		err = cmp.Or(err, reasons.err)
-		p.setReasons(reasons.value, address)
+		err = cmp.Or(err, groups.err)
+		p.Matches = groups.value.total()
+		p.Reasons, p.RoutingKeys = groups.value.cards(list, address)
 	}
 	if err != nil {
 		d.showQueueError(w, r, c, err)
 		return
 	}
-	p.Reading = c.progress()
-	if !c.isSmall() {
-		p.Read = c.opening.ended
-		p.Again = p.Criteria.with("again", "1").On(address)
+	if p.Listed && p.Grouped && len(p.Rows) == 0 && list.page > 1 {
+		// An action has emptied this page.
+		list.page = (p.Matches + pageSize - 1) / pageSize
+		redirect(w, list.On(address))
+		return
 	}
+	p.Reading = c.progress()
+	p.Age = c.age(address, list)
 	if p.Listed && p.Grouped {
 		c.shown.Store(true)
 	} else {
@@ -158,10 +149,11 @@ func (d *Dashboard) showLetters(w http.ResponseWriter, r *http.Request) {
 }
 
 // listPage returns one row more than a page has, if there is a next page.
-func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter, number int) (rows []letterRow, err error) {
-	skip := (number - 1) * pageSize
+func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter, list listing) (rows []letterRow, err error) {
+	skip := (list.page - 1) * pageSize
 	filter.Limit = skip + pageSize + 1
-	for l, err := range s.List(ctx, filter) {
+	filter.NewestFirst = list.NewestFirst
+	for letter, err := range s.List(ctx, filter) {
 		if err != nil {
 			return nil, err
 		}
@@ -169,31 +161,9 @@ func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpo
 			skip--
 			continue
 		}
-		rows = append(rows, letterRow{
-			ID: l.ID(), UUID: wording.Brief(l.UUID(), reasonWidth), Cause: l.Cause, Reason: wording.Brief(l.Reason, reasonWidth),
-			RoutingKey: l.Delivery.RoutingKey, Handler: wording.Brief(l.Handler, reasonWidth), Preview: preview(l.Payload()),
-			Attempts: l.Attempts, At: l.At,
-		})
+		rows = append(rows, newLetterRow(letter))
 	}
 	return rows, nil
-}
-
-func (p *lettersPage) setReasons(groups []millpond.ReasonCount, address string) {
-	for _, group := range groups {
-		p.Matches += group.Count
-	}
-	var rows []reasonRow
-	for _, group := range groups[:min(len(groups), shownReasons)] {
-		row := reasonRow{ReasonCount: group, Of: p.Matches}
-		row.Reason = wording.Brief(group.Reason, reasonWidth)
-		if group.Example+group.Cause != "" {
-			row.Address = p.Criteria.inGroup(group).On(address)
-		}
-		rows = append(rows, row)
-	}
-	p.Reasons = rows[:min(len(rows), firstReasons)]
-	p.MoreReasons = rows[len(p.Reasons):]
-	p.HiddenReasons = len(groups) - len(rows)
 }
 
 // awaitCopy tells whether a copy is open. If not, it has answered the request.

@@ -81,7 +81,7 @@ func TestBrowsingALargeQueueLeavesEveryLetterInOrderForAnotherReader(t *testing.
 	assert.Equal(t, uuids[:50], first.uuids())
 	assert.Equal(t, uuids[50:100], first.follow("Newer").uuids())
 	assert.Equal(t, uuids[1450:], s.get("dead/orders?page=30").uuids())
-	assert.Contains(t, s.get("dead/orders?page=99999999999").text, "The list ends before this page")
+	assert.Equal(t, uuids[1450:], s.get("dead/orders?page=99999999999").uuids(), "beyond the end")
 	assert.Equal(t, uuids, s.stored("orders"))
 
 	s.bury("orders", letter("late", "why"))
@@ -120,9 +120,9 @@ func TestActionsWorkOnOneLetterASelectionAndAFilter(t *testing.T) {
 	matching := s.get("dead/orders?reason=timeout")
 	export := matching.follow("Export")
 	assert.Contains(t, export.header.Get("Content-Disposition"), "attachment")
-	assert.Contains(t, matching.follow("Requeue matching").post(url.Values{"spread": {"6 h"}}).settled().text, "Requeued 4 dead letters")
+	assert.Contains(t, matching.follow("Requeue matching").post(url.Values{"spread": {"300 ms"}}).settled().text, "Requeued 4 dead letters")
 	assert.Equal(t, uuids[6:7], s.stored("orders"))
-	s.get("").shows("Waiting 4 ")
+	s.AwaitReady("orders", 5)
 
 	imported, err := s.store().Import(t.Context(), "orders", strings.NewReader(export.html), millpond.ImportParams{})
 	require.NoError(t, err)

@@ -20,10 +20,11 @@ const (
 	// groupParam is an example of a group's reason. It is in base64, because a
 	// form would change its line breaks.
 	groupParam = "group"
-	idParam    = "id"
-	// selectionParam marks a form of tick boxes, in which none ticked must not mean all.
-	selectionParam = "selection"
-	metadataParam  = "metadata"
+	// idParam is a ticked letter.
+	idParam = "id"
+	// tickedParam marks a form of tick boxes, in which none ticked must not mean all.
+	tickedParam   = "selection"
+	metadataParam = "metadata"
 )
 
 // field is a part of a filter that people type. The names are those of the command's flags.
@@ -43,8 +44,8 @@ var fields = []field{
 	{Name: "handler", Label: "Handler"},
 	{Name: "uuid", Label: "UUID"},
 	{Name: "cause", Label: "Cause", Options: millpond.Causes()},
-	{Name: "newer-than", Label: "Newer than", Example: "2h"},
-	{Name: "older-than", Label: "Older than", Example: "7d"},
+	{Name: "newer-than", Label: "Newer than", Example: "10 minutes"},
+	{Name: "older-than", Label: "Older than", Example: "7 days"},
 }
 
 // criteria is a filter as an address has it, with nothing empty or unknown.
@@ -61,7 +62,6 @@ func criteriaOf(query url.Values) criteria {
 		}
 	}
 	keep(groupParam)
-	keep(idParam)
 	for _, f := range fields {
 		keep(f.Name)
 	}
@@ -72,9 +72,6 @@ func (c criteria) get(name string) string { return url.Values(c).Get(name) }
 
 // Group is the value of groupParam, for a form to carry.
 func (c criteria) Group() string { return c.get(groupParam) }
-
-// On returns an address with the criteria.
-func (c criteria) On(address string) string { return withQuery(address, url.Values(c)) }
 
 // with returns a copy in which a parameter is replaced, or removed by "".
 func (c criteria) with(name, value string) criteria {
@@ -113,16 +110,13 @@ type condition struct {
 func (c criteria) Conditions() (conditions []condition) {
 	if example, _ := c.example(); example != "" {
 		shape := pattern.ShapeOf(example)
-		shape.Merge(pattern.Shape{}) // Every id and number becomes the wildcard.
+		shape.Merge(pattern.Shape{}) // Every id, number and name becomes the wildcard.
 		conditions = append(conditions, condition{"Reason like", wording.Brief(shape.String(), 90), c.with(groupParam, "")})
 	}
 	for _, f := range fields {
 		if len(c[f.Name]) > 0 {
 			conditions = append(conditions, condition{f.Label, strings.Join(c[f.Name], ", "), c.with(f.Name, "")})
 		}
-	}
-	if ids := c[idParam]; len(ids) > 0 {
-		conditions = append(conditions, condition{"Selected", counted(len(ids), "letter"), c.with(idParam, "")})
 	}
 	return conditions
 }
@@ -135,14 +129,14 @@ func (c criteria) example() (string, error) {
 	return string(example), nil
 }
 
-// filter counts ages from the given time, so that it goes on selecting the same letters.
-func (c criteria) filter(asOf time.Time) (millpond.DeadLetterFilter, error) {
+// filter says all that is wrong with the criteria in its error.
+func (c criteria) filter() (millpond.DeadLetterFilter, error) {
 	example, exampleErr := c.example()
 	metadata, metadataErr := c.metadata()
-	newer, newerErr := c.age("newer-than", asOf)
-	older, olderErr := c.age("older-than", asOf)
+	newer, newerErr := c.age("newer-than")
+	older, olderErr := c.age("older-than")
 	filter := millpond.DeadLetterFilter{
-		UUIDs: c["uuid"], IDs: c[idParam], Reason: c.get("reason"), ReasonLike: example, Cause: strings.ToLower(c.get("cause")),
+		UUIDs: c["uuid"], Reason: c.get("reason"), ReasonLike: example, Cause: strings.ToLower(c.get("cause")),
 		RoutingKey: c.get("routing-key"), Handler: c.get("handler"), Metadata: metadata, Payload: c.get("payload"),
 		NewerThan: newer, OlderThan: older,
 	}
@@ -170,7 +164,7 @@ func (c criteria) metadata() (map[string]string, error) {
 	return metadata, nil
 }
 
-func (c criteria) age(name string, asOf time.Time) (time.Duration, error) {
+func (c criteria) age(name string) (time.Duration, error) {
 	if c.get(name) == "" {
 		return 0, nil
 	}
@@ -181,5 +175,5 @@ func (c criteria) age(name string, asOf time.Time) (time.Duration, error) {
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", strings.ReplaceAll(name, "-", " "), err)
 	}
-	return age + max(time.Since(asOf), 0), nil
+	return age, nil
 }

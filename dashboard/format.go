@@ -3,6 +3,7 @@ package dashboard
 import (
 	"fmt"
 	"html/template"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -22,6 +23,7 @@ var functions = template.FuncMap{
 	"utc":      func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04:05 UTC") },
 	"prose":    prose,
 	"sentence": sentence,
+	"words":    words,
 	"some":     wording.Some,
 	"rule":     rule,
 }
@@ -39,6 +41,12 @@ func lines(text string) string {
 		text = text[end+1:]
 	}
 }
+
+// wordOfName is a word of a routing key or another name, with the marks that follow it.
+var wordOfName = regexp.MustCompile(`[^._/:]*[._/:]*`)
+
+// words splits a name where a line may break.
+func words(name string) []string { return wordOfName.FindAllString(wording.Safe(name), -1) }
 
 // sentence gives one of our own phrases its capital.
 func sentence(text string) string {

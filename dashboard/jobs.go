@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -14,7 +15,7 @@ import (
 )
 
 const (
-	mostRunningJobs = 8
+	mostRunningJobs = 32
 	// keptJobs bounds how many outcomes can still be looked at.
 	keptJobs = 100
 )
@@ -32,30 +33,56 @@ type job struct {
 	*task[int]
 	id    string
 	order order
+	// claimed has the sorted IDs of the letters that it is at work on. The lock of jobs guards it.
+	claimed []string
 }
+
+// overlapError is a job whose letters another job has claimed.
+type overlapError struct{ jobID string }
+
+func (*overlapError) Error() string { return "another action is at work on some of these letters" }
 
 func newJobs(w *workers) *jobs { return &jobs{workers: w} }
 
 // start returns the id of a new job.
-func (js *jobs) start(o order, work func(context.Context) (int, error)) (string, error) {
+func (js *jobs) start(o order, work func(context.Context, *job) (int, error)) (string, error) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	running := 0
-	for _, j := range js.kept {
-		if !j.isDone() {
-			running++
-		}
-	}
-	if running == mostRunningJobs {
-		return "", fmt.Errorf("%d actions are running: let one end, or stop it", running)
+	if len(js.runningLocked()) == mostRunningJobs {
+		return "", fmt.Errorf("%d actions are running: let one end, or stop it", mostRunningJobs)
 	}
 	if len(js.kept) == keptJobs {
 		oldest := slices.IndexFunc(js.kept, (*job).isDone)
 		js.kept = slices.Delete(js.kept, oldest, oldest+1)
 	}
-	j := &job{task: start(js.workers, work), id: rand.Text(), order: o}
+	j := &job{id: rand.Text(), order: o}
+	j.task = start(js.workers, func(ctx context.Context) (int, error) { return work(ctx, j) })
 	js.kept = append(js.kept, j)
 	return j.id, nil
+}
+
+// claim keeps two jobs off the same letters, where one would undo the other's pace or purpose.
+func (js *jobs) claim(j *job, ids []string) error {
+	sorted := slices.Sorted(slices.Values(ids))
+	isOurs := func(id string) bool {
+		_, found := slices.BinarySearch(sorted, id)
+		return found
+	}
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	for _, other := range js.kept {
+		if other.order.Queue == j.order.Queue && slices.ContainsFunc(other.claimed, isOurs) {
+			return &overlapError{jobID: other.id}
+		}
+	}
+	j.claimed = sorted
+	return nil
+}
+
+func (js *jobs) dropClaim(j *job) {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	j.claimed = nil
 }
 
 func (js *jobs) find(id string) *job {
@@ -67,9 +94,13 @@ func (js *jobs) find(id string) *job {
 	return nil
 }
 
-func (js *jobs) running() (views []jobView) {
+func (js *jobs) running() []jobView {
 	js.mu.Lock()
 	defer js.mu.Unlock()
+	return js.runningLocked()
+}
+
+func (js *jobs) runningLocked() (views []jobView) {
 	for _, j := range js.kept {
 		if v := j.view(); v.Running {
 			views = append(views, v)
@@ -85,25 +116,14 @@ type jobView struct {
 	Running  bool
 	Progress millpond.Progress
 
+	// These are set for the page of a job that has ended.
 	Done    int
 	Stopped bool
-	// Full says that the queue took no more.
-	Full    bool
-	Failure string
+	Failure *notice
 }
 
 func (j *job) view() jobView {
-	v := jobView{order: j.order, ID: j.id, Running: !j.isDone(), Progress: *j.progress.Load()}
-	if v.Running {
-		return v
-	}
-	v.Done = j.value
-	v.Stopped = errors.Is(j.err, context.Canceled)
-	v.Full = errors.Is(j.err, millpond.ErrRejected)
-	if !v.Stopped {
-		v.Failure = errorText(j.err)
-	}
-	return v
+	return jobView{order: j.order, ID: j.id, Running: !j.isDone(), Progress: *j.progress.Load()}
 }
 
 func (d *Dashboard) showJob(w http.ResponseWriter, r *http.Request) {
@@ -111,7 +131,7 @@ func (d *Dashboard) showJob(w http.ResponseWriter, r *http.Request) {
 	if j == nil {
 		d.showNotice(w, r, deadSection, notice{
 			status: http.StatusNotFound, Icon: "search", Heading: "This action is not known here",
-			Text:  "Only the process that started an action knows how it went, and only until it restarts. The queue shows what is left.",
+			Text:  "Only the process that started an action knows how it went, and a restart stops it. The queue shows what is left.",
 			Links: []link{{"All queues", linksFrom(r).Page("dead")}},
 		})
 		return
@@ -120,17 +140,34 @@ func (d *Dashboard) showJob(w http.ResponseWriter, r *http.Request) {
 	v := view{Template: "job", Title: now.Action.Verb + " dead letters of " + now.Queue, Section: deadSection}
 	if now.Running {
 		v.Refresh = refreshBusy
+		render(d, w, r, v, now)
+		return
+	}
+	now.Done = j.value
+	now.Stopped = errors.Is(j.err, context.Canceled)
+	if j.err != nil && !now.Stopped {
+		failure := now.explainFailure(linksFrom(r), now.Action.Path, j.err)
+		now.Failure = &failure
 	}
 	render(d, w, r, v, now)
 }
 
+// showJobs is the banners of running jobs alone. Pages that do not refresh poll it.
+func (d *Dashboard) showJobs(w http.ResponseWriter, r *http.Request) {
+	d.showNotice(w, r, deadSection, notice{Icon: "clock", Heading: counted(len(d.jobs.running()), "action") + " under way"})
+}
+
 func (d *Dashboard) stopJob(w http.ResponseWriter, r *http.Request) {
-	j := d.jobs.find(r.PathValue("id"))
-	if j == nil {
-		d.showJob(w, r)
-		return
+	if j := d.jobs.find(r.PathValue("id")); j != nil {
+		j.stop()
 	}
-	j.stop()
-	j.await(r.Context(), time.Now().Add(shortPatience))
-	redirect(w, linksFrom(r).Page("jobs/"+j.id))
+	d.redirectToJob(w, r, r.PathValue("id"))
+}
+
+// redirectToJob gives the job a moment, so that a short one is first seen when it has ended.
+func (d *Dashboard) redirectToJob(w http.ResponseWriter, r *http.Request, id string) {
+	if j := d.jobs.find(id); j != nil {
+		j.await(r.Context(), time.Now().Add(shortPatience))
+	}
+	redirect(w, linksFrom(r).Page("jobs/"+url.PathEscape(id)))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"time"
@@ -14,10 +15,10 @@ import (
 
 // letterPage is one dead letter in full.
 type letterPage struct {
-	Queue  string
-	Letter millpond.DeadLetter
-	// Only selects this letter.
-	Only            criteria
+	// selection has this letter ticked.
+	selection
+	Letter          millpond.DeadLetter
+	Age             copyAge
 	Facts, Metadata []fact
 	Payload         payload
 }
@@ -30,38 +31,63 @@ type fact struct {
 }
 
 func (d *Dashboard) showLetter(w http.ResponseWriter, r *http.Request) {
-	c := d.copies.use(queueOf(r))
-	defer c.release()
-	if !d.awaitCopy(w, r, c) {
+	id := r.PathValue("id")
+	p := letterPage{selection: selection{Queue: queueOf(r), List: listingOf(r.URL.Query()), Ticked: []string{id}}}
+	if d.readAgain(w, r, p.ownAddress(linksFrom(r))) {
 		return
 	}
-	defer c.shown.Store(true)
-	address := linksFrom(r).Queue(c.queue)
-	id := r.PathValue("id")
-	for letter, err := range c.opening.value.List(r.Context(), millpond.DeadLetterFilter{IDs: []string{id}, Limit: 1}) {
+	recent := d.copies.recent(p.Queue)
+	defer recent.release()
+	if d.showLetterFrom(w, r, recent, p) {
+		return
+	}
+	// The letter may be newer than that copy.
+	current := d.copies.current(p.Queue)
+	defer current.release()
+	if d.showLetterFrom(w, r, current, p) {
+		return
+	}
+	current.shown.Store(true)
+	d.showNotice(w, r, deadSection, notice{
+		status: http.StatusNotFound, Icon: "search", Heading: "This letter is no longer here", Text: "It has been requeued or purged, or has expired.",
+		Links: []link{{"Back to the queue", p.Back(linksFrom(r))}},
+	})
+}
+
+func (p letterPage) ownAddress(to links) string {
+	return to.Queue(p.Queue) + "/letters/" + url.PathEscape(p.Ticked[0])
+}
+
+// showLetterFrom answers the request, unless the letter is not in the copy.
+func (d *Dashboard) showLetterFrom(w http.ResponseWriter, r *http.Request, c *queueCopy, p letterPage) bool {
+	if !d.awaitCopy(w, r, c) {
+		return true
+	}
+	to := linksFrom(r)
+	for letter, err := range c.opening.value.List(r.Context(), millpond.DeadLetterFilter{IDs: p.Ticked, Limit: 1}) {
 		switch {
 		case r.Context().Err() != nil: // The visitor has gone, and the copy is as good as before.
 		case err != nil:
 			d.showQueueError(w, r, c, err)
 		default:
-			render(d, w, r, view{Template: "letter", Title: "Dead letter " + cmp.Or(letter.UUID(), id), Section: deadSection}, letterPage{
-				Queue: c.queue, Letter: letter, Only: criteria{idParam: {id}},
-				Facts: factsOf(letter, address), Metadata: metadataOf(letter, address), Payload: layOut(letter.Payload()),
-			})
+			c.shown.Store(true)
+			p.Letter = letter
+			p.Age = c.age(p.ownAddress(to), p.List)
+			p.Facts = factsOf(letter, to.Queue(p.Queue))
+			p.Metadata = metadataOf(letter, to.Queue(p.Queue))
+			p.Payload = layOut(letter.Payload())
+			render(d, w, r, view{Template: "letter", Title: "Dead letter " + cmp.Or(letter.UUID(), p.Ticked[0]), Section: deadSection}, p)
 		}
-		return
+		return true
 	}
-	d.showNotice(w, r, deadSection, notice{
-		status: http.StatusNotFound, Icon: "search", Heading: "This letter is no longer here", Text: "It has been requeued or purged.",
-		Links: []link{{"Dead letters of " + c.queue, address}},
-	})
+	return false
 }
 
 func factsOf(l millpond.DeadLetter, address string) []fact {
 	d := l.Delivery
 	facts := []fact{
-		{"Handler", l.Handler, criteria{"handler": {l.Handler}}.On(address)},
-		{"Routing key", d.RoutingKey, criteria{"routing-key": {d.RoutingKey}}.On(address)},
+		{"Handler", l.Handler, withQuery(address, url.Values{"handler": {l.Handler}})},
+		{"Routing key", d.RoutingKey, withQuery(address, url.Values{"routing-key": {d.RoutingKey}})},
 		{Name: "Exchange", Value: d.Exchange},
 		{Name: "Topic", Value: l.Topic},
 		{Name: "Subscriber", Value: l.Subscriber},
@@ -98,7 +124,7 @@ func metadataOf(l millpond.DeadLetter, address string) (facts []fact) {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		f := fact{Name: name, Value: values[name]}
 		if pair := name + "=" + f.Value; len(pair) <= longestLinked {
-			f.Address = criteria{metadataParam: {pair}}.On(address)
+			f.Address = withQuery(address, url.Values{metadataParam: {pair}})
 		}
 		facts = append(facts, f)
 	}

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"maps"
 	"net/http"
 	"net/url"
 	"path"
@@ -32,6 +33,7 @@ func (d *Dashboard) routes() http.Handler {
 		"POST /dead/{queue}/requeue": d.perform(requeue),
 		"GET /dead/{queue}/purge":    d.ask(purge),
 		"POST /dead/{queue}/purge":   d.perform(purge),
+		"GET /jobs":                  d.showJobs,
 		"GET /jobs/{id}":             d.showJob,
 		"POST /jobs/{id}/stop":       d.stopJob,
 		"GET /scheduled/cancel":      d.askCancel,
@@ -113,7 +115,11 @@ func queueOf(r *http.Request) string {
 	return strings.TrimSuffix(r.PathValue("queue"), plan.DeadSuffix)
 }
 
-func withQuery(address string, query url.Values) string {
+func withQuery(address string, queries ...url.Values) string {
+	query := url.Values{}
+	for _, part := range queries {
+		maps.Copy(query, part)
+	}
 	if len(query) == 0 {
 		return address
 	}

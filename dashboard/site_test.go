@@ -77,7 +77,7 @@ var (
 	addresses  = regexp.MustCompile(`<a [^>]*href="([^"]*)"[^>]*>(?s:(.*?))</a>`)
 	postForm   = regexp.MustCompile(`method="post" action="([^"]*)"`)
 	hidden     = regexp.MustCompile(`type="hidden" name="([^"]*)" value="([^"]*)"`)
-	letterLink = regexp.MustCompile(`/letters/(\w+)">([^<]*)`)
+	letterLink = regexp.MustCompile(`/letters/(\w+)[^"]*">([^<]*)`)
 )
 
 func textOf(markup string) string {

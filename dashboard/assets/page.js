@@ -27,11 +27,21 @@ function showSelection() {
 }
 
 document.addEventListener("change", ({ target }) => {
+  if (!target.closest("#letters")) return;
   if (target.id === "select-all") {
     for (const box of document.querySelectorAll("input[name=id]")) box.checked = target.checked;
   }
+  const ticked = [...document.querySelectorAll("input[name=id]:checked")].map((box) => box.value);
+  history.replaceState({ ticked }, "");
   showSelection();
 });
+
+// restoreSelection ticks the same letters after Back or a reload, wherever they stand now.
+function restoreSelection() {
+  const ticked = history.state?.ticked ?? [];
+  for (const box of document.querySelectorAll("input[name=id]")) box.checked = ticked.includes(box.value);
+  showSelection();
+}
 
 // replace swaps one part of the page, and keeps what the reader has done in it.
 function replace(old, fresh) {
@@ -49,19 +59,29 @@ function replace(old, fresh) {
   }
 }
 
-async function refresh() {
+async function fetchPage(address) {
   // An address with a user name in it cannot be fetched.
-  const response = await fetch(location.origin + location.pathname + location.search, { signal: AbortSignal.timeout(20000) });
-  if (response.headers.has("Content-Disposition")) {
-    response.body.cancel();
-    document.querySelector("main").dataset.refresh = "0";
-    location.reload();
-    return;
-  }
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  const { origin, pathname, search } = new URL(address, location.href);
+  const response = await fetch(origin + pathname + search, { signal: AbortSignal.timeout(20000) });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!page.querySelector("main[data-page]")) throw new Error("the answer is not a page of the dashboard");
+  return page;
+}
+
+// refreshBanners is for a page that stays as it is, apart from the actions under way.
+async function refreshBanners() {
+  const running = document.getElementById("running");
+  const fresh = (await fetchPage(running.dataset.source)).getElementById("running");
+  // The fetched links are relative to another address.
+  for (const link of fresh.querySelectorAll("a")) link.href = `${running.dataset.source}/${link.getAttribute("href").split("/").pop()}`;
+  fresh.dataset.source = running.dataset.source;
+  replace(running, fresh);
+}
+
+async function refresh() {
+  const fresh = await fetchPage(location.href);
   const main = document.querySelector("main");
-  const freshMain = fresh.querySelector("main[data-page]");
-  if (!freshMain) throw new Error("the answer is not a page of the dashboard");
+  const freshMain = fresh.querySelector("main");
   showLocalTimes(fresh);
   document.title = fresh.title;
   if (main.dataset.page !== freshMain.dataset.page) {
@@ -70,20 +90,20 @@ async function refresh() {
     main.dataset.refresh = freshMain.dataset.refresh;
     for (const part of main.querySelectorAll("[data-live]")) replace(part, fresh.getElementById(part.id));
   }
-  showSelection();
+  restoreSelection();
 }
 
 async function keepFresh() {
   for (;;) {
     const seconds = Number(document.querySelector("main").dataset.refresh);
-    if (!seconds) return;
-    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+    if (!seconds && !document.querySelector("#running .banner")) return;
+    await new Promise((resolve) => setTimeout(resolve, (seconds || 2) * 1000));
     if (document.hidden) continue;
-    document.getElementById("offline").hidden = await refresh().then(() => true, () => false);
+    document.getElementById("offline").hidden = await (seconds ? refresh() : refreshBanners()).then(() => true, () => false);
   }
 }
 
 showLocalTimes(document);
-addEventListener("pageshow", showSelection);
-showSelection();
+addEventListener("pageshow", restoreSelection);
+restoreSelection();
 keepFresh();

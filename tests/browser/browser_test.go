@@ -31,6 +31,9 @@ import (
 
 var shots = flag.String("shots", "", "save a screenshot of every page in this folder")
 
+// insecureHost is a name that the browser maps to 127.0.0.1, and does not trust as it does localhost.
+const insecureHost = "dashboard.test"
+
 func TestMain(m *testing.M) { os.Exit(brokertest.Run(m)) }
 
 func findBrowser(t *testing.T) string {
@@ -57,7 +60,8 @@ type visitor struct {
 func newVisitor(t *testing.T) visitor {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(findBrowser(t)), chromedp.DisableGPU,
 		chromedp.WSURLReadTimeout(brokertest.Patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("lang", "en-GB"))
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("lang", "en-GB"),
+		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP "+insecureHost+" 127.0.0.1"))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(stop)
 	// The driver logs each event that is newer than it is.
@@ -80,7 +84,7 @@ func newVisitor(t *testing.T) visitor {
 				faults = append(faults, e.Entry.Text)
 			}
 		case *network.EventRequestWillBeSent:
-			if !strings.HasPrefix(e.Request.URL, "http://127.0.0.1:") {
+			if !strings.HasPrefix(e.Request.URL, "http://127.0.0.1:") && !strings.HasPrefix(e.Request.URL, "http://"+insecureHost+":") {
 				faults = append(faults, "fetched "+e.Request.URL)
 			}
 		}

@@ -1,0 +1,196 @@
+package dashboard
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/millpond-go/millpond"
+)
+
+var (
+	errNothingTicked = errors.New("no letter is selected")
+	errChanged       = errors.New("the letters have changed")
+)
+
+// selection is the letters that a request for an action or an export is about:
+// those that were ticked, or else all that match the list's filter.
+type selection struct {
+	Queue string
+	// List is where the request came from, and where to go back to.
+	List listing
+	// Ticked has the IDs of single letters.
+	Ticked []string
+}
+
+func selectionOf(r *http.Request) (selection, error) {
+	query := r.URL.Query()
+	s := selection{Queue: queueOf(r), List: listingOf(query), Ticked: slices.Compact(slices.Sorted(slices.Values(query[idParam])))}
+	if query.Has(tickedParam) && len(s.Ticked) == 0 {
+		return s, errNothingTicked
+	}
+	_, err := s.List.Criteria.filter()
+	return s, err
+}
+
+// filter takes the letters' ages at asOf, so that it goes on selecting the same ones.
+func (s selection) filter(asOf time.Time) millpond.DeadLetterFilter {
+	if len(s.Ticked) > 0 {
+		return millpond.DeadLetterFilter{IDs: s.Ticked}
+	}
+	filter, _ := s.List.Criteria.filter() // selectionOf has checked it.
+	filter.AsOf = asOf
+	return filter
+}
+
+func (s selection) query() url.Values {
+	query := s.List.Query()
+	if len(s.Ticked) > 0 {
+		query[idParam] = s.Ticked
+	}
+	return query
+}
+
+// Address is that of an action's question, or of the export.
+func (s selection) Address(to links, action string) string {
+	return withQuery(to.Queue(s.Queue)+"/"+action, s.query())
+}
+
+// Back is the address of the list.
+func (s selection) Back(to links) string { return s.List.On(to.Queue(s.Queue)) }
+
+// tally identifies the letters that a selection had at one moment. A question
+// hands it to the browser and the answer brings it back, so that no other letter
+// is touched, and no state is kept in between.
+type tally struct {
+	Count int
+	// Digest covers the letters' IDs, in order.
+	Digest string
+	// AsOf is the Unix time, in ms, at which ages were taken.
+	AsOf int64
+}
+
+// takeTally passes each letter that it counts to each.
+func takeTally(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter,
+	each func(id string, letter millpond.DeadLetter),
+) (tally, error) {
+	hash := sha256.New()
+	count := 0
+	for letter, err := range snapshot.List(ctx, filter) {
+		if err != nil {
+			return tally{}, err
+		}
+		id := letter.ID()
+		each(id, letter)
+		_, _ = io.WriteString(hash, id)
+		count++
+	}
+	return tally{Count: count, Digest: hex.EncodeToString(hash.Sum(nil)[:16]), AsOf: filter.AsOf.UnixMilli()}, nil
+}
+
+// Fields is the tally as a form or a link carries it.
+func (t tally) Fields() url.Values {
+	return url.Values{"count": {strconv.Itoa(t.Count)}, "digest": {t.Digest}, "as-of": {strconv.FormatInt(t.AsOf, 10)}}
+}
+
+// tallyOf is the reverse of Fields. It returns false if the request has none.
+func tallyOf(r *http.Request) (tally, bool) {
+	count, _ := strconv.Atoi(r.FormValue("count"))
+	asOf, err := strconv.ParseInt(r.FormValue("as-of"), 10, 64)
+	return tally{Count: count, Digest: r.FormValue("digest"), AsOf: asOf}, count > 0 && err == nil
+}
+
+// findAgain returns a filter for exactly the letters of a tally, or errChanged if some have gone.
+func (s selection) findAgain(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, agreed tally) (millpond.DeadLetterFilter, error) {
+	filter := s.filter(time.UnixMilli(agreed.AsOf))
+	filter.Limit = agreed.Count // Those that have come since stand behind them.
+	exact := millpond.DeadLetterFilter{Limit: agreed.Count}
+	found, err := takeTally(ctx, snapshot, filter, func(id string, _ millpond.DeadLetter) { exact.IDs = append(exact.IDs, id) })
+	if err == nil && found != agreed {
+		err = errChanged
+	}
+	return exact, err
+}
+
+// survey is a selection as someone is asked about it.
+type survey struct {
+	Tally tally
+	// Rows has the first of the letters.
+	Rows []letterRow
+	// Gone counts the ticked letters that are no longer there.
+	Gone int
+}
+
+// Unlisted is how many letters follow those in Rows.
+func (s survey) Unlisted() int { return s.Tally.Count - len(s.Rows) }
+
+// survey stops after limit letters, unless that is 0.
+func (s selection) survey(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, asOf time.Time, limit int) (found survey, err error) {
+	filter := s.filter(time.UnixMilli(asOf.UnixMilli()))
+	filter.Limit = limit
+	missing := slices.Clone(s.Ticked)
+	found.Tally, err = takeTally(ctx, snapshot, filter, func(id string, letter millpond.DeadLetter) {
+		missing = slices.DeleteFunc(missing, func(ticked string) bool { return ticked == id })
+		if len(found.Rows) < pageSize {
+			found.Rows = append(found.Rows, newLetterRow(letter))
+		}
+	})
+	found.Gone = len(missing)
+	return found, err
+}
+
+// ExportAddress downloads the letters of a tally, and no others.
+func (s selection) ExportAddress(to links, t tally) string {
+	return withQuery(to.Queue(s.Queue)+"/export", s.query(), t.Fields())
+}
+
+// explainFailure says why an action or an export did not go through, and what to do.
+func (s selection) explainFailure(to links, action string, err error) notice {
+	n := explain(err)
+	var overlap *overlapError
+	switch {
+	case errors.Is(err, errChanged):
+		n = notice{
+			status: http.StatusConflict, Icon: "alert", Heading: "These are no longer the letters that you were asked about",
+			Text:  "Some have been requeued or purged since, or have expired, so nothing was done.",
+			Links: []link{{"Try again with those that are there now", s.Address(to, action)}},
+		}
+	case errors.As(err, &overlap):
+		n = notice{
+			Heading: "Another action is at work on some of these letters", Text: "Nothing was done. Let that one end, or stop it first.",
+			Links: []link{{"Watch or stop it", to.Page("jobs/" + overlap.jobID)}},
+		}
+	case errors.Is(err, millpond.ErrRejected):
+		n = notice{Heading: "The queue is full", Text: "Try again once it has room."}
+	case errors.Is(err, millpond.ErrMissing):
+		n = notice{
+			status: http.StatusNotFound, Icon: "search", Heading: "There is no queue named " + s.Queue,
+			Text: "Start its subscriber, which declares it, and try again.",
+		}
+	}
+	n.refresh = 0
+	n.Links = append(n.Links, link{"Back to the queue", s.Back(to)})
+	return n
+}
+
+// selected reads a request's selection. If it returns false, it has answered the request.
+func (d *Dashboard) selected(w http.ResponseWriter, r *http.Request) (selection, bool) {
+	s, err := selectionOf(r)
+	if err == nil {
+		return s, true
+	}
+	n := badRequest(err)
+	if errors.Is(err, errNothingTicked) {
+		n = notice{status: http.StatusBadRequest, Icon: "search", Heading: "No letter is selected", Text: "Tick the letters first."}
+	}
+	n.Links = []link{{"Back to the queue", s.Back(linksFrom(r))}}
+	d.showNotice(w, r, deadSection, n)
+	return s, false
+}
