@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 const (
@@ -53,8 +55,8 @@ func behindProxy(t *testing.T, home string, onAnswer func(*http.Response)) strin
 	return proxy.URL + target.Path
 }
 
-// doubleClick sends a form twice. The second click comes when the dashboard has
-// answered the first, and before the browser has that answer.
+// doubleClick sends a form twice. The second click comes a second after the
+// first, whose answer the browser never gets.
 func (v visitor) doubleClick(home, path, question string) {
 	var posts atomic.Int32
 	held := behindProxy(v.t, home, func(response *http.Response) {
@@ -69,7 +71,7 @@ func (v visitor) doubleClick(home, path, question string) {
 		setTimeout(() => button.click(), 1000);
 		return true;
 	})(document.querySelector("form[method=post] button"))`)
-	v.t.Cleanup(func() { assert.EqualValues(v.t, 2, posts.Load()) })
+	require.Eventually(v.t, func() bool { return posts.Load() == 2 }, brokertest.Patience, 20*time.Millisecond)
 }
 
 func TestBackTicksTheSameLettersThoughOthersHaveGone(t *testing.T) {
@@ -112,6 +114,13 @@ func TestADoubleClickShowsTheFirstClicksResult(t *testing.T) {
 		v.sees(did + " 3 dead letters of payments")
 	}
 	env.AwaitReady("payments", 3)
+
+	msg := delayed(time.Hour)
+	schedule.Message(msg, schedule.Latest("order-1"))
+	require.NoError(t, newPublisher(t, env).Publish("timeouts", msg))
+	v.open(home+"scheduled?topic=timeouts", "order-1")
+	v.doubleClick(home, strings.TrimPrefix(evaluate[string](v, `document.querySelector("tbody a").href`), home), "Cancel 1 message?")
+	v.sees("Cancelled order-1")
 }
 
 func TestASecondOperatorIsToldOfAPacedRequeueAndSeesItsBannerClear(t *testing.T) {
