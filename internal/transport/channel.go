@@ -2,23 +2,14 @@ package transport
 
 import (
 	"cmp"
-	"hash/fnv"
-	"sync"
+	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 )
 
-const (
-	// sharedChannels spreads exchanges over channels, so that a refusal on one
-	// exchange seldom makes callers of another send again.
-	sharedChannels = 64
-	// privateChannels bounds the calls that have a channel to themselves.
-	privateChannels = 128
-)
-
-// channelKind is what a publishing channel is for.
+// channelKind is what a channel is for.
 type channelKind uint8
 
 const (
@@ -26,9 +17,11 @@ const (
 	transacting
 	// offering has confirms too. It outlives a rejection, so no Send may use it.
 	offering
+	// requesting is for declarations and other requests, and publishes nothing.
+	requesting
 )
 
-// channel is a long-lived publishing channel, with confirms or transactions. It
+// channel is a long-lived channel for publishing or for requests. It
 // owns the goroutine that watches it, which ends when the channel closes.
 type channel struct {
 	amqp   *amqp091.Channel
@@ -36,6 +29,8 @@ type channel struct {
 	opened time.Time
 	// rejected is set once the broker has nacked a message on this channel.
 	rejected atomic.Bool
+	// sharers counts the calls that await confirms on a shared channel.
+	sharers atomic.Int32
 	// lastReturn is the end of the list of returned messages. It is never nil.
 	lastReturn atomic.Pointer[returned]
 	synced     chan struct{} // yields whenever the watcher has no return in hand
@@ -43,6 +38,7 @@ type channel struct {
 	reason     error
 }
 
+// openChannel opens a channel for publishing.
 func (l *Link) openChannel(w *waiter, kind channelKind) (*channel, error) {
 	ch, err := l.Open(w.ctx, func(ch *amqp091.Channel) error {
 		if kind == transacting {
@@ -53,6 +49,10 @@ func (l *Link) openChannel(w *waiter, kind channelKind) (*channel, error) {
 	if err != nil {
 		return nil, err
 	}
+	return l.watchChannel(ch, kind)
+}
+
+func (l *Link) watchChannel(ch *amqp091.Channel, kind channelKind) (*channel, error) {
 	c := &channel{amqp: ch, kind: kind, opened: time.Now(), synced: make(chan struct{}), done: make(chan struct{})}
 	c.lastReturn.Store(&returned{})
 	returns := ch.NotifyReturn(make(chan amqp091.Return))
@@ -89,98 +89,12 @@ func (c *channel) usable() bool {
 	return c != nil && !c.amqp.IsClosed() && (!c.rejected.Load() || time.Since(c.opened) < time.Second)
 }
 
-// publishChannels owns the publishing channels of a link.
-type publishChannels struct {
-	shared   [sharedChannels]sharedChannel
-	borrowed *Lock // held for each private channel in use
-
-	mu   sync.Mutex
-	idle map[channelKind][]*channel // private ones
-}
-
-type sharedChannel struct {
-	current atomic.Pointer[channel]
-	opening *Lock // held while current is replaced
-}
-
-func newPublishChannels() *publishChannels {
-	p := &publishChannels{borrowed: NewSharedLock(privateChannels), idle: map[channelKind][]*channel{}}
-	for i := range p.shared {
-		p.shared[i].opening = NewLock()
+// close returns err, or else the broker's refusal of a request that did not wait for an answer.
+func (c *channel) close(err error) error {
+	_ = c.amqp.Close()
+	<-c.done
+	if Code(err) == 0 && !errors.Is(c.reason, amqp091.ErrClosed) {
+		return c.reason
 	}
-	return p
-}
-
-func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
-	hash := fnv.New32a()
-	_, _ = hash.Write([]byte(exchange))
-	shared := &l.publishing.shared[hash.Sum32()%sharedChannels]
-	if c := shared.current.Load(); c.usable() {
-		return c, nil
-	}
-	if err := shared.opening.Acquire(w.ctx, l); err != nil {
-		return nil, err
-	}
-	defer shared.opening.Release()
-	old := shared.current.Load()
-	if old.usable() {
-		return old, nil
-	}
-	c, err := l.openChannel(w, confirming)
-	shared.current.Store(c)
-	if old != nil {
-		l.workers.Go(func() { // Other calls may still await confirms on it.
-			select {
-			case <-time.After(l.config.Timeout):
-				_ = old.amqp.Close()
-			case <-old.done:
-			}
-		})
-	}
-	return c, err
-}
-
-// borrow returns a channel that no one else uses until giveBack.
-func (l *Link) borrow(w *waiter, kind channelKind) (*channel, error) {
-	if err := l.publishing.borrowed.Acquire(w.ctx, l); err != nil {
-		return nil, err
-	}
-	if c := l.publishing.popIdle(kind); c != nil {
-		return c, nil
-	}
-	c, err := l.openChannel(w, kind)
-	if err != nil {
-		l.publishing.borrowed.Release()
-	}
-	return c, err
-}
-
-func (p *publishChannels) popIdle(kind channelKind) *channel {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for n := len(p.idle[kind]); n > 0; n-- {
-		last := p.idle[kind][n-1]
-		p.idle[kind] = p.idle[kind][:n-1]
-		if !last.amqp.IsClosed() {
-			return last
-		}
-	}
-	return nil
-}
-
-// giveBack closes a channel that is not clean, since late answers may be on their way.
-func (l *Link) giveBack(c *channel, clean bool) {
-	if !clean {
-		closing := l.workers.Go(func() {
-			_ = c.amqp.Close()
-			l.publishing.borrowed.Release()
-		})
-		if closing {
-			return
-		}
-	}
-	l.publishing.mu.Lock()
-	l.publishing.idle[c.kind] = append(l.publishing.idle[c.kind], c)
-	l.publishing.mu.Unlock()
-	l.publishing.borrowed.Release()
+	return err
 }

@@ -1,5 +1,3 @@
-// Package transport owns connections, channels, confirms and reconnects. It
-// knows nothing of delays.
 package transport
 
 import (
@@ -9,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/background"
 	"github.com/millpond-go/millpond/observe"
 )
 
@@ -24,25 +23,23 @@ const (
 // goroutine, started then and ended by Close, does all the dialling. It owns the
 // current Link.
 type Conn struct {
-	config Config
-	role   string
-	ctx    context.Context // ends on Close, and stops the runner
-	stop   context.CancelFunc
-	wanted chan struct{} // cuts the pause before the next dial short
-	runner sync.WaitGroup
-	state  observe.State // owned by the runner
+	config  Config
+	role    string
+	wanted  chan struct{} // cuts the pause before the next dial short
+	runner  *background.Group
+	started sync.Once
+	state   observe.State // owned by the runner
 
 	mu        sync.Mutex
-	started   bool
 	dialled   bool // set once the first dial has ended
 	link      *Link
 	connected chan struct{} // closed while there is a link
-	attempt   *attempt
+	nextDial  *dialResult
 	failure   error // why the last dial failed
 }
 
-// attempt is the outcome of the next dial.
-type attempt struct {
+// dialResult is the outcome of a dial. Its fields are set once done is closed.
+type dialResult struct {
 	done chan struct{}
 	link *Link
 	err  error
@@ -50,31 +47,34 @@ type attempt struct {
 
 // NewConn returns a connection that has not dialled yet.
 func NewConn(config Config, role string) *Conn {
-	ctx, stop := context.WithCancel(context.Background())
 	config.values = &sync.Map{}
 	return &Conn{
-		config: config, role: role, ctx: ctx, stop: stop, wanted: make(chan struct{}, 1),
-		connected: make(chan struct{}), attempt: &attempt{done: make(chan struct{})},
+		config: config, role: role, runner: background.NewGroup(context.Background()), wanted: make(chan struct{}, 1),
+		connected: make(chan struct{}), nextDial: &dialResult{done: make(chan struct{})},
 	}
 }
 
 // Timeout is the bound on each wait for the broker.
 func (c *Conn) Timeout() time.Duration { return c.config.Timeout }
 
+// live returns the link if it is up, and otherwise the dial to wait for.
+func (c *Conn) live() (*Link, *dialResult) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.link != nil && !c.link.amqp.IsClosed() {
+		return c.link, nil
+	}
+	return nil, c.nextDial
+}
+
 // Link returns the live connection. If there is none it waits for one dial,
 // so a caller neither sits out a long backoff nor waits for a broker that is gone.
 func (c *Conn) Link(ctx context.Context) (*Link, error) {
-	c.mu.Lock()
-	link := c.link
-	next := c.attempt
-	if !c.started && c.ctx.Err() == nil {
-		c.started = true
-		c.runner.Go(c.run)
-	}
-	c.mu.Unlock()
-	if link != nil && !link.amqp.IsClosed() {
+	link, next := c.live()
+	if link != nil {
 		return link, nil
 	}
+	c.started.Do(func() { c.runner.Go(c.run) })
 	select {
 	case c.wanted <- struct{}{}:
 	default:
@@ -82,7 +82,7 @@ func (c *Conn) Link(ctx context.Context) (*Link, error) {
 	select {
 	case <-next.done:
 		return next.link, next.err
-	case <-c.ctx.Done():
+	case <-c.runner.Context().Done():
 		return nil, ErrClosed
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
@@ -94,16 +94,13 @@ func (c *Conn) Link(ctx context.Context) (*Link, error) {
 // Await waits for a live connection, for as long as reconnecting takes.
 func (c *Conn) Await(ctx context.Context) (*Link, error) {
 	for ctx.Err() == nil {
-		c.mu.Lock()
-		link := c.link
-		next := c.attempt
-		c.mu.Unlock()
-		if link != nil && !link.amqp.IsClosed() {
+		link, next := c.live()
+		if link != nil {
 			return link, nil
 		}
 		select {
 		case <-next.done:
-		case <-c.ctx.Done():
+		case <-c.runner.Context().Done():
 			return nil, ErrClosed
 		case <-ctx.Done():
 		}
@@ -120,9 +117,8 @@ func (c *Conn) Connected() chan struct{} {
 
 // IsConnected tells whether the connection is up.
 func (c *Conn) IsConnected() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.link != nil && !c.link.amqp.IsClosed()
+	link, _ := c.live()
+	return link != nil
 }
 
 // Ready says why the connection cannot be used now. One that has not
@@ -154,9 +150,23 @@ func (c *Conn) Spare(ctx context.Context, use func(*Link) error) error {
 }
 
 // Close ends the connection in bounded time, and every goroutine of it.
-func (c *Conn) Close() {
-	c.mu.Lock()
-	c.stop()
-	c.mu.Unlock()
-	c.runner.Wait()
+func (c *Conn) Close() { c.runner.Close() }
+
+// Pair is a publishing and a consuming connection. An alarm blocks the first,
+// and must not stop the acks on the second that would lift it.
+type Pair struct {
+	Publish, Consume *Conn
+}
+
+// NewPair returns two connections that dial on first use.
+func NewPair(config Config) Pair {
+	return Pair{Publish: NewConn(config, "publish"), Consume: NewConn(config, "consume")}
+}
+
+// Close closes both connections.
+func (p Pair) Close() {
+	var both sync.WaitGroup
+	both.Go(p.Publish.Close)
+	both.Go(p.Consume.Close)
+	both.Wait()
 }

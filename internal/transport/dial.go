@@ -69,6 +69,15 @@ func ParseURL(address string) (amqp091.URI, error) {
 		"percent-encode spaces and any of @:/?#% in its parts")
 }
 
+// URIOf is the broker's address, with the vhost that a connection would really open.
+func URIOf(config amqp.ConnectionConfig) (amqp091.URI, error) {
+	uri, err := ParseURL(config.AmqpURI)
+	if own := config.AmqpConfig; own != nil && own.Vhost != "" {
+		uri.Vhost = own.Vhost
+	}
+	return uri, err
+}
+
 func hostPort(uri amqp091.URI) string { return net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)) }
 
 // dial tries each address once, starting with the one at index first.

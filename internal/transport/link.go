@@ -19,8 +19,6 @@ const (
 	maxCalls = 64
 	// closeGrace is how long the broker gets to agree to a close.
 	closeGrace = 2 * time.Second
-	// idleChannels is how many channels stay open between requests.
-	idleChannels = 4
 	// largestFrame stands in where the broker sets no limit. It is RabbitMQ's default.
 	largestFrame = 128 << 10
 )
@@ -29,22 +27,22 @@ const (
 // known about a link, such as what was declared on it, can be keyed by it.
 // It owns its socket, its channels and the side connection of Renew.
 type Link struct {
-	config     Config
-	address    string
-	uri        amqp091.URI
-	sasl       []amqp091.Authentication
-	amqp       *amqp091.Connection
-	socket     *socket
-	alarm      atomic.Pointer[alarm]
-	calls      *Lock               // held by each request under way
-	idle       chan requestChannel // channels that await the next Request
-	publishing *publishChannels
-	renewer    *renewer
-	values     sync.Map // by *PerLink
+	config  Config
+	address string
+	uri     amqp091.URI
+	sasl    []amqp091.Authentication
+	amqp    *amqp091.Connection
+	socket  *socket
+	alarm   atomic.Pointer[alarm]
+	calls   *Lock // held by each request under way
+	pool    *pool
+	renewer *renewer
+	values  sync.Map // by *PerLink
 	// workers is stopped when the link is lost or closed. All of them end with the connection.
 	workers *background.Group
 }
 
+// alarm is the broker blocking publishers, for want of memory or disk.
 type alarm struct {
 	reason string
 	lifted chan struct{}
@@ -53,8 +51,8 @@ type alarm struct {
 func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Authentication) *Link {
 	return &Link{
 		config: config, address: address, uri: uri, sasl: sasl,
-		calls: NewSharedLock(maxCalls), idle: make(chan requestChannel, idleChannels),
-		publishing: newPublishChannels(), renewer: newRenewer(), workers: background.NewGroup(context.Background()),
+		calls: NewSharedLock(maxCalls), pool: newPool(),
+		renewer: newRenewer(), workers: background.NewGroup(context.Background()),
 	}
 }
 

@@ -22,6 +22,12 @@ type sent struct {
 func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, error) {
 	all := make([]sent, len(messages))
 	c := own
+	var shared []*channel
+	defer func() {
+		for _, c := range shared {
+			c.sharers.Add(-1)
+		}
+	}()
 	for i := range messages {
 		m := &messages[i]
 		err := w.writable()
@@ -30,6 +36,10 @@ func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, err
 		}
 		if err == nil && own == nil && (i == 0 || m.Exchange != messages[i-1].Exchange) {
 			c, err = l.sharedChannel(w, m.Exchange)
+			if err == nil {
+				c.sharers.Add(1)
+				shared = append(shared, c)
+			}
 		}
 		if err != nil {
 			return nil, err

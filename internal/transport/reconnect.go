@@ -19,16 +19,17 @@ import (
 // run dials, serves the link until it is lost, and dials again.
 func (c *Conn) run() {
 	defer c.report(observe.Closed, nil)
+	ctx := c.runner.Context()
 	pauses := c.backoff()
 	address := 0
 	for {
-		link, index, err := c.config.dial(c.ctx, c.role, address)
+		link, index, err := c.config.dial(ctx, c.role, address)
 		c.announce(link, err)
 		if err == nil {
-			c.serve(link)
+			c.serve(ctx, link)
 			pauses.Reset()
 			address = index + 1
-		} else if c.state != "" && c.ctx.Err() == nil {
+		} else if c.state != "" && ctx.Err() == nil {
 			c.config.Logger.Error("Cannot reconnect to RabbitMQ", err, watermill.LogFields{"role": c.role})
 			c.reportError(err)
 		}
@@ -38,13 +39,13 @@ func (c *Conn) run() {
 			pause = pauses.NextBackOff()
 		}
 		later := time.After(pause)
-		if !Sleep(c.ctx, min(pause, redialPause)) {
+		if !Sleep(ctx, min(pause, redialPause)) {
 			return
 		}
 		select {
 		case <-later:
 		case <-c.wanted:
-		case <-c.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 	}
@@ -72,14 +73,14 @@ func (c *Conn) announce(link *Link, err error) {
 	}
 	c.dialled = true
 	c.failure = err
-	c.attempt.link = link
-	c.attempt.err = err
-	close(c.attempt.done)
-	c.attempt = &attempt{done: make(chan struct{})}
+	c.nextDial.link = link
+	c.nextDial.err = err
+	close(c.nextDial.done)
+	c.nextDial = &dialResult{done: make(chan struct{})}
 }
 
 // serve returns when the link is lost or the connection closed.
-func (c *Conn) serve(link *Link) {
+func (c *Conn) serve(ctx context.Context, link *Link) {
 	defer func() {
 		c.mu.Lock()
 		c.link = nil
@@ -106,7 +107,7 @@ func (c *Conn) serve(link *Link) {
 		case reason := <-lost:
 			c.report(observe.Disconnected, cmp.Or(reason, amqp091.ErrClosed))
 			return
-		case <-c.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 	}

@@ -39,67 +39,40 @@ func (l *Link) Depth(ctx context.Context, queue string) (int, error) {
 // unacked message behind. If Request fails, use may still be running.
 func (l *Link) Request(ctx context.Context, use func(*amqp091.Channel) error) error {
 	return l.Call(ctx, func() error {
-		ch, err := l.idleChannel()
-		if err != nil {
-			return err
+		c := l.pool.takeIdle(requesting)
+		if c == nil {
+			var err error
+			if c, err = l.newRequestChannel(); err != nil {
+				return err
+			}
 		}
-		if err := use(ch.Channel); err != nil {
-			return ch.close(err)
+		if err := use(c.amqp); err != nil {
+			return c.close(err)
 		}
-		select {
-		case l.idle <- ch:
-		default:
-			_ = ch.Close()
+		if !l.pool.putIdle(c) {
+			_ = c.amqp.Close()
 		}
 		return nil
 	})
 }
 
-// requestChannel is a channel with the reason for which the broker closed it.
-type requestChannel struct {
-	*amqp091.Channel
-	closed <-chan *amqp091.Error
-}
-
-func (l *Link) newRequestChannel() (requestChannel, error) {
+func (l *Link) newRequestChannel() (*channel, error) {
 	ch, err := l.amqp.Channel()
 	if err != nil {
-		return requestChannel{}, err
+		return nil, err
 	}
-	return requestChannel{Channel: ch, closed: ch.NotifyClose(make(chan *amqp091.Error, 1))}, nil
-}
-
-func (l *Link) idleChannel() (requestChannel, error) {
-	for {
-		select {
-		case ch := <-l.idle:
-			if !ch.IsClosed() {
-				return ch, nil
-			}
-		default:
-			return l.newRequestChannel()
-		}
-	}
-}
-
-// close returns err, or the broker's answer to a no-wait request.
-func (ch requestChannel) close(err error) error {
-	_ = ch.Close()
-	if reason := <-ch.closed; reason != nil && Code(err) == 0 {
-		return reason
-	}
-	return err
+	return l.watchChannel(ch, requesting)
 }
 
 // Do runs use on a new channel, which a refusal cannot take from
 // anyone else. If Do fails, use may still be running.
 func (l *Link) Do(ctx context.Context, use func(*amqp091.Channel) error) error {
 	return l.Call(ctx, func() error {
-		ch, err := l.newRequestChannel()
+		c, err := l.newRequestChannel()
 		if err != nil {
 			return err
 		}
-		return ch.close(use(ch.Channel))
+		return c.close(use(c.amqp))
 	})
 }
 
