@@ -11,7 +11,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
-	"github.com/ThreeDotsLabs/watermill/components/delay"
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 )
@@ -144,48 +144,33 @@ func TestABusyRungIsSpreadAndDelaysToAPointInTimeEarnNoLane(t *testing.T) {
 	assert.Empty(t, w.Queues(".1h0m0s."))
 }
 
-// scatter publishes a burst of delays that end on every second of a minute.
-func scatter(t *testing.T, pub *millpond.Publisher, topic string) {
-	var burst errgroup.Group
-	for range 3 {
-		messages := many(earning, 0)
-		for i, msg := range messages {
-			delay.Message(msg, delay.For(time.Hour+time.Duration(i%60)*time.Second))
-		}
-		burst.Go(func() error { return pub.Publish(topic, messages...) })
-	}
-	require.NoError(t, burst.Wait())
-}
-
-func TestBusyScatteredDelaysSaveAHopForTwoDestinationsHoweverOftenProgramsRestart(t *testing.T) {
+func TestMessagesOnTheirWayToALaneOfSecondsArriveAndRemoveKnowsTheLane(t *testing.T) {
 	w := managed(t)
-	config := amqp.NewDurableQueueConfig(w.URL)
-	// A stand-in leaves one slot, which spares the broker the lanes of a second destination.
-	taken := plan.Prefix(w.Prefix).SecondsSlots(plan.Destination{Mode: plan.Hold, Key: "other"})[0]
-	require.NoError(t, declare.On(w.Channel(), taken))
-	require.NoError(t, w.sub(config).SubscribeInitialize("t"))
-	deliveries := w.raw("t")
+	require.NoError(t, w.sub(w.queues()).SubscribeInitialize("t"))
+	// Format version 2 could end a route in a lane of 1 to 59 s, which a slot stood for.
+	prefix := plan.Prefix(w.Prefix)
+	rung, _ := plan.ParseRung("2s")
+	lane := prefix.Lane(plan.LaneSpec{Destination: plan.Destination{Mode: plan.Hold, Key: "t"}, Wait: time.Second})
+	slot := plan.Object{Kind: plan.Exchange, Name: prefix.Slots() + "seconds.0", Type: "direct", AutoDelete: true}
+	ch := w.Channel()
+	for _, o := range slices.Concat(prefix.HopObjects(plan.Hop{Rung: rung}), prefix.HopObjects(plan.Hop{From: rung.Level, Lane: lane}),
+		[]plan.Object{slot, plan.SlotBinding(slot, lane)}) {
+		require.NoError(t, declare.On(ch, o))
+	}
+	start := time.Now()
+	w.rawPublish(prefix.Entry(), "2s."+lane.ID, amqp091.Publishing{Body: []byte("old")})
+	sub := w.sub(w.queues())
+	assert.EqualValues(t, "old", acked(t, subscribe(t, sub, "t")).Payload)
+	onTime(t, start, 3*time.Second)
+	require.NoError(t, sub.Close())
 
-	pub := w.pub(config)
-	require.Eventually(t, func() bool {
-		scatter(t, pub, "t")
-		start := time.Now()
-		require.NoError(t, pub.Publish("t", delayed("m", time.Second)))
-		_, hops := lastQueue(next(t, deliveries))
-		require.GreaterOrEqual(t, time.Since(start), time.Second, "early")
-		return hops == 1
-	}, heldPatience, 10*ms)
-
-	logger := watermill.NewCaptureLogger()
-	late, err := millpond.NewPublisher(config, logger, w.options...)
+	client, err := admin.NewClient(admin.Config{Connection: w.queues().Connection, ManagementURL: w.ManagementURL, Prefix: w.Prefix})
 	require.NoError(t, err)
-	defer late.Close()
-	w.Eventually("a refusal", func() bool {
-		scatter(t, late, "third")
-		return strings.Contains(fmt.Sprint(logger.Captured()), "every slot")
-	})
-	assert.Len(t, w.Queues(".lane.t.59s."), 1)
-	assert.Empty(t, w.Queues(".lane.third.59s."))
+	defer client.Close()
+	w.deleteQueue("t")
+	removed, err := client.Remove(t.Context(), admin.RemoveParams{Prune: true, Force: true})
+	require.NoError(t, err)
+	assert.Equal(t, []admin.Object{{Kind: "queue", Name: lane.Name()}}, removed.Deleted)
 }
 
 func TestWithoutSpreadingABusyDelayGetsNoMoreQueues(t *testing.T) {

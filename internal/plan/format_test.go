@@ -38,10 +38,15 @@ func TestTheLadderOfFormatVersion2IsUnchanged(t *testing.T) {
 			fmt.Fprintln(&text, "route", route.Key)
 		}
 	}
-	objects = append(objects, prefix.SecondsSlots(orders)...)
-	shortened, err := planner.Route(90*time.Second, orders, false)
-	require.NoError(t, err)
-	planner.EndInSecondsLane(&shortened)
+	// Version 2 also has lanes of 1 to 59 s, which a route enters from a later level.
+	for _, name := range []string{"seconds.0", "seconds.1"} {
+		objects = append(objects, prefix.slot(name, prefix.PlainLane(orders)))
+	}
+	var shortened Route
+	minute, _ := ParseRung("1m")
+	shortened.add(Hop{Rung: minute})
+	shortened.add(Hop{From: minute.Level, Lane: planner.Lane(LaneSpec{Destination: orders, Wait: 30 * time.Second})})
+	shortened.spell()
 	objects = append(objects, prefix.Shortcut(shortened.Lane()))
 	fmt.Fprintln(&text, "route", shortened.Key)
 	for _, o := range Unique(objects) {

@@ -15,9 +15,7 @@ func (c *call) speedUp(messages []*backend.Message, routes []plan.Route) map[flo
 		return nil
 	}
 	s := &speeding{call: c, messages: messages, routes: routes, now: time.Now(), moved: map[flowID]standing{}}
-	usual := s.takeOwnLanes()
-	s.takeSecondsLanes(usual)
-	s.spreadHops(usual)
+	s.spreadHops(s.takeOwnLanes())
 	return s.moved
 }
 
@@ -71,51 +69,12 @@ func (s *speeding) takeOwnLanes() (usual []int) {
 	return usual
 }
 
-// takeSecondsLanes spares some messages a hop, if their destination is busy with scattered delays.
-func (s *speeding) takeSecondsLanes(places []int) {
-	if !s.MayDeclare() {
-		return
-	}
-	type ending struct {
-		places  []int
-		load    int
-		seconds uint64 // a bit for each that a route ends on
-	}
-	endings := map[plan.Destination]*ending{}
-	for _, i := range places {
-		seconds := s.routes[i].LastSeconds()
-		if seconds == 0 {
-			continue
-		}
-		to := s.routes[i].Lane().Destination
-		if endings[to] == nil {
-			endings[to] = &ending{}
-		}
-		e := endings[to]
-		e.places = append(e.places, i)
-		e.load += loadOf(s.messages[i])
-		e.seconds |= 1 << seconds
-	}
-	for to, e := range endings {
-		id := flowID{lane: plan.LaneSpec{Destination: to}, scattered: true}
-		if !s.traffic.isScattered(id, e.seconds, s.now) || s.choose(id, oneQueue, e.load).standing != allShards {
-			continue
-		}
-		s.moved[id] = oneQueue
-		for _, i := range e.places {
-			s.EndInSecondsLane(&s.routes[i])
-		}
-	}
-}
-
 // spreadHops picks a shard for each rung and lane on the routes of some messages.
 func (s *speeding) spreadHops(places []int) {
 	loads := map[flowID]int{}
 	for _, i := range places {
 		for _, hop := range s.routes[i].Hops() {
-			if hop.Lane == nil || hop.Lane.Wait == 0 { // Lanes of seconds share the load already.
-				loads[flowOf(hop)] += loadOf(s.messages[i])
-			}
+			loads[flowOf(hop)] += loadOf(s.messages[i])
 		}
 	}
 	shards := map[flowID]uint8{}

@@ -33,9 +33,6 @@ func (l *Ladder) promote(link *transport.Link, id flowID, from standing) {
 
 // nextQueues returns the hops of a flow's next standing, and the slots of which they need one, if any.
 func (l *Ladder) nextQueues(id flowID, from standing) (hops []plan.Hop, slots []plan.Object) {
-	if id.scattered {
-		return l.SecondsLanes(id.lane.Destination), l.Prefix.SecondsSlots(id.lane.Destination)
-	}
 	first := plan.Hop{Rung: id.rung}
 	if id.rung == (plan.Rung{}) {
 		first = plan.Hop{Lane: l.Lane(id.lane)}

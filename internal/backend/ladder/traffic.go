@@ -2,7 +2,6 @@ package ladder
 
 import (
 	"maps"
-	"math/bits"
 	"sync"
 	"time"
 
@@ -19,8 +18,6 @@ const (
 	spreadingLoad   = 3000
 	spreadingWindow = 3 * time.Second
 	spreadLasts     = 10 * time.Second
-	// Delays are scattered once their routes have ended on this many different seconds.
-	scatteredSeconds = 30
 	// refusalLasts is how long a flow that could not have its queues goes without asking again.
 	refusalLasts = 10 * time.Minute
 	// mostFlows bounds the flows that are measured at one time.
@@ -41,8 +38,6 @@ const (
 type flowID struct {
 	lane plan.LaneSpec
 	rung plan.Rung
-	// scattered is all that pass a rung of seconds into lane. Its shards are the lanes of seconds.
-	scattered bool
 }
 
 // flow is the recent messages of a flowID.
@@ -54,8 +49,7 @@ type flow struct {
 	load         int
 	since        time.Time // when load began to be counted
 	spreadUntil  time.Time
-	calls        uint8  // picks shards in turn
-	seconds      uint64 // a bit for each on which a scattered flow's routes have ended
+	calls        uint8 // picks shards in turn
 }
 
 // traffic decides which flows are busy. It does no I/O, and is safe for concurrent use.
@@ -83,8 +77,9 @@ func (t *traffic) choose(id flowID, least standing, load int, now time.Time) cho
 	defer t.mu.Unlock()
 	t.tidy(now)
 	f := t.flows[id]
-	if f == nil && load > 0 {
-		f = t.begin(id, least, now)
+	if f == nil && load > 0 && len(t.flows) < mostFlows {
+		f = &flow{standing: least, since: now}
+		t.flows[id] = f
 	}
 	if f == nil {
 		return choice{standing: least}
@@ -102,31 +97,6 @@ func (t *traffic) choose(id flowID, least standing, load int, now time.Time) cho
 		c.shard = f.calls % plan.Shards
 	}
 	return c
-}
-
-// isScattered notes the seconds on which some routes end. A few repeated delays
-// would leave most lanes of seconds empty.
-func (t *traffic) isScattered(id flowID, seconds uint64, now time.Time) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	f := t.flows[id]
-	if f == nil {
-		f = t.begin(id, oneQueue, now)
-	}
-	if f == nil {
-		return false
-	}
-	f.seconds |= seconds
-	return bits.OnesCount64(f.seconds) >= scatteredSeconds
-}
-
-// begin returns nil if too many flows are being measured.
-func (t *traffic) begin(id flowID, least standing, now time.Time) *flow {
-	if len(t.flows) >= mostFlows {
-		return nil
-	}
-	t.flows[id] = &flow{standing: least, since: now}
-	return t.flows[id]
 }
 
 // count tells whether the flow has just reached the load that its standing looks for.
