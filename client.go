@@ -76,7 +76,7 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	})
 	c.declarer = topology.Declarer{
 		Conn: c.main, Logger: c.logger, Prefix: s.plan.Prefix, WithoutDeclare: s.withoutDeclare,
-		Saved: &sync.Map{}, KeepDeadLetters: func(queue string) { c.ladder.KeepDeadLetters(c.main, queue) },
+		Saved: &sync.Map{}, KeepDeadLetters: c.ladder.KeepDeadLetters,
 	}
 	if err := c.openBackend(); err != nil {
 		c.close()

@@ -38,7 +38,7 @@ func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ..
 	if err != nil {
 		return nil, err
 	}
-	p.ladder.Resume(p.main)
+	p.ladder.Resume()
 	return p, nil
 }
 

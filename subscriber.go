@@ -51,7 +51,7 @@ func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options .
 		return nil, err
 	}
 	s.subscriptions = consume.NewGroup(s.open)
-	s.ladder.Resume(s.main)
+	s.ladder.Resume()
 	return s, nil
 }
 

@@ -46,7 +46,6 @@ type MaintainParams struct {
 func (c *Client) Maintain(ctx context.Context, params MaintainParams) {
 	m := c.newMaintainer(params)
 	defer m.close()
-	m.ladder.Resume(c.pair.Consume)
 	for {
 		began := time.Now()
 		m.look(ctx)
@@ -102,6 +101,9 @@ func (m *maintainer) close() {
 func (m *maintainer) look(ctx context.Context) {
 	s, err := m.survey(ctx)
 	m.report(ctx, "look for inboxes and held lanes", err)
+	if s != nil || err != nil {
+		m.ladder.Resume() // Without the management API it looks for a ladder by itself.
+	}
 	if s == nil {
 		return
 	}
@@ -117,7 +119,6 @@ func (m *maintainer) look(ctx context.Context) {
 
 // survey returns nil for a vhost with no ladder, where each survey would write a line in the broker's log.
 func (m *maintainer) survey(ctx context.Context) (*survey, error) {
-	// The ladder's upkeep awaits this connection, which dials on first use.
 	if _, err := m.client.link(ctx); err != nil {
 		return nil, err
 	}
@@ -176,7 +177,7 @@ func (m *maintainer) renew(ctx context.Context, s *survey) error {
 	for _, q := range s.queuesWhere(s.isOursOrDead) {
 		_, meantToExpire := q.Arguments[plan.ArgExpires]
 		endangered := slices.ContainsFunc(policies.applying(q), func(p policy) bool { return p.sets("expires") })
-		if !endangered || meantToExpire || q.Exclusive {
+		if !endangered || meantToExpire || q.Exclusive || q.Consumers > 0 {
 			continue
 		}
 		if err := s.link.Renew(ctx, transport.Renewal{Queue: q.Name, Patience: renewTimeout}); !errors.Is(err, transport.ErrMissing) {

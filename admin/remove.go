@@ -143,7 +143,7 @@ func (r *removal) keepOccupied(queues []*queueInfo, now *survey, unbound bool) [
 		if r.found.isBookkeeping(q.Name) {
 			messages = 0
 		}
-		if messages > 0 || q.Consumers > 0 || unbound && plan.IsHop(q.Name) && now.reachable[q.Name] {
+		if messages > 0 || q.hasReaders() || unbound && plan.IsHop(q.Name) && now.reachable[q.Name] {
 			r.keep(q.Name, messages)
 		} else {
 			free = append(free, old)

@@ -15,7 +15,7 @@ import (
 func (c *Client) register(ctx context.Context, s *survey) error {
 	var names []string
 	for _, q := range s.queuesWhere(s.isOursOrDead) {
-		if q.Type == "quorum" && (plan.IsHop(q.Name) || plan.IsDead(q.Name)) {
+		if (q.Type == "quorum" || s.apiErr != nil) && (plan.IsHop(q.Name) || plan.IsDead(q.Name)) {
 			names = append(names, q.Name)
 		}
 	}

@@ -113,3 +113,24 @@ func TestDelaysIntoABoundedQueueComeAsItMakesRoom(t *testing.T) {
 	}
 	assert.Len(t, seen, n)
 }
+
+func TestAPublisherBeyondTheBudgetIsRefusedLittle(t *testing.T) {
+	w := managed(t)
+	const budget = 12
+	options := []millpond.Option{millpond.WithMaxDestinations(budget), millpond.WithoutDispatching()}
+	config, written := transcribe(millpond.NewTopicConfig(w.URL, "events", "g"))
+	// Each refusal is a line in the broker's log, and costs the channel.
+	refusalsFor := func(name string, keys int) int {
+		before := written.count(channelCloseOK)
+		pub := w.pub(config, options...)
+		for i := range keys {
+			require.NoError(t, pub.Publish(fmt.Sprint(name, i), delayed("m", time.Hour)))
+		}
+		require.NoError(t, pub.Close())
+		return written.count(channelCloseOK) - before
+	}
+	refusalsFor("with lane", budget)
+	assert.Equal(t, 1, refusalsFor("one more", 1))
+	assert.LessOrEqual(t, refusalsFor("many more", 100), 4)
+	assert.Zero(t, refusalsFor("with lane", budget))
+}

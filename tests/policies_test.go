@@ -1,7 +1,11 @@
 package tests
 
 import (
+	"cmp"
 	"errors"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -172,22 +176,21 @@ func TestASubscriberKeepsWhatOtherProgramsLeftFromExpiring(t *testing.T) {
 		w.outlastExpiry()
 		assert.Equal(t, 1, w.Ready(w.rung("1h")))
 	})
-	t.Run("before there was a registry", func(t *testing.T) {
-		w := expiring(t)
-		w.declareRoute(time.Hour, "t")
-		w.rawPublish(w.Prefix+".v1.entry", "1h", amqp091.Publishing{})
-		subscribe(t, w.sub(w.queues()), "t")
-		w.outlastExpiry()
-		assert.Equal(t, 1, w.Ready(w.rung("1h")))
-	})
-	t.Run("that only repair can find", func(t *testing.T) {
-		w := expiring(t)
-		lane := w.declareRoute(time.Hour, "elsewhere").Lane().Name()
-		subscribe(t, w.sub(w.queues()), "t")
-		w.repair()
-		w.outlastExpiry()
-		assert.Equal(t, []string{lane}, w.Queues(".lane."))
-	})
+	noAPI := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(noAPI.Close)
+	for name, managementURL := range map[string]string{"that repair has listed": "", "that repair has guessed": noAPI.URL} {
+		t.Run(name, func(t *testing.T) {
+			w := expiring(t)
+			lane := w.declareRoute(time.Hour, "elsewhere").Lane().Name()
+			w.rawPublish(w.Prefix+".v1.entry", "1h", amqp091.Publishing{})
+			subscribe(t, w.sub(w.queues()), "t")
+			w.ManagementURL = cmp.Or(managementURL, w.ManagementURL)
+			w.repair()
+			w.outlastExpiry()
+			assert.Equal(t, 1, w.Ready(w.rung("1h")))
+			assert.Equal(t, managementURL == "", slices.Contains(w.Queues(".lane."), lane), "only the management API can find a lane")
+		})
+	}
 }
 
 // repair does what `millpond repair` does.

@@ -3,6 +3,7 @@ package tests
 import (
 	"bytes"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -18,8 +19,9 @@ import (
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
 
-// The ends of two frames: the class, the method, its arguments and the closing byte.
+// Parts of frames: the class, the method, its first arguments, and the closing byte if no more follow.
 var (
+	basicConsume   = []byte{0, 60, 0, 20, 0, 0}
 	channelOpen    = []byte{0, 20, 0, 10, 0, 0xce}
 	channelCloseOK = []byte{0, 20, 0, 41, 0xce}
 )
@@ -137,4 +139,29 @@ func TestAReconnectMakesNoScratchQueue(t *testing.T) {
 	require.Positive(t, before)
 	proxy.Cut()
 	assert.Equal(t, before, scratches())
+}
+
+func TestRenewingAnIdleLadderAttachesNoFurtherConsumer(t *testing.T) {
+	w := managed(t)
+	w.Hurry()
+	config, written := transcribe(w.queues())
+	require.NoError(t, w.pub(config).Publish("t", delayed("m", 48*time.Hour)))
+	rung := w.rung("2d")
+	// Each consumer that comes or goes is an entry in the rung's log. RabbitMQ 4 gets them over AMQP 1.0.
+	attached := func() int {
+		return written.count([]byte("/queues/"+rung)) + written.count(slices.Concat(basicConsume, []byte{byte(len(rung))}, []byte(rung)))
+	}
+	looks := func() int { return written.count([]byte(rung)) }
+	awaitRounds := func(n int) {
+		before := looks()
+		w.Eventually("some rounds of renewing", func() bool { return looks() >= before+4*n })
+	}
+	awaitRounds(2)
+	before := attached()
+	require.Positive(t, before)
+	awaitRounds(2)
+	assert.Equal(t, before, attached())
+	found, err := w.Channel().QueueDeclarePassive(rung, true, false, false, false, nil)
+	require.NoError(t, err)
+	assert.Equal(t, amqp091.Queue{Name: rung, Messages: 1, Consumers: 1}, found)
 }

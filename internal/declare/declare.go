@@ -1,8 +1,13 @@
 // Package declare makes planned queues, exchanges and bindings exist on a broker.
+//
+// No message enters a queue before that queue would outlast a kill of the broker:
+// queues and exchanges come first, then [Save], and bindings last. [Cache] does
+// that once for each connection, and steers routes round queues that have no leader.
 package declare
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,7 +42,7 @@ func Objects(ctx context.Context, link *transport.Link, prefix plan.Prefix, obje
 	if err := Unsaved(ctx, link, ends...); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(ends, func(o plan.Object) bool { return MayBeUnsaved(ctx, link, o) }) {
+	if slices.ContainsFunc(ends, func(o plan.Object) bool { return mayBeUnsaved(ctx, link, o) }) {
 		if err := Save(ctx, link, prefix); err != nil {
 			return err
 		}
@@ -45,9 +50,9 @@ func Objects(ctx context.Context, link *transport.Link, prefix plan.Prefix, obje
 	return Unsaved(ctx, link, bindings...)
 }
 
-// MayBeUnsaved is true of a quorum queue that has neither messages nor consumers.
+// mayBeUnsaved is true of a quorum queue that has neither messages nor consumers.
 // Programs give it those only once they have saved it.
-func MayBeUnsaved(ctx context.Context, link *transport.Link, o plan.Object) bool {
+func mayBeUnsaved(ctx context.Context, link *transport.Link, o plan.Object) bool {
 	if !o.IsQuorumQueue() {
 		return false
 	}
@@ -102,16 +107,20 @@ func LookUpNeedsConfigure(version string) bool {
 	return release == "4.2.6" || release == "4.3.0"
 }
 
-// InUse tells whether an exchange exists and has a binding. Unlike a look-up it
-// leaves no line in the broker's log if not, so it may be asked again and again.
-// It deletes an exchange that has no binding, so ask only about one that serves
-// as such a marker, and whose makers declare it again when their binding fails.
-func InUse(ctx context.Context, link *transport.Link, exchange string) (bool, error) {
-	err := link.Request(ctx, func(ch *amqp091.Channel) error { return ch.ExchangeDelete(exchange, true, false) })
-	if transport.Code(err) == amqp091.PreconditionFailed {
-		return true, nil
+// IsBound declares an exchange, and tells whether it routes a key to any queue.
+// Unlike a look-up, it leaves no line in the broker's log if not, so it may be
+// asked again and again. It sends an empty message, which that queue must not mind.
+func IsBound(ctx context.Context, link *transport.Link, exchange plan.Object, key string) (bool, error) {
+	if err := Unsaved(ctx, link, exchange); err != nil {
+		return false, err
 	}
-	return false, err
+	fates, err := link.Offer(ctx, []transport.Message{{Exchange: exchange.Name, Key: key, IfUnroutable: transport.Fail}})
+	return err == nil && fates[0] != transport.Returned, err
+}
+
+// IsRefusal is true of an answer from a broker that is still connected.
+func IsRefusal(err error) bool {
+	return transport.Code(err) != 0 && !errors.Is(err, transport.ErrNotConnected)
 }
 
 // Advise says what failed and, where the broker's refusal tells, what to do.

@@ -2,6 +2,7 @@ package declare
 
 import (
 	"testing"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -37,4 +38,21 @@ func TestARefusedDeclarationNamesTheFix(t *testing.T) {
 	assert.NoError(t, Advise("declare", nil))
 	assert.ErrorContains(t, Advise("declare", refusal(amqp091.AccessRefused)), "WithoutDeclare")
 	assert.ErrorContains(t, Advise("declare", refusal(amqp091.PreconditionFailed)), "other settings")
+}
+
+func TestForgettingARouteKeepsTheOthers(t *testing.T) {
+	planner := plan.NewPlanner(plan.DefaultConfig())
+	failed, _ := planner.Route(time.Hour, plan.Destination{Mode: plan.Hold, Key: "orders"}, false)
+	sound, _ := planner.Route(time.Minute, plan.Destination{Mode: plan.Hold, Key: "other"}, false)
+	both := append(failed.Hops(), sound.Hops()...)
+	link := &transport.Link{}
+	cache := NewCache(CacheConfig{Prefix: planner.Prefix})
+	for _, hop := range both {
+		cache.known.Of(link).hops[hop] = true
+	}
+	cache.ForgetRoute(link, "")
+	cache.ForgetRoute(link, failed.Key)
+
+	hops, _ := cache.missing(cache.known.Of(link), both, nil)
+	assert.Equal(t, failed.Hops(), hops)
 }

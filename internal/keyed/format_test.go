@@ -54,9 +54,9 @@ func describeFormat(t *testing.T) string {
 	objects := append(prefix.AnswerObjects(), plan.DeadObjects(prefix.Inboxes(), false)...)
 	for _, to := range []plan.Destination{orders, {Mode: plan.Hold, Exchange: "év ents", Key: "k"}, plan.Back("orders", false)} {
 		inbox := prefix.InboxOf(to)
-		slot, binding := inbox.Slot(7, prefix.PlainLane(to))
+		slot := inbox.Slot(7, prefix.PlainLane(to))
 		objects = append(objects, inbox.Objects()...)
-		objects = append(objects, slot, binding)
+		objects = append(objects, slot, plan.SlotBinding(slot, prefix.PlainLane(to)))
 		fmt.Fprintln(&text, "lane", prefix.PlainLane(inbox.Destination()).Name())
 	}
 	for _, o := range plan.Unique(objects) {

@@ -185,3 +185,17 @@ func (p *Planner) Shard(hop Hop, shard uint8) Hop {
 	hop.Lane = p.Lane(spec)
 	return hop
 }
+
+// Avoid moves each hop of a route that enters one of these queues on to its next
+// shard that is not among them, if there is one.
+func (p *Planner) Avoid(route *Route, queues map[string]bool) {
+	for i, hop := range route.Hops() {
+		for step := range uint8(Shards) {
+			other := p.Shard(hop, (hop.Shard()+step)%Shards)
+			if !queues[p.Prefix.Queue(other)] {
+				route.Replace(i, other)
+				break
+			}
+		}
+	}
+}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"regexp"
 	"strconv"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -14,16 +13,13 @@ func (p Prefix) Slots() string { return p.Root() + "slot." }
 // PlainLane is a destination's lane with no fixed delay.
 func (p Prefix) PlainLane(to Destination) *Lane { return p.Lane(LaneSpec{Destination: to}) }
 
-// Slot is slot n of the destinations that share an inbox, as a lane claims it,
-// and the binding that lets it go when that lane is deleted.
-//
-// Only the first claim succeeds, since the broker refuses to declare an
-// exchange again with another alternate exchange. Its refusal names the holder.
-func (i Inbox) Slot(n int, lane *Lane) (slot, binding Object) {
-	slot = i.Prefix.slot(digest(i.Label)+"."+strconv.Itoa(n), lane)
-	return slot, SlotBinding(slot, lane)
+// Slot is slot n of the destinations that share an inbox, as a lane claims it.
+func (i Inbox) Slot(n int, lane *Lane) Object {
+	return i.Prefix.slot(digest(i.Label)+"."+strconv.Itoa(n), lane)
 }
 
+// slot names its lane in an argument. Only the first lane's claim succeeds, since
+// the broker refuses to declare an exchange again with another alternate exchange.
 func (p Prefix) slot(name string, lane *Lane) Object {
 	holder := amqp091.Table{ArgAlternateExchange: p.Slots() + "of." + lane.ID}
 	return Object{Kind: Exchange, Name: p.Slots() + name, Type: "direct", AutoDelete: true, Arguments: holder}
@@ -31,6 +27,17 @@ func (p Prefix) slot(name string, lane *Lane) Object {
 
 // SlotBinding keeps a slot for as long as a lane exists.
 func SlotBinding(slot Object, lane *Lane) Object { return bind(slot.Name, "", lane.Name()) }
+
+// LaneDirectory is the exchange to which the ids of budgeted lanes are bound.
+func (p Prefix) LaneDirectory() Object {
+	return Object{Kind: Exchange, Name: p.Slots() + "lanes", Type: "direct"}
+}
+
+// DirectoryEntry says that a lane exists, or once did. It leads to the probe,
+// which is full, so a message with the lane's id is routed and goes no further.
+func (p Prefix) DirectoryEntry(lane *Lane) Object {
+	return bind(p.LaneDirectory().Name, lane.ID, p.Probe())
+}
 
 // A prefix has this many slots for busy lanes, and one destination can reach only a few of them.
 const (
@@ -46,15 +53,4 @@ func (p Prefix) BusySlots(lane *Lane) []Object {
 		slots[i] = p.slot("busy."+strconv.FormatUint((first+uint64(i))%busySlots, 10), lane)
 	}
 	return slots
-}
-
-var slotHolder = regexp.MustCompile(`current is .*\.of\.([0-9a-f]{16})`)
-
-// SlotHolder reads the id of a slot's lane from the broker's refusal of a claim.
-// It is empty if the broker cut its text short.
-func SlotHolder(refusal string) string {
-	if match := slotHolder.FindStringSubmatch(refusal); match != nil {
-		return match[1]
-	}
-	return ""
 }

@@ -19,6 +19,11 @@ const ScratchNames = 4096
 // ladder's queues. AMQP has no other way to find them.
 func (p Prefix) Registry() string { return p.Root() + "registry" }
 
+// RegistryExchange is the exchange that Registry names.
+func (p Prefix) RegistryExchange() Object {
+	return Object{Kind: Exchange, Name: p.Registry(), Type: "fanout"}
+}
+
 // RegistryObjects is the registry with its exchange. Its one active consumer
 // renews every queue on the list.
 func (p Prefix) RegistryObjects() []Object {
@@ -26,7 +31,7 @@ func (p Prefix) RegistryObjects() []Object {
 	arguments["x-single-active-consumer"] = true
 	return []Object{
 		{Kind: Queue, Name: p.Registry(), Arguments: arguments},
-		{Kind: Exchange, Name: p.Registry(), Type: "fanout"},
+		p.RegistryExchange(),
 		bind(p.Registry(), "", p.Registry()),
 	}
 }

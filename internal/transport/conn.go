@@ -108,6 +108,13 @@ func (c *Conn) Await(ctx context.Context) (*Link, error) {
 	return nil, context.Cause(ctx)
 }
 
+// Current returns the last link, which may be lost already, or nil. It never dials.
+func (c *Conn) Current() *Link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.link
+}
+
 // Connected returns a channel that is closed once the connection is up.
 func (c *Conn) Connected() chan struct{} {
 	c.mu.Lock()

@@ -21,6 +21,8 @@ type Renewal struct {
 	Patience time.Duration
 	// Linger keeps the side connection open this long, for a caller that will be back.
 	Linger time.Duration
+	// Stay leaves the consumer attached, until the link ends or another renewal fails.
+	Stay bool
 }
 
 // Renew counts as a use of a queue, so that an `expires` policy leaves it alone.
@@ -53,8 +55,8 @@ func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
 
 // side is a second connection to a link's node.
 type side interface {
-	// consumeNothing attaches a consumer that has no credit, and detaches it.
-	consumeNothing(ctx context.Context, queue string) error
+	// consumeNothing attaches a consumer that has no credit, and detaches it unless it is to stay.
+	consumeNothing(ctx context.Context, queue string, stay bool) error
 	close()
 }
 
@@ -67,6 +69,7 @@ type renewer struct {
 	side     side
 	idle     *time.Timer // closes side
 	idleAt   time.Time
+	staying  bool  // side has consumers that stay, so it is never idle
 	failure  error // of the last dial
 	failedAt time.Time
 	answered map[string]bool // the queues whose last renewal succeeded
@@ -79,8 +82,8 @@ func newRenewer() *renewer {
 
 func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error {
 	// On RabbitMQ 3 the link itself will do for a queue that has been seen to answer.
-	var on side = side091{link}
-	if link.AtLeast(4, 0) || !r.answered[renewal.Queue] || link.alarm.Load() != nil {
+	var on side = &side091{link: link}
+	if renewal.Stay || link.AtLeast(4, 0) || !r.answered[renewal.Queue] || link.alarm.Load() != nil {
 		if err := r.connect(ctx, link); err != nil {
 			return err
 		}
@@ -89,8 +92,9 @@ func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error 
 	}
 	attempt, cancel := context.WithTimeout(ctx, renewal.Patience)
 	defer cancel()
-	err := on.consumeNothing(attempt, renewal.Queue)
+	err := on.consumeNothing(attempt, renewal.Queue, renewal.Stay)
 	if err == nil {
+		r.staying = r.staying || renewal.Stay
 		r.answered[renewal.Queue] = true
 		return nil
 	}
@@ -130,7 +134,7 @@ func (r *renewer) connect(ctx context.Context, link *Link) error {
 		return err
 	}
 	r.side = connection
-	r.idle = time.AfterFunc(sideIdle, r.lockAndDisconnect)
+	r.idle = time.AfterFunc(sideIdle, r.disconnectIfIdle)
 	return nil
 }
 
@@ -139,16 +143,19 @@ func (r *renewer) disconnect() {
 		r.idle.Stop()
 		r.side.close()
 		r.side = nil
+		r.staying = false
 	}
 }
 
-func (r *renewer) lockAndDisconnect() {
+func (r *renewer) disconnectIfIdle() {
 	_ = r.lock.places.Acquire(context.Background(), 1) // Its holder is bounded by its own patience.
 	defer r.lock.Release()
-	r.disconnect()
+	if !r.staying || r.open.Err() != nil {
+		r.disconnect()
+	}
 }
 
 func (r *renewer) stop() {
 	r.cancel()
-	r.lockAndDisconnect()
+	r.disconnectIfIdle()
 }

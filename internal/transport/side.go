@@ -29,32 +29,48 @@ func (l *Link) dialSide(ctx context.Context) (side, error) {
 	if err != nil {
 		return nil, err
 	}
-	return side091{link}, nil
+	return &side091{link: link}, nil
 }
 
-type side091 struct{ link *Link }
+type side091 struct {
+	link *Link
+	// channel has the latest of the consumers that stay, which staying counts.
+	channel *ConsumerChannel
+	staying int
+}
 
-func (s side091) consumeNothing(ctx context.Context, queue string) error {
+func (s *side091) consumeNothing(ctx context.Context, queue string, stay bool) (err error) {
 	const tag = "millpond-renew"
 	noCredit := amqp091.Table{"x-credit": amqp091.Table{"credit": int64(0), "drain": false}}
-	err := s.link.Request(ctx, func(ch *amqp091.Channel) error {
-		if _, err := ch.Consume(queue, tag, false, false, false, false, noCredit); err != nil {
-			return err
+	if stay {
+		if s.staying%ConsumersPerChannel == 0 {
+			if s.channel, err = s.link.OpenConsumerChannel(ctx); err != nil {
+				return err
+			}
 		}
-		return ch.Cancel(tag, false)
-	})
+		s.staying++
+		_, err = s.channel.Consume(ctx, ConsumeOptions{Queue: queue, Arguments: noCredit})
+	} else {
+		err = s.link.Request(ctx, func(ch *amqp091.Channel) error {
+			if _, err := ch.Consume(queue, tag, false, false, false, false, noCredit); err != nil {
+				return err
+			}
+			return ch.Cancel(tag, false)
+		})
+	}
 	if Code(err) == amqp091.NotFound {
 		return fmt.Errorf("it is %w: %w", ErrMissing, err)
 	}
 	return err
 }
 
-func (s side091) close() { closeWithin(s.link.socket, s.link.close) }
+func (s *side091) close() { closeWithin(s.link.socket, s.link.close) }
 
 type side10 struct {
 	socket  net.Conn
 	conn    *amqp10.Conn
 	session *amqp10.Session
+	staying int // counts the consumers that stay on session
 }
 
 func (l *Link) dialAMQP10(ctx context.Context) (side, error) {
@@ -75,7 +91,7 @@ func (l *Link) dialAMQP10(ctx context.Context) (side, error) {
 		return nil, err
 	}
 	session, err := conn.NewSession(ctx, nil)
-	connection := side10{socket: socket, conn: conn, session: session}
+	connection := &side10{socket: socket, conn: conn, session: session}
 	if err != nil {
 		connection.close()
 		return nil, err
@@ -83,7 +99,14 @@ func (l *Link) dialAMQP10(ctx context.Context) (side, error) {
 	return connection, nil
 }
 
-func (s side10) consumeNothing(ctx context.Context, queue string) error {
+func (s *side10) consumeNothing(ctx context.Context, queue string, stay bool) (err error) {
+	const linksPerSession = 200 // RabbitMQ allows 256.
+	if s.staying == linksPerSession {
+		s.staying = 0
+		if s.session, err = s.conn.NewSession(ctx, nil); err != nil {
+			return err
+		}
+	}
 	receiver, err := s.session.NewReceiver(ctx, "/queues/"+url.PathEscape(queue), &amqp10.ReceiverOptions{Credit: -1})
 	var refusal *amqp10.Error
 	if errors.As(err, &refusal) && refusal.Condition == amqp10.ErrCondNotFound {
@@ -95,10 +118,14 @@ func (s side10) consumeNothing(ctx context.Context, queue string) error {
 	if err != nil {
 		return err
 	}
+	if stay {
+		s.staying++
+		return nil
+	}
 	return receiver.Close(ctx)
 }
 
-func (s side10) close() { closeWithin(s.socket, func() { _ = s.conn.Close() }) }
+func (s *side10) close() { closeWithin(s.socket, func() { _ = s.conn.Close() }) }
 
 // closeWithin closes a connection politely, and its socket if that takes too long.
 func closeWithin(socket net.Conn, politely func()) {

@@ -6,134 +6,161 @@ import (
 	"hash/crc32"
 	"sync"
 
-	"github.com/rabbitmq/amqp091-go"
-
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// spareLookups is how many more lanes may be looked up in vain than were
-// found. Each miss is a line in the broker's log.
-const spareLookups = 64
+const (
+	// Each look-up of a missing lane is a line in the broker's log. So once a budget
+	// is spent, only this many more may miss than have hit. After that the directory
+	// says which are worth it. An export has no directory, hence the larger number.
+	spareLookups               = 4
+	spareLookupsWithoutDeclare = 64
+	// mostRefusals bounds how many destinations are remembered to have no lane.
+	mostRefusals = 4096
+)
 
 // budgets is what one connection has learnt about which routing keys have a lane.
-// The broker keeps the count, in slots, so it holds across restarts and replicas.
+// Only Config.MaxDestinations of an exchange's keys, or of a queue's retries, get one.
 type budgets struct {
-	byOwner  sync.Map // budgetID to *budget
-	withLane sync.Map // the budgetID of each destination that has one
+	mu      sync.RWMutex
+	byOwner map[plan.Destination]*budget
+	// hasLane has the answer for each destination that was asked about.
+	hasLane  map[plan.Destination]bool
+	refusals int
 }
 
-var budgetsOn = transport.PerLink[budgets]{New: func() *budgets { return &budgets{} }}
-
-// budgetID tells apart the destinations of ladders that share a connection.
-type budgetID struct {
-	prefix plan.Prefix
-	slots  int
-	to     plan.Destination
-}
-
-func (l *Ladder) budgetID(to plan.Destination) budgetID {
-	return budgetID{prefix: l.Prefix, slots: l.MaxDestinations, to: to}
-}
-
-// budget is what is known of the lanes of one exchange, or of one queue's retries.
+// budget is what is known of the lanes of one plan.Destination.Owner.
 type budget struct {
-	lock *transport.Lock
-	// taken has the slots that have been tried, and holders the ids of their lanes.
-	taken   map[int]bool
-	holders map[string]bool
-	// missing has the ids of the lanes that were looked up in vain.
-	missing map[string]bool
-	found   int
+	lock  *transport.Lock // guards the fields below
+	taken map[string]bool // the slots, by name, that are known to be
+	// spent is set once no slot is free.
+	spent        bool
+	hits, misses int // of look-ups
 }
 
-// needsSlot is false of a destination that is the only one of its queue or exchange.
-func needsSlot(to plan.Destination) bool {
-	return to.Mode == plan.ToQueueWithKey || to.Mode != plan.ToQueue && to.Exchange != "" && to.Key != ""
+func newBudgets() *budgets {
+	return &budgets{byOwner: map[plan.Destination]*budget{}, hasLane: map[plan.Destination]bool{}}
 }
 
-// KnowsLane tells whether HasLane is true of a destination, as far as that takes no request.
+func (b *budgets) answer(to plan.Destination) (hasLane, known bool) {
+	// A destination that is the only one of its queue or exchange needs no slot.
+	if to.Mode != plan.ToQueueWithKey && (to.Mode == plan.ToQueue || to.Exchange == "" || to.Key == "") {
+		return true, true
+	}
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	hasLane, known = b.hasLane[to]
+	return hasLane, known
+}
+
+func (b *budgets) remember(to plan.Destination, hasLane bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !hasLane {
+		b.refusals++
+	}
+	if hasLane || b.refusals <= mostRefusals {
+		b.hasLane[to] = hasLane
+	}
+}
+
+func (b *budgets) of(to plan.Destination) *budget {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.byOwner[to.Owner()] == nil {
+		b.byOwner[to.Owner()] = &budget{lock: transport.NewLock(), taken: map[string]bool{}}
+	}
+	return b.byOwner[to.Owner()]
+}
+
+// KnowsLane is HasLane as far as that takes no request.
 func (l *Ladder) KnowsLane(link *transport.Link, to plan.Destination) bool {
-	if !needsSlot(to) {
-		return true
-	}
-	_, known := budgetsOn.Of(link).withLane.Load(l.budgetID(to))
-	return known
+	hasLane, _ := l.learnt.Of(link).budgets.answer(to)
+	return hasLane
 }
 
-// HasLane tells whether a destination has a lane, or may be given one.
+// HasLane tells whether a destination may have a lane. If it needs a slot and one is free, it makes the lane.
 func (l *Ladder) HasLane(ctx context.Context, link *transport.Link, to plan.Destination) (bool, error) {
-	if l.KnowsLane(link, to) {
-		return true, nil
+	all := l.learnt.Of(link).budgets
+	if hasLane, known := all.answer(to); known {
+		return hasLane, nil
 	}
-	all := budgetsOn.Of(link)
-	stored, _ := all.byOwner.LoadOrStore(l.budgetID(to.Owner()),
-		&budget{lock: transport.NewLock(), taken: map[int]bool{}, holders: map[string]bool{}, missing: map[string]bool{}})
-	b := stored.(*budget)
+	b := all.of(to)
 	if err := b.lock.Acquire(ctx, link); err != nil {
 		return false, err
 	}
 	defer b.lock.Release()
-	if l.KnowsLane(link, to) {
-		return true, nil
+	if hasLane, known := all.answer(to); known {
+		return hasLane, nil
 	}
 
-	lane := l.Prefix.PlainLane(to)
-	has, err := l.claimSlot(ctx, link, b, to, lane)
-	if err == nil && !has {
-		has, err = b.lookUp(ctx, link, lane)
+	lane := l.Prefix.PlainLane(to) // Not the planner's, which would remember every routing key.
+	hasLane, err := l.findLane(ctx, link, b, lane)
+	if err == nil && !hasLane && !b.spent && l.MayDeclare() {
+		hasLane, err = l.makeLane(ctx, link, b, lane)
 	}
-	if has {
-		all.withLane.Store(l.budgetID(to), true)
-	}
-	return has, err
-}
-
-// claimSlot tries the slots in turn, from one that the lane's id picks.
-func (l *Ladder) claimSlot(ctx context.Context, link *transport.Link, b *budget, to plan.Destination, lane *plan.Lane) (bool, error) {
-	slots := l.MaxDestinations
-	if !l.MayDeclare() || b.holders[lane.ID] || len(b.taken) == slots {
-		return b.holders[lane.ID], nil
-	}
-	inbox := l.Prefix.InboxOf(to)
-	first := int(crc32.ChecksumIEEE([]byte(lane.ID)) >> 1)
-	for i := range slots {
-		n := (first%slots + i) % slots
-		if b.taken[n] {
-			continue
-		}
-		slot, binding := inbox.Slot(n, lane)
-		err := declare.Unsaved(ctx, link, slot)
-		if err != nil && transport.Code(err) != amqp091.PreconditionFailed {
-			return false, err
-		}
-		b.taken[n] = true
-		if err == nil {
-			// A slot that stays unbound only outlives its lane, and the next process to use it tries again.
-			if l.objects.ensure(ctx, link, nil, lane.Objects) == nil {
-				_ = declare.Unsaved(ctx, link, binding)
-			}
-			return true, nil
-		}
-		b.holders[plan.SlotHolder(err.Error())] = true
-	}
-	return false, nil
-}
-
-// lookUp finds a lane that has no slot: one that an operator or an earlier release made.
-func (b *budget) lookUp(ctx context.Context, link *transport.Link, lane *plan.Lane) (bool, error) {
-	if b.missing[lane.ID] || len(b.missing) >= spareLookups+b.found {
-		return false, nil
-	}
-	err := declare.Verify(ctx, link, plan.Object{Kind: plan.Queue, Name: lane.Name()})
-	if errors.Is(err, transport.ErrMissing) {
-		b.missing[lane.ID] = true
-		return false, nil
+	if err == nil && hasLane && l.MayDeclare() {
+		err = l.Declared.Ensure(ctx, link, nil, append(l.Prefix.ProbeObjects(), l.Prefix.LaneDirectory(), l.Prefix.DirectoryEntry(lane))...)
 	}
 	if err != nil {
 		return false, err
 	}
-	b.found++
-	return true, nil
+	all.remember(to, hasLane)
+	return hasLane, nil
+}
+
+// findLane tells whether a lane exists. It may have no slot, if an operator or the first release made it.
+func (l *Ladder) findLane(ctx context.Context, link *transport.Link, b *budget, lane *plan.Lane) (bool, error) {
+	switch {
+	case !l.MayDeclare() && b.misses >= b.hits+spareLookupsWithoutDeclare:
+		return false, nil
+	case b.spent && b.misses >= b.hits+spareLookups:
+		if listed, err := declare.IsBound(ctx, link, l.Prefix.LaneDirectory(), lane.ID); !listed {
+			return false, err
+		}
+	}
+	err := declare.Verify(ctx, link, plan.Object{Kind: plan.Queue, Name: lane.Name()})
+	if errors.Is(err, transport.ErrMissing) {
+		b.misses++
+		return false, nil
+	}
+	b.hits++
+	return err == nil, err
+}
+
+// makeLane claims a slot for a lane, and tells whether one was free.
+func (l *Ladder) makeLane(ctx context.Context, link *transport.Link, b *budget, lane *plan.Lane) (bool, error) {
+	// The lane's id picks the first slot to try, so that replicas claim the same one for it.
+	inbox := l.Prefix.InboxOf(lane.Destination)
+	first := int(crc32.ChecksumIEEE([]byte(lane.ID))>>1) % l.MaxDestinations
+	var slots []plan.Object
+	for i := range l.MaxDestinations {
+		if slot := inbox.Slot((first+i)%l.MaxDestinations, lane); !b.taken[slot.Name] {
+			slots = append(slots, slot)
+		}
+	}
+	// Unlike a claim, the look-up of a slot that is taken leaves no line in the broker's log.
+	var lookUp error
+	for i := 0; i < len(slots) && lookUp == nil; i++ {
+		lookUp = declare.Verify(ctx, link, slots[i])
+	}
+	if lookUp == nil {
+		b.spent = true
+		return false, nil
+	}
+	if !errors.Is(lookUp, transport.ErrMissing) {
+		return false, lookUp
+	}
+
+	last, err := l.claimSlot(ctx, link, slots, []plan.Hop{{Lane: l.Lane(lane.LaneSpec)}})
+	b.spent = errors.Is(err, errNoSlot)
+	if err != nil && !b.spent && !errors.Is(err, transport.ErrNoLeader) { // Routes go round a lane with no leader.
+		return false, err
+	}
+	for _, slot := range slots[:last+1] {
+		b.taken[slot.Name] = true
+	}
+	return !b.spent, nil
 }

@@ -111,11 +111,11 @@ func flowOf(hop plan.Hop) flowID {
 	return flowID{rung: hop.Rung}
 }
 
-// choose provides new queues in the background, so that no call waits for them.
+// choose makes new queues in the background, so that no call waits for them.
 func (s *speeding) choose(id flowID, least standing, load int) choice {
 	chosen := s.traffic.choose(id, least, load, s.now)
 	if chosen.ask {
-		s.spawn(func() { s.promote(s.link, id, chosen.standing) })
+		s.tasks.Go(func() { s.promote(s.link, id, chosen.standing) })
 	}
 	return chosen
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,6 +17,9 @@ import (
 
 func testConfig() Config { return Config{Config: plan.DefaultConfig(), Logger: watermill.NopLogger{}} }
 
+// unusedConn never dials, unless it is used.
+func unusedConn() *transport.Conn { return transport.NewConn(transport.Config{}, "test") }
+
 func routeOf(t *testing.T, l *Ladder, wait time.Duration, to plan.Destination) plan.Route {
 	route, err := l.Route(wait, to, false)
 	require.NoError(t, err)
@@ -25,7 +27,7 @@ func routeOf(t *testing.T, l *Ladder, wait time.Duration, to plan.Destination) p
 }
 
 func TestEveryHolderOfASharedLadderHearsOfFailedUpkeep(t *testing.T) {
-	pool := NewPool(nil)
+	pool := NewPool(unusedConn())
 	heard := make([]int, 2)
 	get := func(i int) (*Ladder, func()) {
 		config := testConfig()
@@ -36,34 +38,20 @@ func TestEveryHolderOfASharedLadderHearsOfFailedUpkeep(t *testing.T) {
 	second, releaseSecond := get(1)
 	require.Same(t, first, second)
 
-	first.config.report(t.Context(), "work", "", errors.New("boom"))
-	first.config.report(t.Context(), "work", "", transport.ErrNotConnected)
+	first.config.Report(t.Context(), "work", "", errors.New("boom"))
+	first.config.Report(t.Context(), "work", "", transport.ErrNotConnected)
 	releaseFirst()
-	first.config.report(t.Context(), "work", "", errors.New("boom"))
+	first.config.Report(t.Context(), "work", "", errors.New("boom"))
 	assert.Equal(t, []int{1, 2}, heard)
-	require.NoError(t, first.open.Err())
+	require.NoError(t, first.tasks.Context().Err())
 	releaseSecond()
-	assert.Error(t, first.open.Err())
-}
-
-func TestForgettingARouteKeepsTheOthers(t *testing.T) {
-	l := New(nil, testConfig())
-	failed := routeOf(t, l, time.Hour, orders)
-	sound := routeOf(t, l, time.Minute, plan.Destination{Mode: plan.Hold, Key: "other"})
-	for _, hop := range append(failed.Hops(), sound.Hops()...) {
-		l.objects.known.hops[hop] = true
-	}
-	l.objects.forgetRoute("")
-	l.objects.forgetRoute(failed.Key)
-
-	hops, _ := l.objects.missing(nil, append(failed.Hops(), sound.Hops()...), nil)
-	assert.Equal(t, failed.Hops(), hops)
+	assert.Error(t, first.tasks.Context().Err())
 }
 
 func TestARouteGoesRoundEachQueueThatHasNoLeaderAndWaitsAsLong(t *testing.T) {
-	l := New(nil, testConfig())
+	l := New(unusedConn(), testConfig())
 	route := routeOf(t, l, 90*time.Second, orders)
-	l.goRound(&route, map[string]bool{"millpond.v1.rung.1m": true, "millpond.v1.rung.1m-shard1": true, route.Lane().Name(): true})
+	l.Avoid(&route, map[string]bool{"millpond.v1.rung.1m": true, "millpond.v1.rung.1m-shard1": true, route.Lane().Name(): true})
 
 	assert.Equal(t, "1m-shard2."+route.Lane().ID+".30s", route.Key)
 	assert.EqualValues(t, 1, route.Lane().Shard)
@@ -71,7 +59,7 @@ func TestARouteGoesRoundEachQueueThatHasNoLeaderAndWaitsAsLong(t *testing.T) {
 }
 
 func TestOnlyARepeatedDelayTakesItsLaneAndNeverWaitsLess(t *testing.T) {
-	l := New(nil, testConfig())
+	l := New(unusedConn(), testConfig())
 	l.Close() // So that nothing is asked of a broker.
 	l.traffic.choose(halfHour, onLadder, earningLoad, time.Now())
 	l.traffic.grant(halfHour, oneQueue)
@@ -88,10 +76,4 @@ func TestOnlyARepeatedDelayTakesItsLaneAndNeverWaitsLess(t *testing.T) {
 		assert.GreaterOrEqual(t, waited+routes[0].Lane().Wait, wait)
 		assert.Len(t, routes[0].Hops(), hops, wait)
 	}
-}
-
-func TestTheRegistryTakesOnlyTheNamesOfOurOwnQueues(t *testing.T) {
-	listed := list{"millpond.v1.rung.1s": true}
-	newRegistry(testConfig()).read(amqp091.Delivery{Body: []byte("millpond.v1.rung.1s\r\nmillpond.v1.rung.2s\n\norders\nother.v1.rung.1s\nmy orders.dead")}, listed)
-	assert.Equal(t, list{"millpond.v1.rung.1s": true, "millpond.v1.rung.2s": false, "my orders.dead": false}, listed)
 }

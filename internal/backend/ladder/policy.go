@@ -4,21 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
 const (
-	// verdictLasts is how long after a change of policy delays are still judged by the old one.
-	verdictLasts = time.Second
-	// noVerdictLasts spaces out the checks of a client that is refused the probe.
-	noVerdictLasts = 10 * time.Minute
+	// policyLasts is how long after a change of policy delays are still judged by the old one.
+	policyLasts = time.Second
+	// refusedCheckLasts spaces out the checks of a client that is refused the probe.
+	refusedCheckLasts = 10 * time.Minute
 	// remindEvery spaces out the reports of a policy that stays.
 	remindEvery = time.Minute
 	// fullProbe is how many messages the probe holds while it rejects more.
@@ -31,77 +34,82 @@ var ErrUnshielded = errors.New("a policy sets `overflow: drop-head` on millpond'
 var errUnshieldedAdvice = fmt.Errorf("%w: set the shield policy with `millpond repair --shield`, "+
 	"or accept at most once with WithDiscardUnroutable", ErrUnshielded)
 
-// policyCheck finds out whether a policy has replaced `x-overflow`, with which the
-// broker silently gives up at-least-once dead-lettering.
+// Admit fails with ErrUnshielded if a batch may be refused, and the broker would not
+// keep its messages safe while they wait. SendOn calls it for the messages that it delays.
+func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error {
+	atLeastOnce := slices.ContainsFunc(batch.Messages, func(m backend.Message) bool {
+		return m.To.Mode != plan.Discard && m.To.Mode != plan.ToTemporary
+	})
+	if !atLeastOnce {
+		return nil
+	}
+	unsafe, err := l.learnt.Of(link).policy.isUnsafe(ctx, link)
+	if unsafe && batch.Refusable {
+		return errUnshieldedAdvice
+	}
+	return err
+}
+
+// policyCheck finds out, on one connection, whether a policy has replaced
+// `x-overflow`, with which the broker silently gives up at-least-once dead-lettering.
 type policyCheck struct {
 	config  Config
-	objects *declarations
-	last    atomic.Pointer[verdict]
+	objects *declare.Cache
+	last    atomic.Pointer[policyResult]
 
 	lock     *transport.Lock // held during a check, and guards reported
 	reported time.Time
 }
 
-type verdict struct {
-	link      *transport.Link
-	until     time.Time
-	dropsHead bool
+// policyResult is the outcome of one check.
+type policyResult struct {
+	validUntil time.Time
+	dropsHead  bool
 }
 
-func (v *verdict) holds(link *transport.Link) bool {
-	return v != nil && v.link == link && time.Now().Before(v.until)
+func newPolicyCheck(config Config, objects *declare.Cache) *policyCheck {
+	p := &policyCheck{config: config, objects: objects, lock: transport.NewLock()}
+	p.last.Store(&policyResult{})
+	return p
 }
 
-func (v *verdict) err() error {
-	if v.dropsHead {
-		return errUnshieldedAdvice
-	}
-	return nil
-}
-
-func newPolicyCheck(config Config, objects *declarations) *policyCheck {
-	return &policyCheck{config: config, objects: objects, lock: transport.NewLock()}
-}
-
-// check fails with ErrUnshielded, or because the broker does not answer.
-func (p *policyCheck) check(ctx context.Context, link *transport.Link) error {
-	if v := p.last.Load(); v.holds(link) {
-		return v.err()
+// isUnsafe fails only if the broker does not answer.
+func (p *policyCheck) isUnsafe(ctx context.Context, link *transport.Link) (bool, error) {
+	if last := p.last.Load(); time.Now().Before(last.validUntil) {
+		return last.dropsHead, nil
 	}
 	if err := p.lock.Acquire(ctx, link); err != nil {
-		return err
+		return false, err
 	}
 	defer p.lock.Release()
-	if v := p.last.Load(); v.holds(link) {
-		return v.err()
+	if last := p.last.Load(); time.Now().Before(last.validUntil) {
+		return last.dropsHead, nil
 	}
 
 	dropsHead, err := p.dropsHead(ctx, link)
-	lasts := verdictLasts
-	switch {
-	case err == nil:
-	case !isRefusal(err):
-		return err
-	default:
+	lasts := policyLasts
+	if declare.IsRefusal(err) {
 		p.config.Logger.Info("Cannot check for a drop-head policy", watermill.LogFields{"reason": err.Error()})
-		lasts = noVerdictLasts
+		lasts = refusedCheckLasts
+	} else if err != nil {
+		return false, err
 	}
-	v := &verdict{link: link, until: time.Now().Add(lasts), dropsHead: dropsHead}
-	p.last.Store(v)
+	p.last.Store(&policyResult{validUntil: time.Now().Add(lasts), dropsHead: dropsHead})
 	if dropsHead && time.Since(p.reported) > remindEvery {
 		p.reported = time.Now()
-		p.config.report(ctx, "keep delayed messages and retries safe", "", v.err())
+		p.config.Report(ctx, "keep delayed messages and retries safe", "", errUnshieldedAdvice)
 	}
-	return v.err()
+	return dropsHead, nil
 }
 
+// dropsHead reads the length of the probe, a queue that holds two messages, or one under drop-head.
 func (p *policyCheck) dropsHead(ctx context.Context, link *transport.Link) (bool, error) {
 	depth, err := p.depth(ctx, link)
 	if errors.Is(err, transport.ErrMissing) && !p.config.WithoutDeclare {
-		p.objects.forget(p.config.Prefix.ProbeObjects())
+		p.objects.Forget(link, p.config.Prefix.ProbeObjects()...)
 		depth, err = p.depth(ctx, link)
 	}
-	if err != nil || depth >= fullProbe || p.objects.leaderless(link)[p.config.Prefix.Probe()] {
+	if err != nil || depth >= fullProbe || p.objects.Leaderless(link)[p.config.Prefix.Probe()] {
 		return false, err
 	}
 	// Twice, since a message-ttl policy can leave one message too.
@@ -118,7 +126,7 @@ func (p *policyCheck) dropsHead(ctx context.Context, link *transport.Link) (bool
 }
 
 func (p *policyCheck) depth(ctx context.Context, link *transport.Link) (int, error) {
-	if err := p.objects.ensure(ctx, link, nil, p.config.Prefix.ProbeObjects()); err != nil {
+	if err := p.objects.Ensure(ctx, link, nil, p.config.Prefix.ProbeObjects()...); err != nil {
 		return 0, err
 	}
 	return link.Depth(ctx, p.config.Prefix.Probe())

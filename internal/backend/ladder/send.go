@@ -2,17 +2,13 @@ package ladder
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
-
-// Limit is the longest wait that the ladder holds.
-func (l *Ladder) Limit() time.Duration { return plan.MaxDelay }
 
 // Detour is another backend's exchange, which holds messages back and then passes
 // them to the start of their route. It takes the place of the rungs.
@@ -31,25 +27,6 @@ func (l *Ladder) SendOn(ctx context.Context, link *transport.Link, batch backend
 // SendVia is SendOn for a backend that leans on the lanes.
 func (l *Ladder) SendVia(ctx context.Context, link *transport.Link, batch backend.Batch, detour Detour) error {
 	return (&call{Ladder: l, link: link, batch: batch, detour: detour}).send(ctx)
-}
-
-// Admit fails with ErrUnshielded if a batch may be refused, and the broker would not
-// keep its messages safe while they wait. SendOn calls it for the messages that it delays.
-func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error {
-	if err := l.registry.listOlderRungs(ctx, link); err != nil {
-		return err
-	}
-	atLeastOnce := slices.ContainsFunc(batch.Messages, func(m backend.Message) bool {
-		return m.To.Mode != plan.Discard && m.To.Mode != plan.ToTemporary
-	})
-	if !atLeastOnce {
-		return nil
-	}
-	err := l.policy.check(ctx, link)
-	if errors.Is(err, ErrUnshielded) && !batch.Refusable {
-		return nil
-	}
-	return err
 }
 
 // call is one batch on its way to the broker.
@@ -84,7 +61,7 @@ func (c *call) send(ctx context.Context) error {
 		Stored:  func(i int) { c.batch.Messages[i].Stored = true },
 	})
 	if err == nil && len(c.routes) > 0 {
-		c.noteUse(c.routes)
+		c.NoteUse(c.routes)
 	}
 	return err
 }
@@ -100,7 +77,7 @@ func (c *call) addressDirectly(out *transport.Message, m *backend.Message) {
 	}
 }
 
-// addressByRoute plans a route for each message, and provides it.
+// addressByRoute plans a route for each message, and makes sure of its queues.
 func (c *call) addressByRoute(ctx context.Context, messages []*transport.Message) error {
 	if len(messages) == 0 {
 		return nil
@@ -109,7 +86,7 @@ func (c *call) addressByRoute(ctx context.Context, messages []*transport.Message
 	for i, out := range messages {
 		waiting[i] = &c.batch.Messages[out.Index]
 	}
-	routes, err := c.provideRoutes(ctx, waiting)
+	routes, err := c.ensureRoutes(ctx, waiting)
 	if err != nil {
 		return err
 	}
@@ -132,7 +109,7 @@ func (c *call) takesDetour(m *backend.Message) bool {
 	return c.detour.Holds != nil && c.detour.Holds(m.Wait)
 }
 
-func (c *call) provideRoutes(ctx context.Context, messages []*backend.Message) ([]plan.Route, error) {
+func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([]plan.Route, error) {
 	routes, err := c.planRoutes(messages)
 	if err != nil {
 		return nil, err
@@ -141,15 +118,15 @@ func (c *call) provideRoutes(ctx context.Context, messages []*backend.Message) (
 		return nil, err
 	}
 	moved := c.speedUp(messages, routes)
-	err = c.provide(ctx, c.link, routes, c.others)
-	if len(moved) == 0 || !isRefusal(err) {
+	err = c.Declared.EnsureRoutes(ctx, c.link, c.Planner, routes, c.others...)
+	if len(moved) == 0 || !declare.IsRefusal(err) {
 		return routes, err
 	}
 	// What was only for speed must not fail the call.
 	for id, usual := range moved {
 		c.traffic.refuse(id, usual, time.Now().Add(refusalLasts))
 	}
-	return c.provideRoutes(ctx, messages)
+	return c.ensureRoutes(ctx, messages)
 }
 
 func (c *call) planRoutes(messages []*backend.Message) ([]plan.Route, error) {
@@ -169,13 +146,13 @@ func (c *call) planRoutes(messages []*backend.Message) ([]plan.Route, error) {
 	return routes, nil
 }
 
-// reroute provides for messages that the broker could not place, before they are sent again.
+// reroute declares what is missing for messages that the broker could not place, before they are sent again.
 func (c *call) reroute(ctx context.Context, again []transport.Message) error {
 	var byRoute []*transport.Message
 	for i := range again {
 		handling := c.batch.Messages[again[i].Index].Handling
 		if handling == backend.Delayed {
-			c.objects.forgetAll()
+			c.Declared.ForgetAll(c.link)
 		}
 		if handling == backend.Delayed || handling == backend.Overdue {
 			byRoute = append(byRoute, &again[i])

@@ -46,7 +46,6 @@ func (s Store) look(ctx context.Context, link *transport.Link, queue string) (st
 	if err != nil || state.Consumers > 0 || !s.usesMarks(link) {
 		return state, false, err
 	}
-	// Not declare.InUse: the broker closes the connection if that meets the mark's deletion.
 	err = declare.Verify(ctx, link, plan.Object{Kind: plan.Exchange, Name: s.Prefix.Hidden(queue), Type: "direct"})
 	if err == nil {
 		return state, true, nil
@@ -59,10 +58,16 @@ func (s Store) look(ctx context.Context, link *transport.Link, queue string) (st
 	return state, false, err
 }
 
-// keepsMark deletes a mark that was never bound, and tells whether one is left.
+// keepsMark deletes a mark that was never bound, and tells whether one is left. It
+// deletes on a spare connection, since RabbitMQ 4.3 closes that of a client which
+// deletes an exchange at the same moment as another.
 func (s Store) keepsMark(ctx context.Context, link *transport.Link, queue string) (bool, error) {
-	kept, err := declare.InUse(ctx, link, s.Prefix.Hidden(queue))
-	return kept, unlessDenied(err)
+	mark := plan.Object{Kind: plan.Exchange, Name: s.Prefix.Hidden(queue), Type: "direct"}
+	_ = s.Conn.Spare(ctx, func(spare *transport.Link) error { // The look-up gives the outcome.
+		return spare.Request(ctx, func(ch *amqp091.Channel) error { return ch.ExchangeDelete(mark.Name, true, false) })
+	})
+	err := declare.Verify(ctx, link, mark)
+	return err == nil, unlessDenied(err)
 }
 
 // unlessDenied lets a user who may not declare read without marks, as without the lock.

@@ -1,0 +1,162 @@
+package upkeep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+// ownQueue is a queue that this program uses. It renews the queue itself until
+// the registry has it. Dead letters it renews always: a vhost with no delays has
+// no registry, and the registry's consumer may not be allowed to read them.
+type ownQueue struct {
+	listed bool
+	due    time.Time // of the next renewal
+}
+
+// KeepDeadLetters keeps an `expires` policy from deleting the dead letters of a
+// durable queue, for as long as they exist and this user may read them.
+func (k *Keeper) KeepDeadLetters(queue string) {
+	name := plan.DeadName(queue)
+	k.mu.Lock()
+	if k.own[name] == nil {
+		k.own[name] = &ownQueue{}
+	}
+	k.mu.Unlock()
+	k.startRenewing()
+}
+
+// ListDeadLetters is KeepDeadLetters that has other programs keep them too, if the vhost has a ladder.
+func (k *Keeper) ListDeadLetters(ctx context.Context, link *transport.Link, queue string) error {
+	k.KeepDeadLetters(queue)
+	k.mu.Lock()
+	own := k.own[plan.DeadName(queue)]
+	listed := own != nil && own.listed
+	k.mu.Unlock()
+	if listed || !k.started.Load() {
+		return nil
+	}
+	return k.Register(ctx, link, plan.DeadName(queue))
+}
+
+func (k *Keeper) startRenewing() { k.renewing.Do(func() { k.tasks.Go(k.renewOwnForever) }) }
+
+func (k *Keeper) renewOwnForever() {
+	ctx := k.tasks.Context()
+	for transport.Sleep(ctx, time.Second) {
+		due := k.takeDue()
+		if len(due) == 0 {
+			continue
+		}
+		link, err := k.awaitLink(ctx)
+		if err != nil {
+			return
+		}
+		gone := k.renewAll(ctx, link, due)
+		k.mu.Lock()
+		for _, queue := range gone {
+			delete(k.own, queue)
+		}
+		unlisted := slices.DeleteFunc(due, func(queue string) bool { return k.own[queue] == nil || k.own[queue].listed })
+		k.mu.Unlock()
+		if len(unlisted) > 0 && k.started.Load() && k.conn.Ready() == nil {
+			_ = k.Register(ctx, link, unlisted...) // It has reported a failure.
+		}
+	}
+}
+
+// awaitLink is Conn.Await for a connection that may not have dialled yet, as in a subscriber.
+func (k *Keeper) awaitLink(ctx context.Context) (*transport.Link, error) {
+	if !k.started.Load() {
+		_, _ = k.conn.Link(ctx) // The connection reports its own failures.
+	}
+	return k.conn.Await(ctx)
+}
+
+// takeDue returns the queues that this program must renew now, and sets their next time.
+func (k *Keeper) takeDue() (queues []string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Now()
+	for name, q := range k.own {
+		if (!q.listed || plan.IsDead(name)) && !q.due.After(now) {
+			queues = append(queues, name)
+			q.due = now.Add(k.sweepPause(len(k.own)))
+		}
+	}
+	return queues
+}
+
+// renewAll returns the queues that no longer exist.
+func (k *Keeper) renewAll(ctx context.Context, link *transport.Link, queues []string) (gone []string) {
+	var first error
+	for _, queue := range queues {
+		k.mu.Lock()
+		forbidden := k.forbidden[queue]
+		k.mu.Unlock()
+		if forbidden {
+			continue
+		}
+		switch err := k.renew(ctx, link, queue); {
+		case errors.Is(err, transport.ErrMissing), transport.Code(err) == amqp091.NotFound:
+			gone = append(gone, queue)
+		case transport.Code(err) == amqp091.AccessRefused && plan.IsDead(queue):
+			k.mu.Lock()
+			k.forbidden[queue] = true
+			k.mu.Unlock()
+		default:
+			first = cmp.Or(first, err)
+		}
+	}
+	k.config.Report(ctx, "keep queues from expiring", "", first)
+	return gone
+}
+
+// renew counts as a use of a queue, unless it has a consumer and so needs none.
+//
+// Each consumer that comes and goes adds to a quorum queue's log, which RabbitMQ
+// 4.2 cannot cut while an older message waits. So one stays on each rung and lane.
+// On an inbox it would be elected, and on dead letters it would pass for a reader.
+func (k *Keeper) renew(ctx context.Context, link *transport.Link, queue string) error {
+	renewal := transport.Renewal{Queue: queue, Patience: min(link.Timeout(), declare.LeaderPatience)}
+	renewal.Stay = !plan.IsDead(queue) && (plan.IsHop(queue) || queue == k.config.Prefix.Probe())
+	// Each new connection is a line in the broker's log. RabbitMQ 3 needs none after the first.
+	if link.AtLeast(4, 0) {
+		renewal.Linger = 2 * longestSweep
+	}
+	// During an alarm only the side connection is heard.
+	if k.conn.Ready() != nil {
+		return link.Renew(ctx, renewal)
+	}
+	state, err := link.Inspect(ctx, queue)
+	switch {
+	case transport.Code(err) == amqp091.NotFound, err == nil && state.Consumers > 0:
+		return err
+	case err == nil && state.Messages == 0 && plan.IsDead(queue):
+		return renewEmpty(ctx, link, queue)
+	}
+	return link.Renew(ctx, renewal)
+}
+
+// renewEmpty spares the side connection: a basic.get counts as a use, and takes nothing from an empty queue.
+func renewEmpty(ctx context.Context, link *transport.Link, queue string) error {
+	return link.Request(ctx, func(ch *amqp091.Channel) error {
+		d, found, err := ch.Get(queue, false)
+		if err != nil || !found {
+			return err
+		}
+		if err := d.Nack(false, true); err != nil {
+			return err
+		}
+		_, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil) // A request must end with an answer.
+		return err
+	})
+}
