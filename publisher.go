@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -24,6 +25,9 @@ import (
 type Publisher struct {
 	client
 	exchanges sync.Map // name to the *transport.Link on which it was declared
+	// watched has the plan.Destination.Owner of each inbox that it watches for.
+	watched      sync.Map
+	watchedCount atomic.Int32
 }
 
 var _ message.Publisher = (*Publisher)(nil)
@@ -84,11 +88,13 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 	batch.Transactional = p.config.Publish.Transactional
 	switch {
 	case to.Exchange != "":
+		p.watchInbox(to)
 		if err := p.declareOnce(link, to.Exchange); err != nil {
 			return err
 		}
 		batch.Redeclare = func(ctx context.Context) error { return p.declarer.Exchange(ctx, link, p.config, to.Exchange) }
 	case topology.IsLastingQueue(p.config, to):
+		p.watchInbox(to)
 		batch.Redeclare = func(ctx context.Context) error {
 			if err := p.declarer.Destination(ctx, link, p.config, topic); err != nil {
 				return fmt.Errorf("%w: %w", ErrUnroutable, err)
@@ -118,6 +124,18 @@ func (p *Publisher) Ready() error {
 		return fmt.Errorf("millpond: %w", err)
 	}
 	return nil
+}
+
+// watchInbox has the publisher stand for a destination's inbox if there ever is one.
+// What an earlier run left there may have no other program to deliver it.
+func (p *Publisher) watchInbox(to plan.Destination) {
+	const mostWatched = 1000 // Each costs a small message every few seconds.
+	if _, watched := p.watched.Load(to.Owner()); watched || p.watchedCount.Load() >= mostWatched {
+		return
+	}
+	p.watched.Store(to.Owner(), true)
+	p.watchedCount.Add(1)
+	p.dispatcher.Watch(to)
 }
 
 // declareOnce declares an exchange, unless this publisher has done so on this connection.

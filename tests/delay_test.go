@@ -8,12 +8,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	sched "github.com/millpond-go/millpond/schedule"
 )
 
 func TestDelaysArriveInOrderOfDueTimeAfterThePublisherHasGone(t *testing.T) {
@@ -194,4 +197,33 @@ func TestConcurrencyBoundsTheMessagesInHand(t *testing.T) {
 		next(t, messages)
 		none(t, messages)
 	})
+}
+
+func TestPublishRefusesWhatTheBrokerWouldRefuseWhenItIsDue(t *testing.T) {
+	w := managed(t)
+	for name, c := range map[string]struct {
+		set  func(*amqp091.Publishing)
+		want error
+	}{
+		"amq.rabbitmq.reply-to": {func(p *amqp091.Publishing) { p.ReplyTo = "amq.rabbitmq.reply-to" }, millpond.ErrInvalidMessage},
+		"315360000001":          {func(p *amqp091.Publishing) { p.Expiration = "315360000001" }, millpond.ErrInvalidMessage},
+		"soon":                  {func(p *amqp091.Publishing) { p.Expiration = "soon" }, millpond.ErrInvalidDelay},
+	} {
+		config := w.queues()
+		config.Marshaler = amqp.DefaultMarshaler{PostprocessPublishing: func(p amqp091.Publishing) amqp091.Publishing {
+			if string(p.Body) == "payload of bad" {
+				c.set(&p)
+			}
+			return p
+		}}
+		pub := w.pub(config)
+		keyed := plain("bad")
+		sched.Message(keyed, sched.Latest("k"))
+		for _, bad := range []*message.Message{plain("bad"), delayed("bad", time.Hour), keyed} {
+			err := pub.Publish("t", plain("neighbour"), bad)
+			assert.ErrorIs(t, err, c.want)
+			assert.ErrorContains(t, err, name)
+		}
+	}
+	assert.Empty(t, w.Queues(""), "nothing was published")
 }

@@ -134,3 +134,29 @@ func TestAPublisherBeyondTheBudgetIsRefusedLittle(t *testing.T) {
 	assert.LessOrEqual(t, refusalsFor("many more", 100), 4)
 	assert.Zero(t, refusalsFor("with lane", budget))
 }
+
+func TestDelaysBeyondTheBudgetArriveWhateverTheRestartedPublisherSends(t *testing.T) {
+	t.Parallel()
+	for name, wait := range map[string]time.Duration{"no delay": 0, "a delay to a key that has a lane": time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			w := managed(t)
+			const keys = 5
+			budget := millpond.WithMaxDestinations(2)
+			config := millpond.NewTopicConfig(w.URL, "events", "g")
+			require.NoError(t, w.sub(config, millpond.WithoutDispatching()).SubscribeInitialize("#"))
+			first := w.pub(config, budget, millpond.WithoutDispatching())
+			for i := range keys {
+				require.NoError(t, first.Publish(fmt.Sprint("tenant.", i), delayed("earlier", 100*ms)))
+			}
+			require.NoError(t, first.Close())
+
+			require.NoError(t, w.pub(config, budget).Publish("tenant.0", delayed("later", wait)))
+			deliveries := w.raw("events_#_g")
+			for seen := map[string]bool{}; len(seen) < keys; {
+				if d := next(t, deliveries); string(d.Body) == "payload of earlier" {
+					seen[d.RoutingKey] = true
+				}
+			}
+		})
+	}
+}

@@ -21,6 +21,9 @@ import (
 // TTLKey is the metadata key of a message's time to live, a Go duration.
 const TTLKey = "_millpond_ttl"
 
+// directReplyTo is the reply-to that asks for RabbitMQ's direct replies.
+const directReplyTo = "amq.rabbitmq.reply-to"
+
 // Message is a marshalled message that has not been sealed yet.
 type Message struct {
 	amqp091.Publishing
@@ -120,7 +123,8 @@ func spentStamp(metadata message.Metadata, now time.Time) string {
 	return until.UTC().Format(untilLayout)
 }
 
-// readProperties finds what a Marshaler may have set.
+// readProperties finds what a Marshaler may have set. It refuses what the broker
+// would, since the refusal of a message that waits would come too late for its caller.
 func (m *Message) readProperties(msg *message.Message) (err error) {
 	if m.Wait == 0 {
 		value, set := m.Headers[wire.HeaderDelay]
@@ -133,12 +137,18 @@ func (m *Message) readProperties(msg *message.Message) (err error) {
 		}
 		m.overdue = m.overdue && m.Wait == 0
 	}
+	if m.ReplyTo == directReplyTo {
+		return fmt.Errorf("%w: the broker takes the reply-to %s only on the channel that consumes the replies: name a queue instead", wire.ErrInvalid, directReplyTo)
+	}
 	if m.Expiration != "" {
 		ms, err := strconv.ParseUint(m.Expiration, 10, 63)
 		if err != nil {
 			return invalid("the AMQP expiration", m.Expiration, "a whole number of milliseconds")
 		}
 		ttl := wire.Milliseconds(int64(ms))
+		if ttl > plan.MaxDelay {
+			return fmt.Errorf("%w: the AMQP expiration is %s ms, and RabbitMQ allows 10 years at most", wire.ErrInvalid, m.Expiration)
+		}
 		if (m.Wait > 0 || m.overdue) && (!m.hasTTL || ttl < m.ttl) {
 			m.ttl = ttl
 			m.hasTTL = true

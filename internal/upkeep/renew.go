@@ -123,25 +123,27 @@ func (k *Keeper) renewAll(ctx context.Context, link *transport.Link, queues []st
 // renew counts as a use of a queue, unless it has a consumer and so needs none.
 //
 // Each consumer that comes and goes adds to a quorum queue's log, which RabbitMQ
-// 4.2 cannot cut while an older message waits. So one stays on each rung and lane.
-// On an inbox it would be elected, and on dead letters it would pass for a reader.
+// 4.2 cannot cut while an older message waits. So one stays on a rung or lane that has
+// messages. On an inbox it would be elected, and on dead letters it would pass for a reader.
 func (k *Keeper) renew(ctx context.Context, link *transport.Link, queue string) error {
-	renewal := transport.Renewal{Queue: queue, Patience: min(link.Timeout(), declare.LeaderPatience)}
-	renewal.Stay = !plan.IsDead(queue) && (plan.IsHop(queue) || queue == k.config.Prefix.Probe())
-	// Each new connection is a line in the broker's log. RabbitMQ 3 needs none after the first.
-	if link.AtLeast(4, 0) {
-		renewal.Linger = 2 * longestSweep
+	if queue == k.config.Prefix.Probe() {
+		return nil // It always has messages, and is made again if it expires.
 	}
-	// During an alarm only the side connection is heard.
+	renewal := transport.Renewal{Queue: queue, Patience: min(link.Timeout(), declare.LeaderPatience)}
 	if k.conn.Ready() != nil {
-		return link.Renew(ctx, renewal)
+		return link.Renew(ctx, renewal) // During an alarm only the side connection is heard.
 	}
 	state, err := link.Inspect(ctx, queue)
 	switch {
-	case transport.Code(err) == amqp091.NotFound, err == nil && state.Consumers > 0:
+	case transport.Code(err) == amqp091.NotFound, state.Consumers > 0:
 		return err
-	case err == nil && state.Messages == 0 && plan.IsDead(queue):
+	case !plan.IsDead(queue):
+		renewal.Stay = plan.IsHop(queue) && state.Messages > 0
+	case err == nil && state.Messages == 0:
 		return renewEmpty(ctx, link, queue)
+	case link.AtLeast(4, 0):
+		// Every subscriber does this, and each new connection is a line in the broker's log.
+		renewal.Linger = 2 * longestSweep
 	}
 	return link.Renew(ctx, renewal)
 }
