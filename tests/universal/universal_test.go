@@ -2,6 +2,7 @@
 package universal
 
 import (
+	"flag"
 	"testing"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/millpondtest"
 )
+
+var full = flag.Bool("full", false, "run the suite at its own size on every path, not only on the preset and in memory")
 
 // stockFeatures are those that watermill-amqp claims.
 func stockFeatures(groups bool) suite.Features {
@@ -73,21 +76,43 @@ func ofGroup(construct suite.ConsumerGroupPubSubConstructor) suite.PubSubConstru
 	return func(t *testing.T) (message.Publisher, message.Subscriber) { return construct(t, "test") }
 }
 
+// runUniversal runs the suite at its own size.
 func runUniversal(t *testing.T, groups bool, construct suite.ConsumerGroupPubSubConstructor) {
 	suite.TestPubSub(t, stockFeatures(groups), ofGroup(construct), construct)
 }
 
+// runSmaller runs the same tests in the suite's short mode, which has a hundred messages
+// for thousands. The tests of order and of repeated nacks also run at their own size.
+func runSmaller(t *testing.T, groups bool, construct suite.ConsumerGroupPubSubConstructor) {
+	if *full {
+		runUniversal(t, groups, construct)
+		return
+	}
+	features := stockFeatures(groups)
+	for name, test := range map[string]func(*testing.T, suite.TestContext, suite.PubSubConstructor){
+		"long order": suite.TestPublishSubscribeInOrder, "many nacks": suite.TestContinueAfterErrors,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, suite.TestContext{TestID: suite.NewTestID(), Features: stockFeatures(groups)}, ofGroup(construct))
+		})
+	}
+	features.ForceShort = true
+	suite.TestPubSub(t, features, ofGroup(construct), construct)
+}
+
 // The suite's deadlines are fixed, so its runs take turns.
 func TestUniversalSuite(t *testing.T) {
+	t.Parallel()
 	for kind, configure := range configs {
 		for name, p := range paths {
 			t.Run(kind+"/"+name, func(t *testing.T) {
-				runUniversal(t, kind == "pubsub", constructor(brokertest.New(t), configure, p))
+				runSmaller(t, kind == "pubsub", constructor(brokertest.New(t), configure, p))
 			})
 		}
 		t.Run(kind+"/plugin", func(t *testing.T) {
 			through := path{wait: 25 * time.Millisecond, options: []millpond.Option{millpond.WithPlugin()}}
-			runUniversal(t, kind == "pubsub", constructor(brokertest.Plugin(t), configure, through))
+			runSmaller(t, kind == "pubsub", constructor(brokertest.Plugin(t), configure, through))
 		})
 	}
 	t.Run("preset", func(t *testing.T) {
