@@ -148,7 +148,7 @@ func TestAMessageThatKillsItsProcessIsTheOnlyDeadLetter(t *testing.T) {
 				})
 			}
 			w.awaitTally(&handled, 199)
-			require.Eventually(t, func() bool { return w.Ready(millpond.DeadLetterQueue(queue)) > 0 }, heldPatience, 100*ms)
+			require.True(t, brokertest.Within(heldPatience, func() bool { return w.Ready(millpond.DeadLetterQueue(queue)) > 0 }))
 			letter := w.awaitDead(queue, 1)[0]
 			assert.Equal(t, []string{"killer", "delivery_limit"}, []string{letter.UUID(), letter.Cause})
 		})

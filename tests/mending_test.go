@@ -127,6 +127,7 @@ func TestANewSubscriberMendsParkedRetries(t *testing.T) {
 
 func TestTheWayBackOfRetriesIsRestored(t *testing.T) {
 	w := managed(t)
+	w.Hurry()
 	pub, tries := w.pub(w.queues()), handle(t, w.sub(w.queues()), "t", failFirst(1), schedule(t, 10*ms))
 	for range 2 {
 		require.NoError(t, pub.Publish("t", plain("m")))
@@ -149,6 +150,7 @@ func TestAPolicyThatShortensRungsRunsNoHandlerEarly(t *testing.T) {
 	assert.Equal(t, 1, w.Ready("t_other"), "another group got a second copy")
 }
 
+// This one runs at the usual pace, with the shortest period that the docs allow.
 func TestARunningPublisherKeepsAnExpiryPolicyOffItsQueues(t *testing.T) {
 	w := managed(t)
 	w.Policy("expiry", `\.v1\.|canary`, rabbithole.PolicyDefinition{"expires": 28_000})

@@ -18,6 +18,7 @@ import (
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/observe"
 	sched "github.com/millpond-go/millpond/schedule"
@@ -120,8 +121,7 @@ func TestCallsThatFailUseUpNoLanes(t *testing.T) {
 func (w *world) outlastExpiry() {
 	_, err := w.Channel().QueueDeclare("canary", true, false, false, false, amqp091.Table{plan.ArgQueueType: "quorum"})
 	require.NoError(w.t, err)
-	time.Sleep(20 * time.Second)
-	w.Eventually("the canary to expire", func() bool { return len(w.Queues("canary")) == 0 })
+	require.True(w.t, brokertest.Within(heldPatience, func() bool { return len(w.Queues("canary")) == 0 }), "the canary did not expire")
 	time.Sleep(6 * time.Second) // Each queue looks at its own lease every 5 s.
 }
 
@@ -129,7 +129,8 @@ func TestASubscriberKeepsWhatOtherProgramsLeftFromExpiring(t *testing.T) {
 	t.Parallel()
 	expiring := func(t *testing.T) *world {
 		w := managed(t)
-		w.Policy("all", ".*", rabbithole.PolicyDefinition{"expires": 28_000})
+		w.Hurry()
+		w.Policy("all", ".*", rabbithole.PolicyDefinition{"expires": 12_000})
 		return w
 	}
 	t.Run("that came later", func(t *testing.T) {

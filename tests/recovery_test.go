@@ -131,6 +131,7 @@ func TestAStreamResumesWhereItWas(t *testing.T) {
 
 func TestAllThatASubscriptionDeclaredComesBack(t *testing.T) {
 	w := managed(t)
+	w.Hurry()
 	config := millpond.NewPubSubConfig(w.URL, "g")
 	tries := handle(t, w.sub(config), "t", failFirst(1), schedule(t, 10*ms))
 	pub := w.pub(config)

@@ -61,6 +61,7 @@ func (t *transcript) count(part []byte) int {
 
 func TestSteadyDelaysAndRetriesOpenNoChannels(t *testing.T) {
 	w := ladder(t)
+	w.Hurry()
 	config, written := transcribe(w.queues())
 	topic := w.Name("t")
 	tries := handle(t, w.sub(config), topic, failFirst(1), schedule(t, 20*ms))
@@ -74,13 +75,14 @@ func TestSteadyDelaysAndRetriesOpenNoChannels(t *testing.T) {
 	flowFor(4 * time.Second)
 	before := written.count(channelOpen)
 	require.Positive(t, before)
-	flowFor(20 * time.Second) // Each kind of upkeep comes round in this time.
+	flowFor(5 * time.Second) // Each kind of upkeep comes round in this time.
 	// Each of the three connections keeps another channel when two requests first coincide.
 	assert.LessOrEqual(t, written.count(channelOpen)-before, 3)
 }
 
 func TestASubscriberOnAVhostWithNoDelaysIsRefusedNothingAfterItsStart(t *testing.T) {
 	w := managed(t)
+	w.Hurry()
 	config, written := transcribe(amqp.NewDurableQueueConfig(w.URL))
 	subscribe(t, w.sub(config), "t")
 	time.Sleep(5 * time.Second)
@@ -88,7 +90,7 @@ func TestASubscriberOnAVhostWithNoDelaysIsRefusedNothingAfterItsStart(t *testing
 	refusals := func() int { return written.count(channelCloseOK) }
 	before := refusals()
 	require.Positive(t, before)
-	time.Sleep(20 * time.Second)
+	time.Sleep(5 * time.Second) // Each kind of upkeep comes round in this time.
 	assert.Equal(t, before, refusals())
 	assert.Equal(t, []string{"t"}, w.Queues(""))
 }

@@ -201,18 +201,9 @@ func pick[T any](r *rig, among []T) T { return pickFrom(r.random, among) }
 
 func pickFrom[T any](random *rand.Rand, among []T) T { return among[random.IntN(len(among))] }
 
-func (r *rig) within(limit time.Duration, condition func() bool) bool {
-	for deadline := time.Now().Add(limit); !condition(); time.Sleep(25 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			return false
-		}
-	}
-	return true
-}
-
 func (r *rig) await(what string, condition func() bool) {
 	r.t.Helper()
-	if !r.within(r.patience, condition) {
+	if !brokertest.Within(r.patience, condition) {
 		r.t.Errorf("%s gave up waiting: %s", time.Now().Format(time.TimeOnly), what)
 		r.describeQueues()
 		r.t.FailNow()

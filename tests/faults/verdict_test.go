@@ -54,9 +54,9 @@ func (r *rig) deadLetters(topics ...topic) map[int]millpond.DeadLetter {
 // A handled message counts as acked because no queue holds anything by then.
 func (r *rig) judge() {
 	r.endSeries()
-	r.within(r.longest+r.patience, func() bool { return r.ledger.unfinished() == 0 })
+	brokertest.Within(r.longest+r.patience, func() bool { return r.ledger.unfinished() == 0 })
 	var backlog map[string]int
-	r.within(r.patience, func() bool {
+	brokertest.Within(r.patience, func() bool {
 		backlog = r.backlog()
 		return len(backlog) == 0
 	})

@@ -38,6 +38,9 @@ type Options struct {
 	// QuickRelease makes queues try held messages again after 2 s, not 180 s,
 	// and channels look for a consumer timeout twice a second, not once a minute.
 	QuickRelease bool
+	// InMemory keeps the data off the disk where that is possible, which saves the
+	// processor a fifth of its work. It outlives a kill, but is no ground for a benchmark.
+	InMemory bool
 	// Detour, if set, is called for each ordered pair of nodes with the address
 	// where the second listens for its peers. It returns the loopback address
 	// that the first is to use instead.
@@ -65,7 +68,11 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "millpond-broker-")
+	var parent string
+	if options.InMemory && found.image == "" {
+		parent = memoryFolder()
+	}
+	dir, err := os.MkdirTemp(parent, "millpond-broker-")
 	if err != nil {
 		return nil, err
 	}
@@ -117,6 +124,7 @@ func (b *Broker) startPortMapper() (err error) {
 		"ERL_EPMD_PORT="+port,
 		"ERL_EPMD_ADDRESS=127.0.0.1",
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+loopback,
+		"RABBITMQ_SCHEDULER_BIND_TYPE=u", // Unbound, since other brokers and the clients share the cores.
 		"RABBITMQ_CTL_ERL_ARGS="+loopback,
 		"RABBITMQ_CONF_ENV_FILE="+filepath.Join(b.dir, "none"),
 		"ELIXIR_ERL_OPTIONS=+fnu",

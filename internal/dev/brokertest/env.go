@@ -42,17 +42,23 @@ type lazy struct {
 
 var plain, withPlugin lazy
 
-func (l *lazy) start(pluginDir string) error {
+func (l *lazy) start(pluginDir string, inMemory bool) error {
 	l.once.Do(func() {
-		l.broker, l.err = broker.Start(context.Background(), broker.Options{PluginDir: pluginDir, QuickRelease: true})
+		l.broker, l.err = broker.Start(context.Background(), broker.Options{PluginDir: pluginDir, QuickRelease: true, InMemory: inMemory})
 	})
 	return l.err
 }
 
 func (l *lazy) env(t testing.TB, pluginDir string) *Env {
 	t.Helper()
-	require.NoError(t, l.start(pluginDir))
+	require.NoError(t, l.start(pluginDir, isTest(t)))
 	return newEnv(t, l.broker.URL(), l.broker.Nodes[0].ManagementURL())
+}
+
+// isTest is false of a benchmark, whose broker needs a real disk.
+func isTest(t testing.TB) bool {
+	_, is := t.(*testing.T)
+	return is
 }
 
 // Run runs a package's tests, and stops the brokers that they shared. Call it from TestMain.
@@ -71,7 +77,7 @@ func URL() (string, error) {
 	if address := os.Getenv(broker.EnvURL); address != "" {
 		return address, nil
 	}
-	if err := plain.start(""); err != nil {
+	if err := plain.start("", true); err != nil {
 		return "", err
 	}
 	return plain.broker.URL(), nil
@@ -114,6 +120,7 @@ func Plugin(t testing.TB) *Env {
 // Private starts a broker for one test, which may kill it. The Env is its default vhost.
 func Private(t testing.TB, options broker.Options) *Env {
 	t.Helper()
+	options.InMemory = isTest(t)
 	b, err := broker.Start(context.Background(), options)
 	require.NoError(t, err)
 	t.Cleanup(b.Stop)

@@ -87,21 +87,31 @@ func (e *Env) Ready(queue string) int {
 // Eventually waits until condition holds.
 func (e *Env) Eventually(what string, condition func() bool) {
 	e.t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(25 * time.Millisecond) {
-		require.True(e.t, time.Now().Before(deadline), "gave up waiting: %s", what)
+	require.True(e.t, Within(Patience, condition), "gave up waiting: %s", what)
+}
+
+// Within tells whether condition comes to hold in time. It asks less often as time
+// passes, since a question can cost the broker a connection or a listing.
+func Within(limit time.Duration, condition func() bool) bool {
+	began := time.Now()
+	for !condition() {
+		waited := time.Since(began)
+		if waited > limit {
+			return false
+		}
+		time.Sleep(min(max(waited/5, 25*time.Millisecond), 500*time.Millisecond))
 	}
+	return true
 }
 
 // AwaitReady waits until a queue has exactly n messages for consumers.
 func (e *Env) AwaitReady(queue string, n int) {
 	e.t.Helper()
 	ready := 0
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(25 * time.Millisecond) {
+	Within(Patience, func() bool {
 		ready = e.Ready(queue)
-		if ready == n {
-			return
-		}
-	}
+		return ready == n
+	})
 	require.Equal(e.t, n, ready, "messages in %s", queue)
 }
 

@@ -19,6 +19,7 @@ import (
 func main() {
 	var options broker.Options
 	flag.BoolVar(&options.QuickRelease, "quick-release", false, "try held messages again after 2 s, not 180 s")
+	flag.BoolVar(&options.InMemory, "in-memory", false, "keep the data off the disk")
 	flag.Parse()
 	if err := run(options, flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "withbroker:", err)
@@ -28,7 +29,7 @@ func main() {
 
 func run(options broker.Options, command []string) error {
 	if len(command) == 0 {
-		return errors.New("usage: withbroker [-quick-release] COMMAND [ARGUMENT...]")
+		return errors.New("usage: withbroker [-quick-release] [-in-memory] COMMAND [ARGUMENT...]")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
