@@ -9,27 +9,33 @@ RATIOS = $(CURDIR)/bin/ratios.jsonl
 demo:
 	@$(WITHBROKER) go run ./internal/dev/demo
 
-# Most tests wait for delays, so more run at once than there are cores. The
-# second pass is a test of Watermill's that has a data race of its own.
+# These targets, and the programs that their tests build, share one set of flags, so
+# that each package is compiled once. Watermill's suite has a data race of its own.
+# The linter includes vet.
+test examples browser lint: export GOFLAGS += -race -vet=off -tags=uninstrumented \
+	-gcflags=github.com/ThreeDotsLabs/watermill/pubsub/tests=-race=false
+test examples browser: export GORACE = atexit_sleep_ms=0
+
+# Most tests wait for delays, so more run at once than there are cores. With many
+# more, the broker times out as it makes their queues. The longest packages start first.
+PACKAGES = ./tests/faults ./tests ./tests/universal ./...
 test:
-	$(WITHBROKER) -quick-release go test -race -count 1 -parallel 8 -timeout 15m ./...
-	go test -count 1 -run TestUniversalReconnect ./tests/universal
+	$(WITHBROKER) -quick-release -in-memory go test -count 1 -p 3 -parallel 10 -timeout 15m $(PACKAGES)
 
 examples:
-	$(WITHBROKER) go -C examples test -race -count 1 ./...
+	$(WITHBROKER) -in-memory go -C examples test -count 1 -p 4 ./...
 
 browser:
-	$(WITHBROKER) go -C tests/browser test -count 1 ./...
+	$(WITHBROKER) -in-memory go -C tests/browser test -count 1 ./...
 
 lint:
-	go vet ./...
-	go -C examples vet ./...
 	golangci-lint run ./...
 	cd examples && golangci-lint run ./...
 	cd tests/browser && golangci-lint run ./...
 
 faults:
 	go test ./tests/faults -count 1 -v -timeout 60m -run NothingIsLost -full
+	go test ./tests/universal -count 1 -parallel 8 -full
 
 soak:
 	go test ./tests/faults -count 1 -v -timeout 30m -run Soak -soak 20m
