@@ -49,7 +49,7 @@ func newConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter,
 	ctx, stop := context.WithCancel(context.Background())
 	report := hooks.Guard(s.hooks, ctx.Done())
 	dial := transport.Config{
-		ConnectionConfig: config, Failover: s.failover, Timeout: s.timeout,
+		ConnectionConfig: config, Failover: s.failover, ProbeExchange: s.plan.Prefix.Entry(), Timeout: s.timeout,
 		Logger: logger, OnState: report.Connection, OnError: report.Error,
 	}
 	if err := dial.Validate(); err != nil {

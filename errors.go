@@ -43,6 +43,8 @@ var (
 	ErrTimeout error
 	// ErrBlocked is what Ready returns during a memory or disk alarm.
 	ErrBlocked error
+	// ErrNoChannel is work for which the broker's limits on channels and connections leave no room.
+	ErrNoChannel error
 	// ErrClosed is a call after Close.
 	ErrClosed error
 )
@@ -62,5 +64,6 @@ func init() {
 	ErrNotConnected = transport.ErrNotConnected
 	ErrTimeout = transport.ErrTimeout
 	ErrBlocked = transport.ErrBlocked
+	ErrNoChannel = transport.ErrNoChannel
 	ErrClosed = transport.ErrClosed
 }

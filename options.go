@@ -116,7 +116,7 @@ func WithTimeout(timeout time.Duration) Option {
 }
 
 // WithFailover adds the URLs of a cluster's other nodes. They are tried in
-// turn when the Config's own fails.
+// turn when the Config's own fails, or is cut off from the cluster's majority.
 func WithFailover(urls ...string) Option {
 	return Option{func(s *settings) { s.failover = append(s.failover, urls...) }}
 }

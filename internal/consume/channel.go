@@ -42,7 +42,11 @@ type channel struct {
 }
 
 func openChannel(ctx context.Context, q *Queue, link *transport.Link) (*channel, error) {
-	ch, err := link.OpenConsumerChannel(ctx)
+	open := link.OpenMovableChannel
+	if q.Config.Queue.Exclusive {
+		open = link.OpenConsumerChannel
+	}
+	ch, err := open(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func TestEveryCallOnALostLinkFailsAtOnce(t *testing.T) {
 		require.ErrorIs(t, link.Send(t.Context(), Batch{Messages: []Message{{IfUnroutable: Fail}}}), ErrNotConnected)
 	}
 	assert.True(t, link.calls.places.TryAcquire(maxCalls), "a call has kept its place")
-	assert.True(t, link.pool.borrowed.places.TryAcquire(privateChannels), "a send has kept its place")
+	assert.True(t, link.pool.borrowed.places.TryAcquire(int64(link.budget.private)), "a send has kept its place")
 }
 
 func TestACancelIsKnownBeforeTheBufferedDeliveriesAreRead(t *testing.T) {

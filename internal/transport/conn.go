@@ -159,6 +159,9 @@ func (c *Conn) Spare(ctx context.Context, use func(*Link) error) error {
 // Close ends the connection in bounded time, and every goroutine of it.
 func (c *Conn) Close() { c.runner.Close() }
 
+// rolePublish is the role of a connection that keeps a reserve of channels for publishing.
+const rolePublish = "publish"
+
 // Pair is a publishing and a consuming connection. An alarm blocks the first,
 // and must not stop the acks on the second that would lift it.
 type Pair struct {
@@ -167,7 +170,7 @@ type Pair struct {
 
 // NewPair returns two connections that dial on first use.
 func NewPair(config Config) Pair {
-	return Pair{Publish: NewConn(config, "publish"), Consume: NewConn(config, "consume")}
+	return Pair{Publish: NewConn(config, rolePublish), Consume: NewConn(config, "consume")}
 }
 
 // Close closes both connections.

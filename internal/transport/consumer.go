@@ -38,17 +38,24 @@ type ConsumerChannel struct {
 	started, active atomic.Int32
 }
 
-// OpenConsumerChannel returns a channel with no consumer yet.
-func (l *Link) OpenConsumerChannel(ctx context.Context) (*ConsumerChannel, error) {
+// openCountedChannel opens a channel that the link has counted already, and counts it
+// out when it ends.
+func (l *Link) openCountedChannel(ctx context.Context) (*ConsumerChannel, error) {
 	ch, err := l.Open(ctx, func(*amqp091.Channel) error { return nil })
 	if err != nil {
+		l.consumerChannels.Add(-1)
 		return nil, err
 	}
 	alive, lose := context.WithCancelCause(context.Background())
 	c := &ConsumerChannel{Channel: ch, link: l, requests: NewLock(), alive: alive, lose: lose}
 	closed := ch.NotifyClose(make(chan *amqp091.Error, 1))
 	cancelled := ch.NotifyCancel(make(chan string))
-	if !l.workers.Go(func() { c.watch(cancelled, closed) }) {
+	watching := l.workers.Go(func() {
+		c.watch(cancelled, closed)
+		l.consumerChannels.Add(-1)
+	})
+	if !watching {
+		l.consumerChannels.Add(-1)
 		lose(ErrNotConnected)
 		return nil, ErrNotConnected
 	}

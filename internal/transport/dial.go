@@ -27,8 +27,11 @@ type Config struct {
 	amqp.ConnectionConfig
 	// Failover lists more URLs of the same cluster.
 	Failover []string
-	Timeout  time.Duration
-	Logger   watermill.LoggerAdapter
+	// ProbeExchange is a name on which the user may read and write, by which a node's
+	// health is checked where there is a Failover. It need not exist.
+	ProbeExchange string
+	Timeout       time.Duration
+	Logger        watermill.LoggerAdapter
 	// OnState and OnError may be nil.
 	OnState func(observe.Connection)
 	OnError func(observe.Error)
@@ -86,7 +89,7 @@ func (c Config) dial(ctx context.Context, role string, first int) (link *Link, i
 	var errs []error
 	for i := range urls {
 		index = (first + i) % len(urls)
-		link, err = c.dialOne(ctx, role, strings.TrimSpace(urls[index]))
+		link, err = c.dialOne(ctx, role, urls[index])
 		if err == nil {
 			return link, index, nil
 		}
@@ -96,6 +99,7 @@ func (c Config) dial(ctx context.Context, role string, first int) (link *Link, i
 }
 
 func (c Config) dialOne(ctx context.Context, role, address string) (*Link, error) {
+	address = strings.TrimSpace(address)
 	uri, err := ParseURL(address)
 	if err != nil {
 		return nil, err
@@ -146,6 +150,8 @@ func (c Config) dialOne(ctx context.Context, role, address string) (*Link, error
 		}
 		return nil, fmt.Errorf("%s, vhost %q, user %q: %w", hostPort(uri), uri.Vhost, uri.Username, err)
 	}
+	link.budget = newBudget(int(link.amqp.Config.ChannelMax), role == rolePublish)
+	link.pool = newPool(link.budget)
 	return link, nil
 }
 

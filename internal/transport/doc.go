@@ -11,5 +11,6 @@
 //     amqp091 would wait for ever, so each of its calls runs on a goroutine of the link.
 //   - Send returns nil only once the broker has confirmed every message.
 //   - A lost Link is never used again, and all of its goroutines end with it.
+//   - Consumers never take the channels that publishing needs: see budget.go.
 //   - No error or log line holds a password.
 package transport

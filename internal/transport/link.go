@@ -25,7 +25,7 @@ const (
 
 // Link is one live AMQP connection. It is never reused once lost, so what is
 // known about a link, such as what was declared on it, can be keyed by it.
-// It owns its socket, its channels and the side connection of Renew.
+// It owns its socket, its channels, its extra connections and the side connection of Renew.
 type Link struct {
 	config  Config
 	address string
@@ -38,6 +38,18 @@ type Link struct {
 	pool    *pool
 	renewer *renewer
 	values  sync.Map // by *PerLink
+
+	budget           budget
+	consumerChannels atomic.Int32 // those that are open, or being opened
+	// extra is the connections for consumers beyond the budget, and extraLock guards it.
+	extra     []*Link
+	extraLock *Lock
+
+	// These tell watchNode how the node is doing. lastConfirm is in Unix nanoseconds.
+	lastConfirm atomic.Int64
+	stalled     chan struct{}
+	mayNotProbe atomic.Bool
+
 	// workers is stopped when the link is lost or closed. All of them end with the connection.
 	workers *background.Group
 }
@@ -51,7 +63,7 @@ type alarm struct {
 func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Authentication) *Link {
 	return &Link{
 		config: config, address: address, uri: uri, sasl: sasl,
-		calls: NewSharedLock(maxCalls), pool: newPool(),
+		calls: NewSharedLock(maxCalls), extraLock: NewLock(), stalled: make(chan struct{}, 1),
 		renewer: newRenewer(), workers: background.NewGroup(context.Background()),
 	}
 }

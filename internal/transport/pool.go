@@ -33,8 +33,8 @@ type sharedChannel struct {
 	opening *Lock // held while current is replaced
 }
 
-func newPool() *pool {
-	p := &pool{shared: make([]sharedChannel, sharedChannels), borrowed: NewSharedLock(privateChannels), idle: map[channelKind][]*channel{}}
+func newPool(b budget) *pool {
+	p := &pool{shared: make([]sharedChannel, b.shared), borrowed: NewSharedLock(b.private), idle: map[channelKind][]*channel{}}
 	for i := range p.shared {
 		p.shared[i].opening = NewLock()
 	}
@@ -53,6 +53,16 @@ func (p *pool) takeIdle(kind channelKind) *channel {
 		}
 	}
 	return nil
+}
+
+func (p *pool) takeAllIdle() (all []*channel) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, channels := range p.idle {
+		all = append(all, channels...)
+	}
+	clear(p.idle)
+	return all
 }
 
 // putIdle returns false if the pool has enough. The caller then closes the channel.

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"errors"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 )
@@ -32,7 +33,7 @@ func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, err
 		m := &messages[i]
 		err := w.writable()
 		if err == nil && i >= window && all[i-window].confirm != nil {
-			err = w.wait(all[i-window].confirm.Done())
+			err = l.awaitConfirm(w, all[i-window])
 		}
 		if err == nil && own == nil && (i == 0 || m.Exchange != messages[i-1].Exchange) {
 			c, err = l.sharedChannel(w, m.Exchange)
@@ -59,11 +60,20 @@ func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, err
 		if s.confirm == nil {
 			continue
 		}
-		if err := w.wait(s.confirm.Done()); err != nil {
+		if err := l.awaitConfirm(w, s); err != nil {
 			return nil, err
 		}
 	}
+	l.lastConfirm.Store(time.Now().UnixNano())
 	return all, nil
+}
+
+func (l *Link) awaitConfirm(w *waiter, s sent) error {
+	err := w.wait(s.confirm.Done())
+	if errors.Is(err, ErrTimeout) {
+		l.noteStall()
+	}
+	return err
 }
 
 func (l *Link) commit(w *waiter, c *channel) error {

@@ -26,9 +26,8 @@ func (c *Conn) run() {
 		link, index, err := c.config.dial(ctx, c.role, address)
 		c.announce(link, err)
 		if err == nil {
-			c.serve(ctx, link)
+			address = c.serve(ctx, link, index)
 			pauses.Reset()
-			address = index + 1
 		} else if c.state != "" && ctx.Err() == nil {
 			c.config.Logger.Error("Cannot reconnect to RabbitMQ", err, watermill.LogFields{"role": c.role})
 			c.reportError(err)
@@ -79,8 +78,9 @@ func (c *Conn) announce(link *Link, err error) {
 	c.nextDial = &dialResult{done: make(chan struct{})}
 }
 
-// serve returns when the link is lost or the connection closed.
-func (c *Conn) serve(ctx context.Context, link *Link) {
+// serve returns when the link is lost or given up, or the connection closed. It is
+// given the index of the link's address, and returns that of the one to try first.
+func (c *Conn) serve(ctx context.Context, link *Link, address int) (next int) {
 	defer func() {
 		c.mu.Lock()
 		c.link = nil
@@ -90,6 +90,14 @@ func (c *Conn) serve(ctx context.Context, link *Link) {
 	}()
 	lost := link.amqp.NotifyClose(make(chan *amqp091.Error, 1))
 	blockings := link.amqp.NotifyBlocked(make(chan amqp091.Blocking, 4))
+	better := make(chan int, 1)
+	if len(c.config.Failover) > 0 {
+		link.workers.Go(func() {
+			if index, found := c.watchNode(link, address); found {
+				better <- index
+			}
+		})
+	}
 	c.report(observe.Connected, nil)
 	for {
 		select {
@@ -106,9 +114,12 @@ func (c *Conn) serve(ctx context.Context, link *Link) {
 			}
 		case reason := <-lost:
 			c.report(observe.Disconnected, cmp.Or(reason, amqp091.ErrClosed))
-			return
+			return address + 1
+		case next := <-better:
+			c.report(observe.Disconnected, errCutOff)
+			return next
 		case <-ctx.Done():
-			return
+			return address
 		}
 	}
 }

@@ -57,7 +57,7 @@ func (l *Link) Request(ctx context.Context, use func(*amqp091.Channel) error) er
 }
 
 func (l *Link) newRequestChannel() (*channel, error) {
-	ch, err := l.amqp.Channel()
+	ch, err := l.newAMQPChannel()
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (l *Link) Open(ctx context.Context, setup func(*amqp091.Channel) error) (*a
 		decided atomic.Bool // by whichever comes first: the channel, or the caller giving up
 	)
 	err := l.Call(ctx, func() (err error) {
-		ch, err = l.amqp.Channel()
+		ch, err = l.newAMQPChannel()
 		if err != nil {
 			return err
 		}
