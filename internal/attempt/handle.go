@@ -55,6 +55,8 @@ type Delivery struct {
 
 // Owner is the subscriber's side of a delivery.
 type Owner interface {
+	// SavePayload is called before the handler runs, which may change the payload that a retry needs.
+	SavePayload()
 	// CarryOut stores the retry or dead letter of a message that has been acked already.
 	CarryOut(Verdict) error
 	// Interrupted is true on shutdown, and once the broker has taken the message back.
@@ -75,8 +77,8 @@ type Handle struct {
 	verdict *Verdict
 	running int           // middleware calls under way
 	idle    chan struct{} // closed when running falls to zero
-	// acked is set once the subscriber has taken an ack, and so looks for no verdict any more.
-	acked bool
+	// ended is set by TakeVerdict, and acked if the message was acked by then.
+	ended, acked bool
 }
 
 // entry identifies the message that a middleware was given.
@@ -104,6 +106,9 @@ func From(ctx context.Context) *Handle {
 func (h *Handle) Enter(msg *message.Message, policy Policy) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.policy == nil && !h.ended {
+		h.Owner.SavePayload()
+	}
 	h.policy = policy
 	h.entered = entry{message: msg, uuid: msg.UUID, handler: message.HandlerNameFromCtx(msg.Context())}
 	h.running++
@@ -172,6 +177,7 @@ func (h *Handle) Pass(v Verdict) error {
 func (h *Handle) TakeVerdict(acked bool) *Verdict {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.ended = true
 	h.acked = acked
 	return h.verdict
 }

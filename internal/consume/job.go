@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -34,6 +35,8 @@ type job struct {
 	// The rest belongs to whoever has the job.
 	delivery amqp091.Delivery // as wire.Open returns it
 	record   wire.Record
+	// payloadSaved is set while delivery has a payload that no handler shares.
+	payloadSaved bool
 	// repeated is true if a handler may have seen the message, a copy or a dead letter of it.
 	repeated bool
 	// handle is set once the message is decoded, and handedOut once a handler has it.
@@ -70,9 +73,19 @@ func newJob(s *session, raw *amqp091.Delivery) *job {
 func (j *job) again() *job {
 	next := *j
 	next.repeated = j.repeated || j.handedOut
+	next.payloadSaved = false
 	next.handle = nil
 	next.handedOut = false
 	return &next
+}
+
+// SavePayload implements attempt.Owner. Doing this for every message would slow
+// the consuming of 64 KiB payloads by an eighth.
+func (j *job) SavePayload() {
+	if !j.payloadSaved {
+		j.delivery.Body = bytes.Clone(j.delivery.Body)
+		j.payloadSaved = true
+	}
 }
 
 // Interrupted implements attempt.Owner. A failure is then no longer the message's own.

@@ -1,7 +1,6 @@
 package consume
 
 import (
-	"bytes"
 	"context"
 	"strconv"
 	"time"
@@ -64,7 +63,10 @@ func (j *job) handOut() outcome {
 	if err != nil {
 		return j.refuse(wire.CauseUndecodable, "cannot unmarshal the message: "+err.Error())
 	}
-	j.delivery.Body = bytes.Clone(j.delivery.Body) // The handler may change the payload, and a copy needs it as it came.
+	// The retry middleware saves the payload itself. In these cases a nack or a shutdown can make a copy too.
+	if j.repeated || j.bulky || s.traits.Kind == Stream || s.traits.Limit.threshold() == 1 {
+		j.SavePayload()
+	}
 
 	ctx, cancel := context.WithCancel(s.stages.handling.Context)
 	defer cancel()
