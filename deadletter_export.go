@@ -45,7 +45,7 @@ type ImportParams struct {
 func (d *DeadLetters) Import(ctx context.Context, queue string, r io.Reader, params ImportParams) (int, error) {
 	return d.call(ctx, "import", queue, func(ctx context.Context) (int, error) {
 		// A mistyped name must not become a new queue.
-		if _, err := d.service.Count(ctx, queue); err != nil && !errors.Is(err, ErrBusy) {
+		if _, err := d.store.Count(ctx, queue); err != nil && !errors.Is(err, ErrBusy) {
 			return 0, err
 		}
 		checked := &letters.Spool{}
@@ -78,24 +78,16 @@ func spoolRecords(ctx context.Context, r io.Reader, spool *letters.Spool) (int, 
 	return count, nil
 }
 
+// addSpooled finishes a batch that it has begun, so that the count is exact.
 func (d *DeadLetters) addSpooled(ctx context.Context, queue string, spool *letters.Spool, total int) (added int, err error) {
-	var offset int64
-	for added < total {
-		if ctx.Err() != nil {
-			return added, context.Cause(ctx)
+	for batch, err := range letters.Batches(ctx, spool.Entries()) {
+		if err != nil {
+			return added, err
 		}
-		var batch letters.Batch
-		var dead []DeadLetter
-		for !batch.IsFull() && added+len(dead) < total {
-			entry, next, err := spool.After(offset)
-			if err != nil {
-				return added, err
-			}
-			offset = next
-			batch.Add(entry)
-			dead = append(dead, decodeDeadLetter(entry.Raw, d.unmarshal))
+		dead := make([]DeadLetter, len(batch))
+		for i, entry := range batch {
+			dead[i] = decodeDeadLetter(entry.Raw, d.unmarshal)
 		}
-		// A batch that has begun is finished, so that the count is exact.
 		if err := d.add(d.calls, queue, dead); err != nil {
 			return added, err
 		}

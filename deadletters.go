@@ -26,6 +26,7 @@ import (
 // letters beyond a few MiB pass through a temporary file.
 type DeadLetters struct {
 	client
+	store     rabbit.Store
 	service   *letters.Service
 	unmarshal func(amqp091.Delivery) (*message.Message, error)
 }
@@ -40,8 +41,8 @@ func NewDeadLetters(config amqp.Config, logger watermill.LoggerAdapter, options 
 	if err := d.init(config, logger, options, role{check: func(amqp.Config) error { return nil }, main: consuming}); err != nil {
 		return nil, err
 	}
-	store := rabbit.Store{Conn: d.main, Prefix: d.settings.plan.Prefix, WithoutDeclare: d.settings.withoutDeclare}
-	d.service = letters.New(d.calls, letters.Config{Store: store, Backend: d.backend, OnError: d.logPutBack})
+	d.store = rabbit.Store{Conn: d.main, Prefix: d.settings.plan.Prefix, WithoutDeclare: d.settings.withoutDeclare}
+	d.service = letters.New(d.calls, letters.Config{Store: d.store, Backend: d.backend, OnError: d.logPutBack})
 	return d, nil
 }
 
@@ -52,7 +53,7 @@ func (d *DeadLetters) logPutBack(queue string, err error) {
 // Count returns how many dead letters a queue has. It fails with [ErrMissing]
 // if there is no such queue.
 func (d *DeadLetters) Count(ctx context.Context, queue string) (int, error) {
-	return d.call(ctx, "count", queue, func(ctx context.Context) (int, error) { return d.service.Count(ctx, queue) })
+	return d.call(ctx, "count", queue, func(ctx context.Context) (int, error) { return d.store.Count(ctx, queue) })
 }
 
 // List yields dead letters, oldest first, and leaves them in that order. An

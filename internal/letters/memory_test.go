@@ -42,17 +42,15 @@ func serve(t *testing.T, m *memory) *Service {
 	return service
 }
 
-func (m *memory) Count(context.Context, string) (int, error) { return len(m.left()), nil }
-
 func (m *memory) WayBack(_ context.Context, queue string) (plan.Destination, error) {
 	return plan.Back(queue, false), nil
 }
 
-func (m *memory) Read(_ context.Context, _ string, use func(Reader) error) error {
+func (m *memory) Read(_ context.Context, _ string, use func(Reader)) error {
 	m.turn.Lock()
 	defer m.turn.Unlock()
 	r := &memoryReader{memory: m, letters: m.dead, removed: map[int]bool{}}
-	err := use(r)
+	use(r)
 	if m.slowPutBack != nil {
 		<-m.slowPutBack
 	}
@@ -63,7 +61,7 @@ func (m *memory) Read(_ context.Context, _ string, use func(Reader) error) error
 		}
 	}
 	m.read = r.next
-	return err
+	return nil
 }
 
 func (m *memory) Round(wait time.Duration) (time.Duration, error) { return wait, nil }
@@ -112,8 +110,9 @@ func (r *memoryReader) Page(most int, each func(amqp091.Delivery) error) (int, e
 	return len(page), nil
 }
 
-func (r *memoryReader) Remove(positions []int) error {
-	for _, position := range positions {
+func (r *memoryReader) Remove(entries []Entry) error {
+	for _, entry := range entries {
+		position := entry.Position
 		if r.removed[position] || position >= r.next {
 			return errors.New("that letter is not held")
 		}

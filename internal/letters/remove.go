@@ -1,34 +1,15 @@
 package letters
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"iter"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/progress"
 )
-
-// A batch ends at this many letters, or bytes of payload.
-const (
-	batchLetters = 512
-	batchBytes   = 8 << 20
-)
-
-// Batch collects as many letters as are dealt with at a time.
-type Batch struct {
-	Entries []Entry
-	size    int
-}
-
-// Add adds an entry.
-func (b *Batch) Add(entry Entry) {
-	b.Entries = append(b.Entries, entry)
-	b.size += len(entry.Raw.Body)
-}
-
-// IsFull tells whether the batch should take no more.
-func (b *Batch) IsFull() bool { return len(b.Entries) >= batchLetters || b.size >= batchBytes }
 
 // action deals with a batch, and returns the entries that may now be removed,
 // also with an error.
@@ -53,17 +34,17 @@ func (s *Service) Purge(ctx context.Context, queue string, selection Selection, 
 }
 
 func (s *Service) remove(ctx context.Context, queue string, selection Selection, step string, act action) (int, error) {
-	t, err := s.take(ctx, queue)
+	reading, err := s.startReading(ctx, queue)
 	if err != nil {
 		return 0, err
 	}
-	s.dropHead(queue)
-	r := &removal{reader: t, selection: selection, step: step, act: act}
-	err = func() error {
-		defer close(t.released)
-		return r.run(ctx)
-	}()
-	if putBackErr := t.await(ctx, r.read == t.Len()); !errors.Is(err, putBackErr) {
+	defer reading.release() // In case act panics.
+	s.firstPages.Delete(queue)
+	r := &removal{reader: reading, step: step, act: act, buffer: newBuffer(selection, 0)}
+	err = r.run(ctx)
+	r.buffer.close()
+	reading.release()
+	if putBackErr := reading.awaitPutBack(ctx, r.buffer.read == reading.Len()); !errors.Is(err, putBackErr) {
 		err = errors.Join(err, putBackErr)
 	}
 	return r.removed, err
@@ -71,93 +52,92 @@ func (s *Service) remove(ctx context.Context, queue string, selection Selection,
 
 // removal is one call that takes letters out of a queue.
 type removal struct {
-	reader    Reader
-	selection Selection
-	step      string
-	act       action
-
-	read    int
+	reader Reader
+	// step names the action in reports of progress.
+	step string
+	act  action
+	// buffer has the letters that were selected, and not yet acted on.
+	buffer  *buffer
 	removed int
 }
 
-// run acts on each page as it comes. With a limit it must know the oldest first.
+// run acts on each page as it comes. With a limit it must first know which letters are within it.
 func (r *removal) run(ctx context.Context) error {
-	for {
-		more, err := r.round(ctx)
-		if err != nil || !more || r.selection.Limit > 0 {
-			return err
-		}
-	}
-}
-
-func (r *removal) round(ctx context.Context) (more bool, err error) {
-	selected := newPile(r.selection, r.read)
-	defer selected.close()
-	for enough := false; !enough; {
-		if ctx.Err() != nil {
-			return false, context.Cause(ctx)
-		}
-		more, err = selected.addPage(r.reader)
-		if err != nil {
-			return false, err
-		}
-		r.read = selected.read
-		enough = !more || r.selection.Limit == 0 || selected.hasOldest()
-		if !enough {
-			progress.Report(ctx, "reading", r.read, r.reader.Len())
-		}
-	}
-	if err := r.drain(ctx, selected); err != nil {
-		return false, err
-	}
-	if r.selection.Limit == 0 {
-		progress.Report(ctx, r.step, r.read, r.reader.Len())
-	}
-	return more, nil
-}
-
-// drain acts on a pile, batch by batch. A batch that has begun is finished, so
-// that the count is exact.
-func (r *removal) drain(ctx context.Context, selected *pile) error {
-	merged := newMerger(r.selection.NewestFirst && r.selection.Limit > 0)
+	selection := r.buffer.selection
 	for ctx.Err() == nil {
-		batch, err := r.nextBatch(merged, selected)
-		if err != nil || len(batch) == 0 {
+		more, err := r.buffer.addPage(r.reader)
+		switch {
+		case err != nil:
+			return err
+		case selection.Limit == 0:
+			if err := r.drain(ctx); err != nil {
+				return err
+			}
+			progress.Report(ctx, r.step, r.buffer.read, r.reader.Len())
+			if !more {
+				return nil
+			}
+			r.buffer.close()
+			r.buffer = newBuffer(selection, r.buffer.read)
+		case !more || r.buffer.hasOldest():
+			return r.drain(ctx)
+		default:
+			progress.Report(ctx, "reading", r.buffer.read, r.reader.Len())
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// drain acts on the buffer, batch by batch. A batch that has begun is finished, so
+// that the count is exact.
+func (r *removal) drain(ctx context.Context) error {
+	for batch, err := range Batches(ctx, r.buffer.entries()) {
+		if err != nil {
 			return err
 		}
 		done, actErr := r.act(batch)
-		positions := make([]int, len(done))
-		for i, entry := range done {
-			positions[i] = entry.Position
-		}
-		if err := r.reader.Remove(positions); err != nil {
+		if err := r.reader.Remove(done); err != nil {
 			return errors.Join(actErr, err)
 		}
 		r.removed += len(done)
 		if actErr != nil {
 			return actErr
 		}
-		if r.selection.Limit > 0 {
-			progress.Report(ctx, r.step, r.removed, min(r.selection.Limit, selected.matched))
-		}
-		if r.removed == r.selection.Limit {
-			return nil
+		if limit := r.buffer.selection.Limit; limit > 0 {
+			progress.Report(ctx, r.step, r.removed, min(limit, r.buffer.matched))
 		}
 	}
-	return context.Cause(ctx)
+	return nil
 }
 
-func (r *removal) nextBatch(merged *merger, selected *pile) ([]Entry, error) {
-	var batch Batch
-	for !batch.IsFull() && (r.selection.Limit == 0 || r.removed+len(batch.Entries) < r.selection.Limit) {
-		entry, err := merged.next(selected.runs)
-		if err != nil {
-			return nil, err
+// Batches groups the entries that next gives until it returns nil, into as many as
+// are dealt with at a time. It fails between two batches if ctx has ended.
+func Batches(ctx context.Context, next func() (*Entry, error)) iter.Seq2[[]Entry, error] {
+	const mostLetters, mostBytes = 512, 8 << 20
+	return func(yield func([]Entry, error) bool) {
+		var batch []Entry
+		size := 0
+		for {
+			entry, err := next()
+			if err := cmp.Or(err, context.Cause(ctx)); err != nil {
+				yield(nil, err)
+				return
+			}
+			if entry == nil {
+				break
+			}
+			if len(batch) == mostLetters || size >= mostBytes {
+				if !yield(batch, nil) {
+					return
+				}
+				batch = nil
+				size = 0
+			}
+			batch = append(batch, *entry)
+			size += len(entry.Raw.Body)
 		}
-		if entry == nil {
-			break
+		if len(batch) > 0 {
+			yield(batch, nil)
 		}
-		batch.Add(*entry)
 	}
-	return batch.Entries, nil
 }

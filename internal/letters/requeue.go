@@ -36,7 +36,7 @@ func (s *Service) Requeue(ctx context.Context, queue string, selection Selection
 		for i, entry := range entries {
 			batch.Messages[i] = CopyBack(entry.Raw, back, spread)
 		}
-		err := s.config.Backend.Send(s.open, batch)
+		err := s.config.Backend.Send(s.workers.Context(), batch)
 		// A queue that fills up takes a part, which must not stay to be sent again.
 		var stored []Entry
 		for i, entry := range entries {

@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/background"
 )
 
-// putBackPatience is how long a call that stopped early waits for the letters
-// to be back. With few letters they then are by the time it returns.
-const putBackPatience = 250 * time.Millisecond
+// putBackGrace is how long a call that stopped early waits for the letters to be
+// back. With few letters they then are by the time it returns.
+const putBackGrace = 250 * time.Millisecond
 
 // Config is what a Service works with.
 type Config struct {
@@ -21,108 +22,75 @@ type Config struct {
 	OnError func(queue string, err error)
 }
 
-// Service works on dead letters, and is safe for concurrent use. It owns the
-// goroutines that fill snapshots and put letters back.
+// Service works on dead letters, and is safe for concurrent use. It owns one
+// goroutine for each reading, which lasts until its letters are back.
 type Service struct {
-	config Config
-
-	// open ends with the service, which stops snapshots from filling and copies from being sent.
-	open       context.Context
-	stop       context.CancelFunc
-	background sync.WaitGroup
-
-	mu sync.Mutex
-	// heads has, by queue, the oldest letters of a listing that is still putting back.
-	heads map[string]*Snapshot
+	config  Config
+	workers *background.Group
+	// firstPages has, by queue, the *Snapshot of a listing with a limit whose reading is
+	// still putting back. Until that is over nobody can remove a letter, so the
+	// oldest are the same, and another such listing need not wait.
+	firstPages sync.Map
 }
 
 // New returns a service that stops when ctx ends. Its owner must close it.
 func New(ctx context.Context, config Config) *Service {
-	open, stop := context.WithCancel(ctx)
-	return &Service{config: config, open: open, stop: stop, heads: map[string]*Snapshot{}}
+	return &Service{config: config, workers: background.NewGroup(ctx)}
 }
 
 // Close stops reading, and waits until all that was read is back in its place.
-func (s *Service) Close() {
-	s.mu.Lock()
-	s.stop()
-	s.mu.Unlock()
-	s.background.Wait()
-}
+func (s *Service) Close() { s.workers.Close() }
 
-// Count is how many dead letters a queue has.
-func (s *Service) Count(ctx context.Context, queue string) (int, error) {
-	return s.config.Store.Count(ctx, queue)
-}
-
-// turn is one reader's hold on a queue's dead letters.
-type turn struct {
+// reading is the sole use of a queue's dead letters, until release is called.
+type reading struct {
 	Reader
-	// released is closed by the holder, and lets the store put the letters back.
-	released chan struct{}
-	// over is closed once it has, and err is then what went wrong.
-	over chan struct{}
-	err  error
+	// release lets the store put the letters back.
+	release func()
+	// ended is done once it has, and err is then what went wrong.
+	ended context.Context
+	err   error
 }
 
-// take waits for a turn. The store runs in the background, so that a caller
-// who has what it wants need not wait for the rest to be put back.
-func (s *Service) take(ctx context.Context, queue string) (*turn, error) {
-	t := &turn{released: make(chan struct{}), over: make(chan struct{})}
+// startReading waits until no other reader has the queue. The store runs in the
+// background, so that a caller who has what it wants need not wait for the put-back.
+func (s *Service) startReading(ctx context.Context, queue string) (*reading, error) {
+	released, release := context.WithCancel(context.Background())
+	ended, end := context.WithCancel(context.Background())
+	r := &reading{release: release, ended: ended}
 	readers := make(chan Reader)
-	read := func() {
-		defer close(t.over)
-		t.err = s.config.Store.Read(ctx, queue, func(reader Reader) error {
+	started := s.workers.Go(func() {
+		defer end()
+		r.err = s.config.Store.Read(ctx, queue, func(reader Reader) {
 			readers <- reader
-			<-t.released
-			return nil
+			<-released.Done()
 		})
-		if t.err != nil && isClosed(t.released) && s.config.OnError != nil {
-			s.config.OnError(queue, t.err)
+		if r.err != nil && released.Err() != nil && s.config.OnError != nil {
+			s.config.OnError(queue, r.err)
 		}
-	}
-	if err := s.spawn(read); err != nil {
-		return nil, err
+	})
+	if !started {
+		return nil, context.Cause(s.workers.Context())
 	}
 	select {
-	case t.Reader = <-readers:
-		return t, nil
-	case <-t.over:
-		return nil, t.err
+	case r.Reader = <-readers:
+		return r, nil
+	case <-ended.Done():
+		return nil, r.err
 	}
 }
 
-// await waits until the letters are back: for as long as it takes if the turn
-// went through all of them, and otherwise for a moment.
-func (t *turn) await(ctx context.Context, readAll bool) error {
-	var impatience <-chan time.Time
+// awaitPutBack waits for as long as it takes if the reading went through all the
+// letters, and otherwise for a moment. A later failure goes to OnError.
+func (r *reading) awaitPutBack(ctx context.Context, readAll bool) error {
+	var giveUp <-chan time.Time
 	if !readAll {
-		impatience = time.After(putBackPatience)
+		giveUp = time.After(putBackGrace)
 	}
 	select {
-	case <-t.over:
-		return t.err
-	case <-impatience:
+	case <-r.ended.Done():
+		return r.err
+	case <-giveUp:
 	case <-ctx.Done():
 	}
 	return nil
-}
-
-func (s *Service) spawn(work func()) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := context.Cause(s.open); err != nil {
-		return err
-	}
-	s.background.Go(work)
-	return nil
-}
-
-func isClosed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
 }

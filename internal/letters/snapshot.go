@@ -4,7 +4,7 @@ import (
 	"context"
 	"iter"
 	"maps"
-	"sync"
+	"sync/atomic"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -12,95 +12,127 @@ import (
 )
 
 // Snapshot is a private copy of dead letters. It fills at the store's pace and
-// gives the letters back at once, so those who read it hold nothing up.
+// gives the letters back at once, so those who read it hold nothing up. It owns
+// its buffer until the last of its users has closed it.
 type Snapshot struct {
-	turn *turn
-	pile *pile
-	// stopFilling ends the copying early.
+	reading *reading
+	// buffer belongs to the goroutine that fills it. Everyone else looks at state.
+	buffer      *buffer
+	state       atomic.Pointer[fillState]
 	stopFilling context.CancelFunc
-
-	mu    sync.Mutex
-	state filling
-	// users counts those who have yet to call Close. The one that fills it is among them.
-	users int
+	// users counts those who have yet to let go, the filling goroutine among them.
+	users atomic.Int32
 }
 
-// filling is how far a snapshot has come.
-type filling struct {
+// fillState is a snapshot after some page. It never changes.
+type fillState struct {
 	runs runs
-	read int
-	done bool
-	// part is set if the copying stopped at the selection's limit.
-	part bool
-	err  error
-	// changed is closed when there is a newer state.
-	changed chan struct{}
+	// read of total letters have been read. total shrinks if some expire meanwhile.
+	read, total int
+	done        bool
+	err         error
+	// replaced is closed when there is a newer state.
+	replaced chan struct{}
+}
+
+// List yields the selected letters, and leaves them in place. An error is the last thing it yields.
+func (s *Service) List(ctx context.Context, queue string, selection Selection) iter.Seq2[amqp091.Delivery, error] {
+	return func(yield func(amqp091.Delivery, error) bool) {
+		snapshot, err := s.firstPageOrSnapshot(ctx, queue, selection)
+		if err != nil {
+			yield(amqp091.Delivery{}, err)
+			return
+		}
+		defer snapshot.Close()
+		for raw, err := range snapshot.Letters(ctx, Selection{Limit: selection.Limit, NewestFirst: selection.NewestFirst}) {
+			if !yield(raw, err) || err != nil {
+				snapshot.stopFilling()
+				_ = snapshot.reading.awaitPutBack(ctx, false)
+				return
+			}
+		}
+		read, total := snapshot.Progress()
+		if err := snapshot.reading.awaitPutBack(ctx, read == total); err != nil {
+			yield(amqp091.Delivery{}, err)
+		}
+	}
+}
+
+func (s *Service) firstPageOrSnapshot(ctx context.Context, queue string, selection Selection) (*Snapshot, error) {
+	if kept, found := s.firstPages.Load(queue); found && selection.Match == nil && selection.oldestOnly() > 0 {
+		page := kept.(*Snapshot)
+		if selection.Limit <= page.buffer.selection.Limit && page.share() {
+			return page, nil
+		}
+	}
+	return s.Snapshot(ctx, queue, selection)
+}
+
+// share adds a user, unless the letters are back and may have changed.
+func (s *Snapshot) share() bool {
+	s.users.Add(1)
+	if s.reading.ended.Err() != nil {
+		s.Close()
+		return false
+	}
+	return true
 }
 
 // Snapshot starts to copy the selected letters, and returns once it is known
 // how many there are to read. ctx bounds only that. The caller must close it.
 func (s *Service) Snapshot(ctx context.Context, queue string, selection Selection) (*Snapshot, error) {
-	t, err := s.take(ctx, queue)
+	r, err := s.startReading(ctx, queue)
 	if err != nil {
 		return nil, err
 	}
-	fillCtx, stopFilling := context.WithCancel(s.open)
-	snapshot := &Snapshot{
-		turn: t, pile: newPile(selection, 0), stopFilling: stopFilling,
-		state: filling{changed: make(chan struct{})}, users: 2,
-	}
-	err = s.spawn(func() {
-		defer snapshot.release()
-		snapshot.fill(fillCtx)
-		if selection.Match == nil && snapshot.pile.hasOldest() {
-			s.setHead(queue, snapshot)
-			defer s.dropHead(queue)
+	filling, stopFilling := context.WithCancel(s.workers.Context())
+	snapshot := &Snapshot{reading: r, buffer: newBuffer(selection, 0), stopFilling: stopFilling}
+	snapshot.state.Store(&fillState{total: r.Len(), replaced: make(chan struct{})})
+	snapshot.users.Store(2)
+	// Close waits for this goroutine through the reading, which lasts until it is released.
+	go func() {
+		snapshot.fill(filling)
+		if selection.Match == nil && snapshot.buffer.hasOldest() {
+			s.firstPages.Store(queue, snapshot)
 		}
-		close(t.released)
-		<-t.over
-	})
-	if err != nil {
-		close(t.released)
-		return nil, err
-	}
+		context.AfterFunc(r.ended, func() {
+			s.firstPages.CompareAndDelete(queue, snapshot)
+			snapshot.Close()
+		})
+		r.release()
+	}()
 	return snapshot, nil
 }
 
 func (s *Snapshot) fill(ctx context.Context) {
-	for done := false; !done; {
-		var more bool
+	for state := s.state.Load(); !state.done; {
+		more := false
 		err := context.Cause(ctx)
 		if err == nil {
-			more, err = s.pile.addPage(s.turn)
+			more, err = s.buffer.addPage(s.reading)
 		}
-		done = !more || err != nil || s.pile.hasOldest()
-		s.mu.Lock()
-		close(s.state.changed)
-		s.state = filling{runs: maps.Clone(s.pile.runs), read: s.pile.read, done: done, part: s.pile.hasOldest(), err: err, changed: make(chan struct{})}
-		s.mu.Unlock()
+		state = &fillState{
+			runs: maps.Clone(s.buffer.runs), read: s.buffer.read, total: state.total,
+			done: !more || err != nil || s.buffer.hasOldest(), err: err, replaced: make(chan struct{}),
+		}
+		if !more && err == nil {
+			state.total = state.read
+		}
+		close(s.state.Swap(state).replaced)
 	}
-}
-
-func (s *Snapshot) current() filling {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.state
 }
 
 // Progress is how many letters have been read, and of how many.
 func (s *Snapshot) Progress() (read, total int) {
-	state := s.current()
-	if state.done && state.err == nil && !state.part {
-		return state.read, state.read // Some may have expired meanwhile.
-	}
-	return state.read, s.turn.Len()
+	state := s.state.Load()
+	return state.read, state.total
 }
 
 // Err is what cut the filling short, or nil.
-func (s *Snapshot) Err() error { return s.current().err }
+func (s *Snapshot) Err() error { return s.state.Load().err }
 
-// Letters yields the selected letters of the snapshot, oldest first. With no
-// limit it first waits until the snapshot is whole. An error is the last thing it yields.
+// Letters yields the selected letters of the snapshot. Unless only the oldest are wanted,
+// it first waits until the snapshot is whole. An error is the last thing it yields.
 func (s *Snapshot) Letters(ctx context.Context, selection Selection) iter.Seq2[amqp091.Delivery, error] {
 	return func(yield func(amqp091.Delivery, error) bool) {
 		merged := newMerger(selection.NewestFirst)
@@ -126,7 +158,7 @@ func (s *Snapshot) Letters(ctx context.Context, selection Selection) iter.Seq2[a
 // could come first only by having a priority that none has shown so far.
 func (s *Snapshot) next(ctx context.Context, merged *merger, eager bool) (*Entry, error) {
 	for ctx.Err() == nil {
-		state := s.current()
+		state := s.state.Load()
 		if state.err != nil {
 			return nil, state.err
 		}
@@ -136,26 +168,19 @@ func (s *Snapshot) next(ctx context.Context, merged *merger, eager bool) (*Entry
 				return entry, err
 			}
 		}
-		progress.Report(ctx, "reading", state.read, s.turn.Len())
+		progress.Report(ctx, "reading", state.read, state.total)
 		select {
-		case <-state.changed:
+		case <-state.replaced:
 		case <-ctx.Done():
 		}
 	}
 	return nil, context.Cause(ctx)
 }
 
-// Close frees the snapshot. Call it once.
+// Close stops the filling, and lets go of the snapshot. Each user calls it once.
 func (s *Snapshot) Close() {
 	s.stopFilling()
-	s.release()
-}
-
-func (s *Snapshot) release() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.users--
-	if s.users == 0 {
-		s.pile.close()
+	if s.users.Add(-1) == 0 {
+		s.buffer.close()
 	}
 }

@@ -78,6 +78,19 @@ func (s *Spool) Size() int64 {
 	return s.size
 }
 
+// Entries returns a function that gives the entries one by one, and then nil.
+func (s *Spool) Entries() func() (*Entry, error) {
+	var offset int64
+	return func() (*Entry, error) {
+		if offset == s.Size() {
+			return nil, nil
+		}
+		entry, end, err := s.After(offset)
+		offset = end
+		return &entry, err
+	}
+}
+
 // After returns the entry that starts at offset, and the offset of its end.
 func (s *Spool) After(offset int64) (Entry, int64, error) {
 	length, err := s.lengthAt(offset)

@@ -1,5 +1,3 @@
-// Package letters lists, requeues and removes dead letters. It works on raw
-// deliveries, through a Store, and so runs over RabbitMQ and over memory alike.
 package letters
 
 import (
@@ -17,12 +15,10 @@ var ErrBusy = errors.New("not all of them can be seen")
 // Store is where dead letters are kept. Its methods take the name of the queue
 // in which the messages failed, and fail for a queue that does not exist.
 type Store interface {
-	// Count is how many dead letters a queue has.
-	Count(ctx context.Context, queue string) (int, error)
-	// Read waits for its turn, and gives use all of a queue's dead letters. It
+	// Read waits until no other reader has them, and gives use all of a queue's dead letters. It
 	// then puts back, in order, those that use did not remove. That can take
 	// long, and goes on when ctx has ended.
-	Read(ctx context.Context, queue string, use func(Reader) error) error
+	Read(ctx context.Context, queue string, use func(Reader)) error
 	// WayBack prepares the destination that reaches the queue and no other. If
 	// that is not a queue destination, no delayed message can take it.
 	WayBack(ctx context.Context, queue string) (plan.Destination, error)
@@ -37,7 +33,7 @@ type Reader interface {
 	// none at the end. It returns how many.
 	Page(most int, each func(amqp091.Delivery) error) (int, error)
 	// Remove deletes letters that Page has passed.
-	Remove(positions []int) error
+	Remove(entries []Entry) error
 }
 
 // Selection picks letters.

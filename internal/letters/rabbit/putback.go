@@ -3,6 +3,8 @@ package rabbit
 import (
 	"context"
 	"math"
+	"math/big"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -15,13 +17,14 @@ const (
 	// On RabbitMQ 3 a quorum queue keeps the order of up to 32 messages in one
 	// nack, and of up to 32 nacks under way. The largest page takes 16.
 	perNack = 32
-	// settlePatience is how long the broker gets to be done with a page.
-	settlePatience = 5 * time.Second
+	// settleTimeout is how long the broker gets to be done with a page.
+	settleTimeout = 5 * time.Second
 )
 
 // channel is one of a reader's channels.
 type channel struct {
-	*amqp091.Channel
+	*transport.ConsumerChannel
+	// delivered counts the letters of its pages. AMQP numbers them from 1.
 	delivered int
 	// acked is true while acks may still be on their way to the queue.
 	acked bool
@@ -29,54 +32,37 @@ type channel struct {
 
 // page is the letters that one consumer was given, which have consecutive delivery tags.
 type page struct {
-	channel   *channel
-	consumer  string
-	cancelled bool
+	channel  *channel
+	consumer *transport.Consumer
 	// position and firstTag are those of its first letter.
 	position int
 	firstTag uint64
 	size     int
-	held     int
-	removed  [largestPage / 8]byte
+	// held counts the letters whose bit in removed is not set.
+	held    int
+	removed big.Int
 }
 
-func (p *page) add(tag uint64) {
-	if p.size == 0 {
-		p.firstTag = tag
+// ack removes a letter. The consumer must go first, or the broker would send it another.
+func (p *page) ack(ctx context.Context, position int) error {
+	if err := p.consumer.Cancel(ctx); err != nil {
+		return err
 	}
-	p.size++
-	p.held++
-	p.channel.delivered++
-}
-
-func (p *page) ack(position int) error {
 	i := position - p.position
-	p.removed[i/8] |= 1 << (i % 8)
+	p.removed.SetBit(&p.removed, i, 1)
 	p.held--
 	p.channel.acked = true
 	return p.channel.Ack(p.firstTag+uint64(i), false)
 }
 
-// nack is a run of held letters that goes back at once.
-type nack struct {
-	lastTag uint64
-	size    int
-}
-
-func (p *page) nacks() []nack {
-	var nacks []nack
+// heldTags lists the delivery tags of the letters that were not removed.
+func (p *page) heldTags() (tags []uint64) {
 	for i := range p.size {
-		if p.removed[i/8]&(1<<(i%8)) != 0 {
-			continue
+		if p.removed.Bit(i) == 0 {
+			tags = append(tags, p.firstTag+uint64(i))
 		}
-		if len(nacks) == 0 || nacks[len(nacks)-1].size == perNack {
-			nacks = append(nacks, nack{})
-		}
-		last := &nacks[len(nacks)-1]
-		last.lastTag = p.firstTag + uint64(i)
-		last.size++
 	}
-	return nacks
+	return tags
 }
 
 // putBack returns the held letters in order, and waits until the queue has
@@ -111,48 +97,49 @@ func (r *reader) returnPages() error {
 		err := r.returnPage(p)
 		if err == nil && undisturbed {
 			left := len(r.pages) - i - 1
-			undisturbed, err = r.await(settlePatience, func(state amqp091.Queue) bool { return state.Consumers <= left })
+			undisturbed, err = r.await(settleTimeout, func(state amqp091.Queue) bool { return state.Consumers <= left })
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if !undisturbed || r.opened == 0 {
+	if !undisturbed || r.channel == nil {
 		return nil
 	}
 	// Acks that a busy channel has not passed on yet are lost if it closes.
-	if _, err := r.await(settlePatience, func(state amqp091.Queue) bool { return state.Consumers == 0 }); err != nil {
+	if _, err := r.await(settleTimeout, func(state amqp091.Queue) bool { return state.Consumers == 0 }); err != nil {
 		return err
 	}
 	return r.awaitVisible(returned)
 }
 
 func (r *reader) returnPage(p *page) error {
-	if err := r.cancel(p); err != nil {
+	if err := p.consumer.Cancel(r.alive); err != nil {
 		return err
 	}
-	for _, n := range p.nacks() {
-		send := func() error { return p.channel.Nack(n.lastTag, true, true) }
-		if !p.channel.acked {
-			if err := send(); err != nil {
-				return err
-			}
-			continue
-		}
-		// A channel that is busy with acks would merge the nacks, so the first goes alone.
-		p.channel.acked = false
-		before, err := r.inspect()
-		if err == nil {
-			err = send()
-		}
-		if err == nil {
-			_, err = r.await(lull, func(state amqp091.Queue) bool { return state.Messages >= before.Messages+n.size })
-		}
-		if err != nil {
+	for tags := range slices.Chunk(p.heldTags(), perNack) {
+		if err := r.nack(p.channel, tags); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// nack returns a channel's oldest held letters.
+func (r *reader) nack(ch *channel, tags []uint64) error {
+	if !ch.acked {
+		return ch.Nack(tags[len(tags)-1], true, true)
+	}
+	// A channel that is busy with acks would merge the nacks, so the first goes alone.
+	ch.acked = false
+	before, err := r.inspect()
+	if err == nil {
+		err = r.nack(ch, tags)
+	}
+	if err == nil {
+		_, err = r.await(stall, func(state amqp091.Queue) bool { return state.Messages >= before.Messages+len(tags) })
+	}
+	return err
 }
 
 // awaitVisible keeps the lock while a delayed-retry policy hides returned letters.
@@ -160,17 +147,17 @@ func (r *reader) awaitVisible(returned int) error {
 	if !r.link.AtLeast(4, 3) {
 		return nil
 	}
-	visible, err := r.await(r.timeout, func(state amqp091.Queue) bool { return state.Messages >= returned || state.Consumers > 0 })
+	visible, err := r.await(r.link.Timeout(), func(state amqp091.Queue) bool { return state.Messages >= returned || state.Consumers > 0 })
 	if err != nil || visible {
 		return err
 	}
-	return hiddenIn(r.queue)
+	return errHiddenIn(r.queue)
 }
 
 // await tells whether the queue came to the wanted state in time.
-func (r *reader) await(patience time.Duration, wanted func(amqp091.Queue) bool) (bool, error) {
+func (r *reader) await(timeout time.Duration, wanted func(amqp091.Queue) bool) (bool, error) {
 	pauses := &backoff.ExponentialBackOff{InitialInterval: 500 * time.Microsecond, Multiplier: 1.3, MaxInterval: 100 * time.Millisecond}
-	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); {
+	for giveUp := time.Now().Add(timeout); time.Now().Before(giveUp); {
 		state, err := r.inspect()
 		if err != nil {
 			return false, err

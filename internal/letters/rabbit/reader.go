@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
@@ -25,35 +24,34 @@ const (
 	lettersPerChannel = 2048
 	mostChannels      = 50
 
-	// lull is a pause in deliveries after which the reader looks for the cause.
-	lull = time.Second
+	// stall is a pause in deliveries after which the reader looks for the cause.
+	stall = time.Second
 )
 
 // reader holds what it has read as unacked messages. It owns its channels,
 // which end with its connection.
 type reader struct {
-	link    *transport.Link
-	queue   string
-	total   int
-	timeout time.Duration
+	link  *transport.Link
+	queue string
+	total int
 
 	// alive ends, with the reason, when the broker takes a channel or a consumer away.
 	alive context.Context
 	fail  context.CancelCauseFunc
 
+	// channel is the one for the next page, or nil before the first.
 	channel  *channel
 	nextSize int
 	read     int
-	// pages is those that still hold a letter, in order, and opened counts all there have been.
-	pages  []*page
-	opened int
+	// pages is those that still hold a letter, in order.
+	pages []*page
 	// lastWasReturned tells whether someone had put the latest letter back before.
 	lastWasReturned bool
 }
 
-func newReader(link *transport.Link, queue string, total int, timeout time.Duration) *reader {
+func newReader(link *transport.Link, queue string, total int) *reader {
 	alive, fail := context.WithCancelCause(context.Background())
-	return &reader{link: link, queue: queue, total: total, timeout: timeout, alive: alive, fail: fail, nextSize: firstPage}
+	return &reader{link: link, queue: queue, total: total, alive: alive, fail: fail, nextSize: firstPage}
 }
 
 // Len implements letters.Reader.
@@ -65,7 +63,7 @@ func (r *reader) Page(most int, each func(amqp091.Delivery) error) (int, error) 
 		return 0, nil
 	}
 	var eachErr error
-	n, err := r.page(most, func(d amqp091.Delivery) {
+	n, err := r.takePage(most, func(d amqp091.Delivery) {
 		// The page is taken in whole whatever each says, or it could not be put back in order.
 		if eachErr == nil {
 			r.link.PauseReading(func() { eachErr = each(d) })
@@ -77,23 +75,27 @@ func (r *reader) Page(most int, each func(amqp091.Delivery) error) (int, error) 
 	return n, eachErr
 }
 
-func (r *reader) page(most int, each func(amqp091.Delivery)) (int, error) {
-	ready, err := r.available()
+func (r *reader) takePage(most int, each func(amqp091.Delivery)) (int, error) {
+	ready, err := r.checkAlone()
+	if err == nil && ready == 0 {
+		// The rest may have expired. But a quorum queue that does not answer in time is reported as empty too.
+		transport.Sleep(r.alive, stall)
+		ready, err = r.checkAlone()
+	}
 	size := min(most, r.nextSize, r.total-r.read, ready)
 	if err != nil || size == 0 {
 		return 0, err
 	}
-	p, deliveries, err := r.openPage(size)
+	p, err := r.openPage(size)
 	if err != nil {
 		return 0, err
 	}
 	largest := 1
 	for range size {
-		d, err := r.receive(deliveries)
+		d, err := r.receive(p)
 		if err != nil {
 			return 0, err
 		}
-		p.add(d.DeliveryTag)
 		r.read++
 		r.lastWasReturned = d.Redelivered
 		largest = max(largest, len(d.Body))
@@ -104,23 +106,11 @@ func (r *reader) page(most int, each func(amqp091.Delivery)) (int, error) {
 	return size, err
 }
 
-// available is how many letters the queue can give now. It has fewer than it
-// had if they expired or were purged, which is no fault.
-func (r *reader) available() (int, error) {
-	ready, err := r.checkAlone()
-	if err != nil || ready > 0 {
-		return ready, err
-	}
-	// A quorum queue that does not answer in time is reported as empty too.
-	transport.Sleep(r.alive, lull)
-	return r.checkAlone()
-}
-
 // checkAlone fails if the queue has more consumers than ours, and says how many
 // letters are ready. It allows for those that go by themselves: that of a page which
 // was removed, and the one with no credit by which a program renews the queue.
 func (r *reader) checkAlone() (ready int, err error) {
-	alone, err := r.await(settlePatience, func(state amqp091.Queue) bool {
+	alone, err := r.await(settleTimeout, func(state amqp091.Queue) bool {
 		ready = state.Messages
 		return state.Consumers <= len(r.pages)
 	})
@@ -132,100 +122,72 @@ func (r *reader) checkAlone() (ready int, err error) {
 
 // inspect asks on the latest channel, so the answer follows all that was sent there.
 func (r *reader) inspect() (amqp091.Queue, error) {
-	if r.channel == nil {
+	ch := r.channel
+	if ch == nil {
 		return inspect(r.alive, r.link, r.queue)
 	}
-	ch := r.channel
 	var state amqp091.Queue
-	err := r.link.Call(r.alive, func() (err error) {
+	err := ch.Call(r.alive, func() (err error) {
 		state, err = ch.QueueDeclarePassive(r.queue, true, false, false, false, nil)
 		return err
 	})
 	if err != nil {
-		return amqp091.Queue{}, err
+		return amqp091.Queue{}, err // The request may still be writing to state.
 	}
 	return state, nil
 }
 
 // openPage starts a consumer whose prefetch is the page's size.
-func (r *reader) openPage(size int) (*page, <-chan amqp091.Delivery, error) {
+func (r *reader) openPage(size int) (*page, error) {
 	if r.channel == nil || r.channel.delivered >= max(lettersPerChannel, r.total/mostChannels) {
-		if err := r.openChannel(); err != nil {
-			return nil, nil, err
+		ch, err := r.link.OpenConsumerChannel(r.alive)
+		if err != nil {
+			return nil, err
+		}
+		context.AfterFunc(ch.Context(), func() { r.fail(ch.Err()) })
+		r.channel = &channel{ConsumerChannel: ch}
+	}
+	// A channel may have only so many consumers. One that is cancelled keeps its letters.
+	if i := len(r.pages) - transport.ConsumersPerChannel; i >= 0 && r.pages[i].channel == r.channel {
+		if err := r.pages[i].consumer.Cancel(r.alive); err != nil {
+			return nil, err
 		}
 	}
-	r.opened++
-	p := &page{channel: r.channel, consumer: fmt.Sprintf("millpond-reader-%d", r.opened), position: r.read}
-	var deliveries <-chan amqp091.Delivery
-	err := r.link.Call(r.alive, func() (err error) {
-		if err := p.channel.Qos(size, 0, false); err != nil {
-			return err
-		}
-		deliveries, err = p.channel.Consume(r.queue, p.consumer, false, false, false, false, nil)
-		return err
-	})
+	consumer, err := r.channel.Consume(r.alive, transport.ConsumeOptions{Queue: r.queue, Prefetch: size})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
+	p := &page{channel: r.channel, consumer: consumer, position: r.read, firstTag: uint64(r.channel.delivered) + 1, size: size, held: size}
+	r.channel.delivered += size
 	r.pages = append(r.pages, p)
-	return p, deliveries, nil
+	return p, nil
 }
 
-func (r *reader) openChannel() error {
-	ch, err := r.link.Open(r.alive, func(*amqp091.Channel) error { return nil })
-	if err != nil {
-		return err
-	}
-	r.channel = &channel{Channel: ch}
-	closed := ch.NotifyClose(make(chan *amqp091.Error, 1))
-	cancelled := ch.NotifyCancel(make(chan string))
-	go func() { // It ends with the channel.
-		for range cancelled {
-			r.fail(fmt.Errorf("the broker cancelled the reading of %s: the queue was deleted, or its consumer timeout ran out", plan.Quote(r.queue)))
+func (r *reader) receive(p *page) (amqp091.Delivery, error) {
+	for waited := time.Duration(0); waited < r.link.Timeout(); waited += stall {
+		received, err := p.consumer.Batch(r.alive, 1, stall, time.After(stall))
+		if len(received) > 0 {
+			return received[0], nil
 		}
-		r.fail(r.closeReason(<-closed))
-	}()
-	return nil
-}
-
-func (r *reader) closeReason(reason *amqp091.Error) error {
-	if reason != nil && reason.Server && reason.Recover {
-		return fmt.Errorf("the broker ended the reading of %s: %w", plan.Quote(r.queue), reason)
-	}
-	return fmt.Errorf("%w: %w", transport.ErrNotConnected, cmp.Or(reason, amqp091.ErrClosed))
-}
-
-func (r *reader) receive(deliveries <-chan amqp091.Delivery) (amqp091.Delivery, error) {
-	for waited := time.Duration(0); waited < r.timeout; waited += lull {
-		select {
-		case d, open := <-deliveries:
-			if !open {
-				return d, amqp091.ErrClosed
-			}
-			return d, nil
-		case <-r.alive.Done():
-			return amqp091.Delivery{}, context.Cause(r.alive)
-		case <-time.After(lull):
-			if _, err := r.checkAlone(); err != nil {
-				return amqp091.Delivery{}, err
-			}
+		if err == nil {
+			_, err = r.checkAlone()
+		}
+		if err != nil {
+			return amqp091.Delivery{}, err
 		}
 	}
-	return amqp091.Delivery{}, fmt.Errorf("reading %s: %w", plan.Quote(r.queue), transport.ErrTimeout)
+	return amqp091.Delivery{}, transport.ErrTimeout
 }
 
 // Remove implements letters.Reader.
-func (r *reader) Remove(positions []int) error {
-	for _, position := range positions {
-		i, starts := slices.BinarySearchFunc(r.pages, position, func(p *page, position int) int { return cmp.Compare(p.position, position) })
+func (r *reader) Remove(entries []letters.Entry) error {
+	for _, entry := range entries {
+		i, starts := slices.BinarySearchFunc(r.pages, entry.Position, func(p *page, position int) int { return cmp.Compare(p.position, position) })
 		if !starts {
 			i--
 		}
 		p := r.pages[i]
-		if err := r.cancel(p); err != nil {
-			return r.failWith(err)
-		}
-		if err := p.ack(position); err != nil {
+		if err := p.ack(r.alive, entry.Position); err != nil {
 			return r.failWith(err)
 		}
 		if p.held == 0 {
@@ -235,20 +197,11 @@ func (r *reader) Remove(positions []int) error {
 	return nil
 }
 
-// cancel must come before a page is settled, which would have the broker send more.
-func (r *reader) cancel(p *page) error {
-	if p.cancelled {
-		return nil
-	}
-	p.cancelled = true
-	return r.link.Call(r.alive, func() error { return p.channel.Cancel(p.consumer, false) })
-}
-
 // failWith ends the reading, and returns the first reason for that. A closed
 // channel's is the broker's own, which arrives a moment after calls start to fail.
 func (r *reader) failWith(err error) error {
-	if errors.Is(err, amqp091.ErrClosed) {
-		transport.Sleep(r.alive, lull)
+	if errors.Is(err, amqp091.ErrClosed) || errors.Is(err, transport.ErrNotConnected) {
+		transport.Sleep(r.alive, stall)
 	}
 	r.fail(err)
 	return context.Cause(r.alive)

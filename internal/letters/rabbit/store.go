@@ -1,5 +1,3 @@
-// Package rabbit keeps dead letters in RabbitMQ's queues, which can be read only
-// by taking their messages and putting them back.
 package rabbit
 
 import (
@@ -29,7 +27,7 @@ type Store struct {
 
 var _ letters.Store = Store{}
 
-// Count implements letters.Store. It waits until nobody holds a letter.
+// Count is how many dead letters a queue has. It waits until nobody holds a letter.
 func (s Store) Count(ctx context.Context, queue string) (int, error) {
 	link, err := s.Conn.Link(ctx)
 	if err != nil {
@@ -48,13 +46,14 @@ func (s Store) Count(ctx context.Context, queue string) (int, error) {
 
 // Read implements letters.Store. It reads on a connection of its own, which
 // owns the lock, and whose loss at a consumer timeout harms nobody else.
-func (s Store) Read(ctx context.Context, queue string, use func(letters.Reader) error) error {
+func (s Store) Read(ctx context.Context, queue string, use func(letters.Reader)) error {
 	n, err := s.Count(ctx, queue)
 	if err != nil {
 		return err
 	}
 	if n == 0 {
-		return use(&reader{})
+		use(&reader{})
+		return nil
 	}
 	dead := plan.DeadName(queue)
 	return s.Conn.Spare(ctx, func(link *transport.Link) error {
@@ -62,13 +61,14 @@ func (s Store) Read(ctx context.Context, queue string, use func(letters.Reader) 
 		if err != nil {
 			return err
 		}
-		if err := s.mark(ctx, link, dead, s.lockName(dead)); err != nil {
+		if err := s.setMarker(ctx, link, dead, s.lockName(dead)); err != nil {
 			return err
 		}
-		r := newReader(link, dead, n, s.Conn.Timeout())
-		err = errors.Join(use(r), r.putBack())
+		r := newReader(link, dead, n)
+		use(r)
+		err = r.putBack()
 		if errors.Is(err, errHidden) {
-			err = errors.Join(err, s.mark(context.WithoutCancel(ctx), link, dead, dead))
+			err = errors.Join(err, s.setMarker(context.WithoutCancel(ctx), link, dead, dead))
 		}
 		if !s.WithoutDeclare {
 			s.unlock(link, dead)
@@ -90,7 +90,7 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 		giveUp    = time.Now().Add(s.Conn.Timeout())
 	)
 	for {
-		state, marked, err := s.look(ctx, link, queue)
+		state, marked, err := s.inspectMarked(ctx, link, queue)
 		switch {
 		case err != nil:
 			return 0, err
@@ -115,10 +115,10 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 			if !marked {
 				return 0, errOtherConsumer(queue)
 			}
-			if kept, err := s.keepsMark(ctx, link, queue); kept || err != nil {
-				return 0, cmp.Or(err, hiddenIn(queue))
+			if kept, err := s.removeUnboundMarker(ctx, link, queue); kept || err != nil {
+				return 0, cmp.Or(err, errHiddenIn(queue))
 			}
-			// A reader was killed while it made the mark.
+			// A reader was killed while it made the marker.
 			giveUp = time.Now().Add(s.Conn.Timeout())
 		}
 		if !transport.Sleep(ctx, pauses.NextBackOff()) {

@@ -13,14 +13,14 @@ import (
 // usualPriority is what RabbitMQ takes a message with no priority to have.
 const usualPriority = 4
 
-// pile is the selected letters of a turn. From RabbitMQ 4 a queue gives out
-// higher priorities first, so the pile owns a spool for each, to merge by age.
+// buffer is the selected letters of a reading. From RabbitMQ 4 a queue gives out
+// higher priorities first, so the buffer owns a spool for each, to merge by age.
 // One goroutine uses it, and may hand its runs to others.
-type pile struct {
+type buffer struct {
 	selection Selection
 	runs      runs
-	read      int
-	matched   int
+	// read is the position of the next letter, and matched counts those in the runs.
+	read, matched int
 }
 
 // run is the letters of one priority, up to an offset in their spool.
@@ -36,51 +36,64 @@ type runs map[uint8]run
 // isUsual tells whether there are letters, and none has a priority.
 func (r runs) isUsual() bool { return len(r) == 1 && r[usualPriority].count > 0 }
 
-// newPile returns a pile whose first letter will have the given position.
-func newPile(selection Selection, position int) *pile {
-	return &pile{selection: selection, runs: runs{}, read: position}
+// newBuffer returns a buffer whose first letter will have the given position.
+func newBuffer(selection Selection, position int) *buffer {
+	return &buffer{selection: selection, runs: runs{}, read: position}
 }
 
 // addPage reads one page, and returns false at the end of the letters.
-func (p *pile) addPage(reader Reader) (more bool, err error) {
+func (b *buffer) addPage(reader Reader) (more bool, err error) {
 	most := math.MaxInt
-	if limit := p.selection.oldestOnly(); p.matched == p.read && p.matched < limit {
+	if limit := b.selection.oldestOnly(); b.matched == b.read && b.matched < limit {
 		// Whatever is read and not wanted has to be put back.
-		most = limit - p.matched
+		most = limit - b.matched
 	}
-	n, err := reader.Page(most, p.add)
-	return n > 0 && p.read < reader.Len(), err
+	n, err := reader.Page(most, b.add)
+	return n > 0 && b.read < reader.Len(), err
 }
 
-func (p *pile) add(raw amqp091.Delivery) error {
-	entry := Entry{Position: p.read, Raw: raw}
-	p.read++
+func (b *buffer) add(raw amqp091.Delivery) error {
+	entry := Entry{Position: b.read, Raw: raw}
+	b.read++
 	priority := cmp.Or(raw.Priority, usualPriority)
-	r := p.runs[priority]
-	if limit := p.selection.oldestOnly(); limit > 0 && r.count == limit || !p.selection.matches(raw) {
+	r := b.runs[priority]
+	if limit := b.selection.oldestOnly(); limit > 0 && r.count == limit || !b.selection.matches(raw) {
 		return nil
 	}
 	if r.spool == nil {
 		r.spool = &Spool{}
 	}
 	err := r.spool.Add(entry)
-	p.runs[priority] = run{spool: r.spool, count: r.count + 1, end: r.spool.Size()}
-	p.matched++
+	b.runs[priority] = run{spool: r.spool, count: r.count + 1, end: r.spool.Size()}
+	b.matched++
 	return err
 }
 
-// hasOldest tells whether the pile holds all that its limit asks for. Once a
+// hasOldest tells whether the buffer holds all that its limit asks for. Once a
 // priority has turned up, older letters may be anywhere in the queue.
-func (p *pile) hasOldest() bool { return p.runs.isUsual() && p.matched == p.selection.oldestOnly() }
+func (b *buffer) hasOldest() bool { return b.runs.isUsual() && b.matched == b.selection.oldestOnly() }
 
-// close is for when nothing fills the pile any more.
-func (p *pile) close() {
-	for _, r := range p.runs {
+// entries returns a function that gives the letters within the limit one by one, and then nil.
+func (b *buffer) entries() func() (*Entry, error) {
+	merged := newMerger(b.selection.NewestFirst && b.selection.Limit > 0)
+	given := 0
+	return func() (*Entry, error) {
+		if given == b.selection.Limit && given > 0 {
+			return nil, nil
+		}
+		given++
+		return merged.next(b.runs)
+	}
+}
+
+// close is for when nothing fills the buffer any more.
+func (b *buffer) close() {
+	for _, r := range b.runs {
 		r.spool.Close()
 	}
 }
 
-// merger reads a pile's runs by age. Letters of one priority keep their order.
+// merger reads a buffer's runs by age. Letters of one priority keep their order.
 // To read newest first, it needs runs that grow no more.
 type merger struct {
 	newestFirst bool
