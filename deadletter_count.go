@@ -30,44 +30,12 @@ type ReasonCount struct {
 
 // CountByReason groups what [DeadLetters.List] yields, commonest first.
 func CountByReason(dead iter.Seq2[DeadLetter, error]) ([]ReasonCount, error) {
-	type key struct {
-		cause, shape string
-		others       bool
+	groups, err := groupBy(dead, func(l DeadLetter) (string, pattern.Shape) { return l.Cause, pattern.ShapeOf(l.Reason) })
+	counts := make([]ReasonCount, len(groups))
+	for i, g := range groups {
+		counts[i] = ReasonCount{Count: g.count, Cause: g.name, Reason: g.shape.String(), Example: g.example, Last: g.last, Others: g.others}
 	}
-	var (
-		groups = []ReasonCount{}
-		shapes []pattern.Shape
-		index  = map[key]int{}
-	)
-	for letter, err := range dead {
-		if err != nil {
-			return nil, err
-		}
-		shape := pattern.ShapeOf(letter.Reason)
-		k := key{cause: letter.Cause, shape: shape.Key()}
-		first := ReasonCount{Cause: letter.Cause, Example: letter.Reason}
-		if _, known := index[k]; !known && len(groups) >= mostGroups {
-			k = key{others: true}
-			first = ReasonCount{Others: true}
-			shape = pattern.Shape{}
-		}
-		if _, known := index[k]; !known {
-			index[k] = len(groups)
-			groups = append(groups, first)
-			shapes = append(shapes, shape)
-		}
-		shapes[index[k]].Merge(shape)
-		group := &groups[index[k]]
-		group.Count++
-		if letter.At.After(group.Last) {
-			group.Last = letter.At.UTC()
-		}
-	}
-	for i := range groups {
-		groups[i].Reason = shapes[i].String()
-	}
-	slices.SortStableFunc(groups, func(a, b ReasonCount) int { return cmp.Compare(b.Count, a.Count) })
-	return groups, nil
+	return counts, err
 }
 
 // RoutingKeyCount is how many dead letters were first published with one routing key.
@@ -82,31 +50,48 @@ type RoutingKeyCount struct {
 
 // CountByRoutingKey groups what [DeadLetters.List] yields, commonest first.
 func CountByRoutingKey(dead iter.Seq2[DeadLetter, error]) ([]RoutingKeyCount, error) {
-	groups := []RoutingKeyCount{}
-	index := map[string]int{}
+	groups, err := groupBy(dead, func(l DeadLetter) (string, pattern.Shape) { return l.Delivery.RoutingKey, pattern.Shape{} })
+	counts := make([]RoutingKeyCount, len(groups))
+	for i, g := range groups {
+		counts[i] = RoutingKeyCount{Count: g.count, RoutingKey: g.name, Last: g.last, Others: g.others}
+	}
+	return counts, err
+}
+
+// letterGroup is the letters that share a name and, but for its variable parts, a shape.
+type letterGroup struct {
+	name    string
+	shape   pattern.Shape
+	example string
+	count   int
+	last    time.Time
+	others  bool
+}
+
+func groupBy(dead iter.Seq2[DeadLetter, error], classify func(DeadLetter) (string, pattern.Shape)) ([]*letterGroup, error) {
+	var groups []*letterGroup
+	index := map[[2]string]*letterGroup{}
+	others := &letterGroup{others: true}
 	for letter, err := range dead {
 		if err != nil {
 			return nil, err
 		}
-		key := letter.Delivery.RoutingKey
-		i, known := index[key]
-		switch {
-		case known:
-		case len(groups) < mostGroups:
-			i = len(groups)
-			index[key] = i
-			groups = append(groups, RoutingKeyCount{RoutingKey: key})
-		default:
-			i = mostGroups
-			if len(groups) == mostGroups {
-				groups = append(groups, RoutingKeyCount{Others: true})
-			}
+		name, shape := classify(letter)
+		key := [2]string{name, shape.Key()}
+		if index[key] == nil && len(groups) < mostGroups {
+			index[key] = &letterGroup{name: name, shape: shape, example: letter.Reason}
+			groups = append(groups, index[key])
 		}
-		groups[i].Count++
-		if letter.At.After(groups[i].Last) {
-			groups[i].Last = letter.At.UTC()
+		group := cmp.Or(index[key], others)
+		group.shape.Merge(shape)
+		group.count++
+		if letter.At.After(group.last) {
+			group.last = letter.At.UTC()
 		}
 	}
-	slices.SortStableFunc(groups, func(a, b RoutingKeyCount) int { return cmp.Compare(b.Count, a.Count) })
+	if others.count > 0 {
+		groups = append(groups, others)
+	}
+	slices.SortStableFunc(groups, func(a, b *letterGroup) int { return cmp.Compare(b.count, a.count) })
 	return groups, nil
 }

@@ -7,6 +7,8 @@ import (
 	"io"
 	"iter"
 
+	"github.com/rabbitmq/amqp091-go"
+
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/progress"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -30,7 +32,9 @@ func ExportDeadLetters(w io.Writer, dead iter.Seq2[DeadLetter, error]) (int, err
 }
 
 func writeRecord(w io.Writer, letter DeadLetter) error {
-	return json.NewEncoder(w).Encode(newRecord(letter))
+	return json.NewEncoder(w).Encode(record{
+		UUID: letters.Text(letter.UUID()), DeathRecord: letters.NewDeathRecord(letter.death()), MessageRecord: letters.NewMessageRecord(letter.Delivery),
+	})
 }
 
 // ImportParams says how to import.
@@ -40,7 +44,7 @@ type ImportParams struct {
 }
 
 // Import adds what [ExportDeadLetters] wrote to a queue's dead letters. The
-// objects may be spread over lines, or stand in an array. It checks them all
+// objects are in UTF-8, and may be spread over lines or stand in an array. It checks them all
 // before it adds any, and returns how many were confirmed, also with an error.
 func (d *DeadLetters) Import(ctx context.Context, queue string, r io.Reader, params ImportParams) (int, error) {
 	return d.call(ctx, "import", queue, func(ctx context.Context) (int, error) {
@@ -51,8 +55,11 @@ func (d *DeadLetters) Import(ctx context.Context, queue string, r io.Reader, par
 		checked := &letters.Spool{}
 		defer checked.Close()
 		total, err := spoolRecords(ctx, r, checked)
-		if err != nil || params.DryRun {
-			return total, err
+		if err != nil {
+			return 0, err
+		}
+		if params.DryRun {
+			return total, nil
 		}
 		return d.addSpooled(ctx, queue, checked, total)
 	})
@@ -72,10 +79,7 @@ func spoolRecords(ctx context.Context, r io.Reader, spool *letters.Spool) (int, 
 		progress.Report(ctx, "checking", count, 0)
 		return spool.Add(letters.Entry{Raw: wire.Deliver(sealed, "", "")})
 	})
-	if err != nil {
-		return 0, err
-	}
-	return count, nil
+	return count, err
 }
 
 // addSpooled finishes a batch that it has begun, so that the count is exact.
@@ -95,4 +99,25 @@ func (d *DeadLetters) addSpooled(ctx context.Context, queue string, spool *lette
 		progress.Report(ctx, "importing", added, total)
 	}
 	return added, nil
+}
+
+// record is one line of an export.
+type record struct {
+	// UUID is for readers. The message's own is among its headers.
+	UUID letters.Text `json:"uuid,omitempty"`
+	letters.DeathRecord
+	letters.MessageRecord
+}
+
+// parseRecord returns an exported letter as it is stored. It refuses whatever
+// it would otherwise drop, or the broker would refuse later.
+func parseRecord(object json.RawMessage) (amqp091.Publishing, error) {
+	r, err := letters.DecodeRecord[record](object, "an exported dead letter")
+	if err != nil {
+		return amqp091.Publishing{}, err
+	}
+	d, messageErr := r.Delivery()
+	death, deathErr := r.Death()
+	sealed := wire.SealDeadLetter(d, death)
+	return sealed, errors.Join(messageErr, deathErr, wire.Check(sealed, wire.DefaultFrame))
 }

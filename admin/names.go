@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/millpond-go/millpond/internal/declare"
-	"github.com/millpond-go/millpond/internal/pattern"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // NearestQueue returns the queue that a wrong name was most likely meant to be,
@@ -29,7 +29,7 @@ func (c *Client) NearestQueue(ctx context.Context, name string) (string, error) 
 		}
 	}
 	slices.Sort(names)
-	return pattern.Nearest(name, names), nil
+	return wording.Nearest(name, names), nil
 }
 
 // Reach says whether a queue would take a topic's messages now.
@@ -77,12 +77,12 @@ func (c *Client) Reach(ctx context.Context, program Program, topic string) (Reac
 	case err != nil:
 		return Reach{}, err
 	case reach.Unroutable:
-		reach.Nearest = pattern.Nearest(to.Exchange, slices.DeleteFunc(slices.Sorted(maps.Keys(s.exchanges)), s.isOursOrDead))
+		reach.Nearest = wording.Nearest(to.Exchange, slices.DeleteFunc(slices.Sorted(maps.Keys(s.exchanges)), s.isOursOrDead))
 	case s.apiErr != nil:
 		reach.Unknown = s.apiErr
 	case s.unbound(to.Exchange, to.Key):
 		reach.Unroutable = true
-		reach.Nearest = pattern.Nearest(to.Key, s.keysBoundTo(to.Exchange))
+		reach.Nearest = wording.Nearest(to.Key, s.keysBoundTo(to.Exchange))
 	}
 	return reach, nil
 }

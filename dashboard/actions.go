@@ -44,9 +44,9 @@ func (d *Dashboard) ask(a action) http.HandlerFunc {
 		if !valid {
 			return
 		}
-		c := d.copies.current(s.Queue)
+		c := d.snapshots.current(s.Queue)
 		defer c.release()
-		if !d.awaitCopy(w, r, c) {
+		if !d.awaitSnapshot(w, r, c) {
 			return
 		}
 		counting := c.surveys.find(s.query().Encode(), func(ctx context.Context) (survey, error) {
@@ -111,7 +111,7 @@ func (d *Dashboard) perform(a action) http.HandlerFunc {
 func (d *Dashboard) runJob(ctx context.Context, j *job) (int, error) {
 	o := j.order
 	n, err := d.carryOut(ctx, j)
-	d.copies.drop(o.Queue)
+	d.snapshots.drop(o.Queue)
 	d.status.forget()
 	d.config.Logger.Info(o.Action.Did+" dead letters", watermill.LogFields{
 		"queue": o.Queue, "count": n, "agreed": o.Agreed.Count, "from": o.from, "error": errorText(err),

@@ -4,12 +4,14 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"github.com/millpond-go/millpond/internal/background"
 )
 
 // taskCache keeps the latest tasks of one kind by a key, so that a request that
 // comes again finds the work that it started. It stops the tasks that it evicts.
 type taskCache[T any] struct {
-	workers *workers
+	workers *background.Group
 	limit   int
 
 	mu   sync.Mutex
@@ -21,7 +23,7 @@ type keyedTask[T any] struct {
 	*task[T]
 }
 
-func newTaskCache[T any](w *workers, limit int) *taskCache[T] {
+func newTaskCache[T any](w *background.Group, limit int) *taskCache[T] {
 	return &taskCache[T]{workers: w, limit: limit}
 }
 
@@ -40,13 +42,4 @@ func (c *taskCache[T]) find(key string, work func(context.Context) (T, error)) *
 	t := start(c.workers, work)
 	c.kept = append(c.kept, keyedTask[T]{key: key, task: t})
 	return t
-}
-
-// stop cancels every task.
-func (c *taskCache[T]) stop() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, t := range c.kept {
-		t.stop()
-	}
 }

@@ -24,6 +24,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/background"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -44,20 +45,21 @@ type Config struct {
 }
 
 // Dashboard is an [http.Handler]. It owns its connections to the broker, its
-// copies of dead letters, and the work that its pages have started.
+// snapshots of dead letters, and the work that its pages have started.
 type Dashboard struct {
 	config  Config
 	broker  brokerName
 	admin   *admin.Client
 	handler http.Handler
 
-	workers *workers
+	// workers runs all work that outlasts a request.
+	workers *background.Group
 	// status never waits for a dispatcher, which may be busy or stuck. withKeys does.
 	status    *latest[admin.Status]
 	withKeys  *latest[admin.Status]
 	diagnosis *latest[admin.Diagnosis]
 	client    *latest[*millpond.DeadLetters]
-	copies    *copies
+	snapshots *snapshotCache
 	jobs      *jobs
 	// submissions has the outcome of each form that was sent lately.
 	submissions *taskCache[string]
@@ -83,15 +85,15 @@ func New(config Config) (*Dashboard, error) {
 	if config.Logger == nil {
 		config.Logger = watermill.NopLogger{}
 	}
-	w := newWorkers()
-	d := &Dashboard{config: config, broker: nameBroker(config.Broker), admin: client, workers: w, jobs: newJobs(w)}
+	w := background.NewGroup(context.Background())
+	d := &Dashboard{config: config, broker: nameBroker(config.Broker), admin: client, workers: w, jobs: &jobs{workers: w}}
 	// Half of a look's time is for the management API, and a diagnosis may look twice.
 	limit := 2 * config.Broker.Timeout
 	d.status = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.QuickStatus(ctx, config.Queues...) })
 	d.withKeys = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
 	d.diagnosis = newLatest(w, diagnosisAge, 2*limit, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
 	d.client = newLatest(w, forEver, limit, d.connect)
-	d.copies = newCopies(w, d.snapshot)
+	d.snapshots = &snapshotCache{workers: w, open: d.snapshot}
 	d.submissions = newTaskCache[string](w, keptSubmissions)
 	d.secret = rand.Text()
 	d.handler = d.routes()
@@ -134,8 +136,7 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.handle
 // read is back in its place. It may be called again.
 func (d *Dashboard) Close() error {
 	d.closed.Do(func() {
-		d.workers.close()
-		d.copies.close()
+		d.workers.Close()
 		if connected := d.client.finished(); connected != nil && connected.err == nil {
 			_ = connected.value.Close()
 		}

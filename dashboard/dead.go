@@ -12,7 +12,6 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/pattern"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
@@ -55,9 +54,9 @@ type lettersPage struct {
 	selection
 	// Invalid says what is wrong with the filter.
 	Invalid string
-	// Reading is how far the copy has come.
+	// Reading is how far the snapshot has come.
 	Reading millpond.Progress
-	Age     copyAge
+	Age     snapshotAge
 
 	// Listed is false while Rows are being searched for.
 	Listed bool
@@ -93,9 +92,9 @@ func (d *Dashboard) showLetters(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	began := time.Now()
-	c := d.copies.recent(p.Queue)
+	c := d.snapshots.recent(p.Queue)
 	defer c.release()
-	if !d.awaitCopy(w, r, c) {
+	if !d.awaitSnapshot(w, r, c) {
 		return
 	}
 	v := view{Template: "letters", Title: "Dead letters of " + p.Queue, Section: deadSection}
@@ -166,8 +165,8 @@ func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpo
 	return rows, nil
 }
 
-// awaitCopy tells whether a copy is open. If not, it has answered the request.
-func (d *Dashboard) awaitCopy(w http.ResponseWriter, r *http.Request, c *queueCopy) bool {
+// awaitSnapshot tells whether a snapshot is open. If not, it has answered the request.
+func (d *Dashboard) awaitSnapshot(w http.ResponseWriter, r *http.Request, c *cachedSnapshot) bool {
 	if !c.opening.await(r.Context(), time.Now().Add(patience)) {
 		d.showNotice(w, r, deadSection, waitingFor("Waiting for the dead letters of "+c.queue,
 			"The broker is slow to answer, or another reader has them. Readers take turns, so that each sees every letter.", millpond.Progress{}))
@@ -180,8 +179,8 @@ func (d *Dashboard) awaitCopy(w http.ResponseWriter, r *http.Request, c *queueCo
 	return true
 }
 
-func (d *Dashboard) showQueueError(w http.ResponseWriter, r *http.Request, c *queueCopy, err error) {
-	d.copies.drop(c.queue)
+func (d *Dashboard) showQueueError(w http.ResponseWriter, r *http.Request, c *cachedSnapshot, err error) {
+	d.snapshots.drop(c.queue)
 	if !errors.Is(err, millpond.ErrMissing) {
 		d.showNotice(w, r, deadSection, explain(err))
 		return
@@ -193,7 +192,7 @@ func (d *Dashboard) showQueueError(w http.ResponseWriter, r *http.Request, c *qu
 		for _, q := range look.value.DeadLetters {
 			names = append(names, q.Queue)
 		}
-		if nearest := pattern.Nearest(c.queue, names); nearest != "" {
+		if nearest := wording.Nearest(c.queue, names); nearest != "" {
 			n.Links = append(n.Links, link{"Did you mean " + nearest + "?", to.Queue(nearest)})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/background"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 
 // jobs remembers the actions that are under way, and the last that have ended.
 type jobs struct {
-	workers *workers
+	workers *background.Group
 
 	mu   sync.Mutex
 	kept []*job // oldest first
@@ -41,8 +42,6 @@ type job struct {
 type overlapError struct{ jobID string }
 
 func (*overlapError) Error() string { return "another action is at work on some of these letters" }
-
-func newJobs(w *workers) *jobs { return &jobs{workers: w} }
 
 // start returns the id of a new job.
 func (js *jobs) start(o order, work func(context.Context, *job) (int, error)) (string, error) {

@@ -18,7 +18,7 @@ type letterPage struct {
 	// selection has this letter ticked.
 	selection
 	Letter          millpond.DeadLetter
-	Age             copyAge
+	Age             snapshotAge
 	Facts, Metadata []fact
 	Payload         payload
 }
@@ -36,13 +36,13 @@ func (d *Dashboard) showLetter(w http.ResponseWriter, r *http.Request) {
 	if d.readAgain(w, r, p.ownAddress(linksFrom(r))) {
 		return
 	}
-	recent := d.copies.recent(p.Queue)
+	recent := d.snapshots.recent(p.Queue)
 	defer recent.release()
 	if d.showLetterFrom(w, r, recent, p) {
 		return
 	}
-	// The letter may be newer than that copy.
-	current := d.copies.current(p.Queue)
+	// The letter may be newer than that snapshot.
+	current := d.snapshots.current(p.Queue)
 	defer current.release()
 	if d.showLetterFrom(w, r, current, p) {
 		return
@@ -58,15 +58,15 @@ func (p letterPage) ownAddress(to links) string {
 	return to.Queue(p.Queue) + "/letters/" + url.PathEscape(p.Ticked[0])
 }
 
-// showLetterFrom answers the request, unless the letter is not in the copy.
-func (d *Dashboard) showLetterFrom(w http.ResponseWriter, r *http.Request, c *queueCopy, p letterPage) bool {
-	if !d.awaitCopy(w, r, c) {
+// showLetterFrom answers the request, unless the letter is not in the snapshot.
+func (d *Dashboard) showLetterFrom(w http.ResponseWriter, r *http.Request, c *cachedSnapshot, p letterPage) bool {
+	if !d.awaitSnapshot(w, r, c) {
 		return true
 	}
 	to := linksFrom(r)
 	for letter, err := range c.opening.value.List(r.Context(), millpond.DeadLetterFilter{IDs: p.Ticked, Limit: 1}) {
 		switch {
-		case r.Context().Err() != nil: // The visitor has gone, and the copy is as good as before.
+		case r.Context().Err() != nil: // The visitor has gone, and the snapshot is as good as before.
 		case err != nil:
 			d.showQueueError(w, r, c, err)
 		default:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -17,7 +18,6 @@ const (
 	shownBinary = 16 << 10
 	// deepestIndent keeps deeply nested JSON from growing by the square of its size.
 	deepestIndent = 24
-	jsonSpace     = " \t\r\n"
 )
 
 var byteOrderMark = []byte("\ufeff")
@@ -64,57 +64,33 @@ func preview(body []byte) string {
 	return strings.Join(strings.Fields(startOf(body, most)), " ")
 }
 
+// jsonToken is a string, which may be cut short, an empty object or array, a mark, or a literal.
+var jsonToken = regexp.MustCompile(`"(?:[^"\\]|\\.)*(?:"\s*:|"?)|\{\s*\}|\[\s*\]|[{}\[\],]|[^{}\[\],\s]+`)
+
 // layOutJSON indents the start of valid JSON. It changes no token, so numbers
 // keep their digits and objects their order.
-func layOutJSON(rest string) (spans []span) {
+func layOutJSON(text string) (spans []span) {
 	depth := 0
 	newLine := func() string { return "\n" + strings.Repeat("  ", min(depth, deepestIndent)) }
-	for rest = strings.TrimLeft(rest, jsonSpace); rest != ""; {
-		token := firstToken(rest)
-		rest = strings.TrimLeft(rest[len(token):], jsonSpace)
-		next := span{Text: token}
-		switch {
+	for _, token := range jsonToken.FindAllString(text, -1) {
+		switch last := len(token) - 1; {
 		case token == "{" || token == "[":
-			if strings.HasPrefix(rest, "}") || strings.HasPrefix(rest, "]") {
-				next.Text += rest[:1]
-				rest = strings.TrimLeft(rest[1:], jsonSpace)
-				break
-			}
 			depth++
-			next.Text += newLine()
+			spans = append(spans, span{Text: token + newLine()})
 		case token == "}" || token == "]":
 			depth--
-			next.Text = newLine() + token
+			spans = append(spans, span{Text: newLine() + token})
 		case token == ",":
-			next.Text += newLine()
-		case token == ":":
-			next.Text += " "
-		case strings.HasPrefix(rest, ":"):
-			next = span{Class: "json-key", Text: wording.Safe(token)}
+			spans = append(spans, span{Text: token + newLine()})
+		case token[0] == '{' || token[0] == '[':
+			spans = append(spans, span{Text: token[:1] + token[last:]})
+		case token[last] == ':':
+			spans = append(spans, span{Class: "json-key", Text: wording.Safe(strings.TrimSpace(token[:last]))}, span{Text: ": "})
 		case token[0] == '"':
-			next = span{Class: "json-string", Text: wording.Safe(token)}
+			spans = append(spans, span{Class: "json-string", Text: wording.Safe(token)})
 		default:
-			next.Class = "json-literal"
+			spans = append(spans, span{Class: "json-literal", Text: token})
 		}
-		spans = append(spans, next)
 	}
 	return spans
-}
-
-func firstToken(text string) string {
-	if text[0] == '"' {
-		for i := 1; i < len(text); i++ {
-			switch text[i] {
-			case '\\':
-				i++
-			case '"':
-				return text[:i+1]
-			}
-		}
-		return text
-	}
-	if end := strings.IndexAny(text, "{}[],:"+jsonSpace); end >= 0 {
-		return text[:max(end, 1)]
-	}
-	return text
 }

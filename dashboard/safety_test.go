@@ -171,3 +171,10 @@ func TestTheLibraryAndTheDashboardCompileNoPrometheus(t *testing.T) {
 	assert.Contains(t, string(out), "html/template")
 	assert.NotRegexp(t, "prometheus|chromedp|cobra", string(out))
 }
+
+func TestTheLibraryCompilesNothingThatOnlyToolsNeed(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", "..").Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(out), "amqp091-go")
+	assert.NotRegexp(t, "(?m)levenshtein|^golang.org/x/text", string(out))
+}

@@ -8,34 +8,12 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/background"
 )
-
-// workers owns the goroutines whose work outlasts a request.
-type workers struct {
-	// open ends on close, which stops every task.
-	open context.Context
-	stop context.CancelCauseFunc
-
-	mu      sync.Mutex // keeps close from overtaking a start
-	running sync.WaitGroup
-}
-
-func newWorkers() *workers {
-	open, stop := context.WithCancelCause(context.Background())
-	return &workers{open: open, stop: stop}
-}
-
-func (w *workers) close() {
-	w.mu.Lock()
-	w.stop(millpond.ErrClosed)
-	w.mu.Unlock()
-	w.running.Wait()
-}
 
 // task is work in the background. A page waits for it for a moment, and
 // otherwise shows its progress and asks again.
 type task[T any] struct {
-	began time.Time
 	// stop cancels the work.
 	stop     context.CancelFunc
 	progress atomic.Pointer[millpond.Progress]
@@ -47,9 +25,9 @@ type task[T any] struct {
 	ended time.Time
 }
 
-func start[T any](w *workers, work func(context.Context) (T, error)) *task[T] {
-	ctx, stop := context.WithCancel(w.open)
-	t := &task[T]{began: time.Now(), stop: stop, done: make(chan struct{})}
+func start[T any](w *background.Group, work func(context.Context) (T, error)) *task[T] {
+	ctx, stop := context.WithCancel(w.Context())
+	t := &task[T]{stop: stop, done: make(chan struct{})}
 	t.progress.Store(&millpond.Progress{})
 	finish := func(value T, err error) {
 		stop()
@@ -58,14 +36,10 @@ func start[T any](w *workers, work func(context.Context) (T, error)) *task[T] {
 		t.ended = time.Now()
 		close(t.done)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err := context.Cause(w.open); err != nil {
-		finish(t.value, err)
-		return t
-	}
 	reporting := millpond.ReportProgress(ctx, func(p millpond.Progress) { t.progress.Store(&p) })
-	w.running.Go(func() { finish(work(reporting)) })
+	if !w.Go(func() { finish(work(reporting)) }) {
+		finish(t.value, millpond.ErrClosed)
+	}
 	return t
 }
 
@@ -102,7 +76,7 @@ const forEver = time.Duration(math.MaxInt64)
 // latest shares one look at the broker among all who ask, so that the broker's
 // load does not grow with the number of open pages. It keeps no failure.
 type latest[T any] struct {
-	workers *workers
+	workers *background.Group
 	maxAge  time.Duration
 	load    func(context.Context) (T, error)
 
@@ -112,7 +86,7 @@ type latest[T any] struct {
 }
 
 // newLatest ends each look after limit, since no newer one starts while it lasts.
-func newLatest[T any](w *workers, maxAge, limit time.Duration, load func(context.Context) (T, error)) *latest[T] {
+func newLatest[T any](w *background.Group, maxAge, limit time.Duration, load func(context.Context) (T, error)) *latest[T] {
 	return &latest[T]{workers: w, maxAge: maxAge, load: func(ctx context.Context) (T, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, limit, millpond.ErrTimeout)
 		defer cancel()

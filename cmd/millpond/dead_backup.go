@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/millpond-go/millpond"
 )
@@ -124,9 +126,18 @@ added. Without FILE, or with -, they come from standard input.`,
 	return cmd
 }
 
+// openInput opens an export. PowerShell's redirection saves one as UTF-16, with a byte order mark.
 func openInput(ctx context.Context, optional []string) (io.ReadCloser, error) {
-	if namesFile(optional) {
-		return os.Open(optional[0])
+	decoder := unicode.BOMOverride(transform.Nop)
+	if !namesFile(optional) {
+		return io.NopCloser(transform.NewReader(stdin(ctx), decoder)), nil
 	}
-	return io.NopCloser(stdin(ctx)), nil
+	file, err := os.Open(optional[0])
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{transform.NewReader(file, decoder), file}, nil
 }

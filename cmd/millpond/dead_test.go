@@ -14,6 +14,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
@@ -148,6 +149,12 @@ func TestExportAndImportLoseNothing(t *testing.T) {
 	u.declare("windows")
 	u.typing("\ufeff"+strings.ReplaceAll(lines, "\n", "\r\n \r\n")).ok("dead", "import", "windows")
 	assert.Equal(t, want, read("windows"))
+
+	u.declare("powershell")
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(lines)
+	require.NoError(t, err)
+	u.typing(wide).ok("dead", "import", "powershell")
+	assert.Equal(t, want, read("powershell"))
 
 	u.declare("none")
 	assert.Contains(t, u.typing(lines+lines[:40]).exits(exitFailed, "dead", "import", "none"), "line 3")

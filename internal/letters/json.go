@@ -1,20 +1,30 @@
 package letters
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
-// ReadJSON passes to each every value of a stream, and every item of an array
+const byteOrderMark = "\ufeff"
+
+// ReadJSON passes to each every value of a stream in UTF-8, and every item of an array
 // in it. An error names the line on which its value starts.
 func ReadJSON(r io.Reader, each func(json.RawMessage) error) error {
-	input := &lineCounter{Reader: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
+	buffered := bufio.NewReader(r)
+	start, err := buffered.Peek(len(byteOrderMark))
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return err
+	case string(start) == byteOrderMark:
+		_, _ = buffered.Discard(len(start))
+	case bytes.HasPrefix(start, []byte{0xff, 0xfe}), bytes.IndexByte(start, 0) >= 0:
+		return errors.New("it is in UTF-16: save it as UTF-8")
+	}
+	input := &lineCounter{Reader: buffered}
 	stream := &stream{Decoder: json.NewDecoder(input), input: input}
 	for stream.More() {
 		read := stream.value

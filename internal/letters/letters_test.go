@@ -189,6 +189,7 @@ func TestBadJSONIsRefusedWithItsLine(t *testing.T) {
 		"[\n{},\n{\"bad\":1}\n]":    "line 3: bad",
 		"[\n{}\n":                   "line 3: the array does not end",
 		"{}\n]\n{}":                 "line 2",
+		"\xff\xfe{\x00}\x00":        "UTF-16",
 		"title\n{}":                 "line 1: it is not JSON",
 	} {
 		assert.ErrorContains(t, ReadJSON(strings.NewReader(input), func(value json.RawMessage) error {

@@ -91,12 +91,3 @@ func TestAShapeKeepsEveryByte(t *testing.T) {
 		assert.Equal(t, b.String(), ShapeOf(b.String()).String())
 	}
 }
-
-func TestTheNearestNameIsALikelyOne(t *testing.T) {
-	names := []string{"Cancel", "invoices_billing", "orders", "q1"}
-	for name, want := range map[string]string{
-		"ordres": "orders", "ORDERS": "orders", "Cancle": "Cancel", "invoices": "invoices_billing", "payments": "", "zz": "", "orders": "",
-	} {
-		assert.Equal(t, want, Nearest(name, names), name)
-	}
-}

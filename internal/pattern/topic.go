@@ -1,5 +1,8 @@
 // Package pattern compares texts that need not be equal: routing keys with
-// wildcards, reasons with ids in them, and names with typing errors.
+// wildcards, and reasons with ids in them. It does no I/O, and keeps no state.
+//
+// A reason's [Shape] depends on that reason alone, so one example selects its
+// whole group, in any process. Taking a text apart loses none of its bytes.
 package pattern
 
 import "strings"

@@ -40,3 +40,12 @@ func TestABriefReasonShowsEveryJoinedError(t *testing.T) {
 	long := strings.Repeat("step: ", 40)
 	assert.Regexp(t, `no stock; .*card declined; .*timeout$`, Brief(long+"no stock\n"+long+"card declined\n"+long+"timeout", 120))
 }
+
+func TestTheNearestNameIsALikelyOne(t *testing.T) {
+	names := []string{"Cancel", "invoices_billing", "orders", "q1"}
+	for name, want := range map[string]string{
+		"ordres": "orders", "ORDERS": "orders", "Cancle": "Cancel", "invoices": "invoices_billing", "payments": "", "zz": "", "orders": "",
+	} {
+		assert.Equal(t, want, Nearest(name, names), name)
+	}
+}
