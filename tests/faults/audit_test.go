@@ -19,6 +19,8 @@ type audit struct {
 	doubtful int
 	// duplicates counts the times that a handler saw an attempt of a message again.
 	duplicates int
+	// duplicatesByFault counts them by the kind of fault during which they came.
+	duplicatesByFault map[string]int
 	// lost messages are confirmed, and neither handled nor in the dead letters.
 	lost, early []*entry
 	// strayed messages are in the dead letters, and did nothing to get there.
@@ -33,7 +35,7 @@ type audit struct {
 func (l *ledger) audit(dead map[int]bool) audit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var a audit
+	a := audit{duplicatesByFault: map[string]int{}}
 	for _, e := range l.entries {
 		a.addTries(e)
 		if dead[e.ID] && (!e.doomed() || !e.finished()) {
@@ -66,6 +68,15 @@ func (a *audit) addTries(e *entry) {
 	}
 	first := e.firstTries()
 	a.duplicates += len(e.tries) - len(first)
+	for _, t := range e.tries {
+		if t != first[t.Attempt] {
+			kind := strings.TrimLeft(t.fault, "#0123456789 ")
+			if e.keyed {
+				kind += " (keyed)"
+			}
+			a.duplicatesByFault[kind]++
+		}
+	}
 	for attempt := range first {
 		late, explained := lateness(first, attempt)
 		if !explained || late < 0 {

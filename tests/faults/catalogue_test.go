@@ -62,6 +62,7 @@ var allFaults = slices.Concat(networkFaults, []fault{
 	{"user's queue deleted", deleteUserQueue, 2, nil},
 	{"destination full", fillDestination, 1, nil},
 	{"destination has no queue", omitDestination, 1, nil},
+	{"sick destinations on one exchange", sickenExchange, 2, keyed},
 	{"publisher before the first subscriber", publishFirst, 1, nil},
 	{"policy message-ttl", policyTTL, 2, nil},
 	{"policy max-length", policyMaxLength, 2, nil},

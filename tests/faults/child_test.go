@@ -33,13 +33,12 @@ type child struct {
 }
 
 // spawn starts a process that waits for its setup.
-func (r *rig) spawn() *child {
-	binary, err := os.Executable()
-	require.NoError(r.t, err)
-	c := &child{cmd: exec.Command(binary), loaded: make(chan reply, 1), ended: make(chan struct{})}
+func (r *rig) spawn(program string) *child {
+	c := &child{cmd: exec.Command(program), loaded: make(chan reply, 1), ended: make(chan struct{})}
 	c.pending = map[int]func(reply){0: func(answer reply) { c.loaded <- answer }}
 	c.cmd.Env = append(os.Environ(), envChild+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	c.cmd.Stderr = r.log
+	var err error
 	c.input, err = c.cmd.StdinPipe()
 	require.NoError(r.t, err)
 	output, err := c.cmd.StdoutPipe()
@@ -159,6 +158,13 @@ func (r *rig) stop(children ...*child) {
 		receive(r, "Close", c.ended)
 		require.True(r.t, c.cmd.ProcessState.Success(), "a program ended with %s", c.cmd.ProcessState)
 	}
+}
+
+// kill ends a program as kill -9 does.
+func (r *rig) kill(c *child) {
+	r.t.Helper()
+	require.NoError(r.t, c.cmd.Process.Kill())
+	r.awaitKill(c)
 }
 
 // awaitKill tells a planned death from a crash.

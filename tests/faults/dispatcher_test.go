@@ -31,8 +31,7 @@ func (r *rig) depose(harm func(place int, dispatcher *child) (mend func())) {
 
 func killDispatcher(r *rig) {
 	r.depose(func(place int, dispatcher *child) func() {
-		require.NoError(r.t, dispatcher.cmd.Process.Kill())
-		r.awaitKill(dispatcher)
+		r.kill(dispatcher)
 		return func() { r.restart(place) }
 	})
 }

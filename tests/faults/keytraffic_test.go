@@ -64,23 +64,48 @@ func (r *rig) tellStory(random *rand.Rand) {
 // tellMany schedules new keys in one call. Their scattered due times make the
 // dispatcher send them through the ladder together.
 func (r *rig) tellMany(random *rand.Rand) {
-	o := order{Verb: latestOfMany, Topic: pickFrom(random, keyedTopics)}
-	stories := make([]*story, bulk)
-	for i := range stories {
-		stories[i] = r.ledger.newStory(o.Topic)
-		o.Keys = append(o.Keys, stories[i].key)
-		o.Jobs = append(o.Jobs, job{Delay: time.Second + time.Duration(random.Int64N(int64(r.longest/2)))})
+	t := pickFrom(random, keyedTopics)
+	jobs := make([]job, bulk)
+	for i := range jobs {
+		jobs[i].Delay = time.Second + time.Duration(random.Int64N(int64(r.longest/2)))
 	}
-	o.Jobs = r.ledger.enter(o.Topic.Name, o.Jobs)
-	answer := r.anyPublisher(random).askTimed(o)
+	stories, calls := r.takeMany(r.anyPublisher(random), t, jobs)
 	var tellers sync.WaitGroup
 	for i, s := range stories {
-		call := answer.complete(step{verb: latest, id: o.Jobs[i].ID}, o.Jobs[i])
-		r.ledger.took(s, call)
 		own := rand.New(rand.NewPCG(random.Uint64(), 0))
-		tellers.Go(func() { r.goOn(own, s, call.due) })
+		tellers.Go(func() { r.goOn(own, s, calls[i].due) })
 	}
 	tellers.Wait()
+}
+
+// takeMany begins a story for each job, all in one call. It is safe for concurrent use.
+func (r *rig) takeMany(c *child, t topic, jobs []job) (stories []*story, calls []step) {
+	o := order{Verb: latestOfMany, Topic: t, Jobs: r.ledger.enter(t.Name, jobs)}
+	for range jobs {
+		s := r.ledger.newStory(t)
+		stories = append(stories, s)
+		o.Keys = append(o.Keys, s.key)
+	}
+	answer := c.askTimed(o)
+	for i, j := range o.Jobs {
+		calls = append(calls, answer.complete(step{verb: latest, id: j.ID}, j))
+		r.ledger.took(stories[i], calls[i])
+	}
+	return stories, calls
+}
+
+// sendKeyed is send with a new key for each job.
+func (r *rig) sendKeyed(t topic, jobs []job) (stories []*story, sent []job) {
+	r.t.Helper()
+	var calls []step
+	r.await("a keyed Publish to "+t.Name+" that succeeds", func() bool {
+		stories, calls = r.takeMany(r.publishers[0].Load(), t, jobs)
+		return !calls[0].failed
+	})
+	for _, call := range calls {
+		sent = append(sent, job{ID: call.id})
+	}
+	return stories, sent
 }
 
 // goOn moves, cancels or looks at a key through any publisher. Some steps aim

@@ -84,6 +84,7 @@ func (l *ledger) published(jobs []job, answer reply) {
 func (l *ledger) tried(t try) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	t.fault = l.fault
 	l.entries[t.ID].tries = append(l.entries[t.ID].tries, t)
 }
 

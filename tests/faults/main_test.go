@@ -20,6 +20,7 @@ var (
 	rate       = flag.Int("rate", 0, "overrides a run's messages per second")
 	kinds      = flag.String("kinds", "", "uses only the faults whose name matches this regular expression")
 	logDir     = flag.String("logs", "", "keeps the logs of programs and brokers in this folder")
+	commit     = flag.String("commit", "", "builds the programs from this commit, to compare with it")
 	slow       = flag.Bool("slow-release", false, "leaves the broker to try held messages again after its usual 180 s, not 2 s")
 )
 

@@ -47,7 +47,7 @@ func partition(r *rig) {
 	alone := r.env.Broker.Nodes[index]
 	majority := r.env.Broker.Nodes[(index+1)%r.nodes]
 	// The other programs may all be connected to the node that is cut off.
-	witness := r.spawn()
+	witness := r.spawn(r.program)
 	witness.configure(setup{
 		URLs: []string{majority.URL()}, Timeout: publishBound, Publishes: true, Topics: []topic{mainTopic},
 	})

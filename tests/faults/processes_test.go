@@ -37,7 +37,7 @@ func startTogether(r *rig) {
 
 	children := make([]*child, starters)
 	for i := range children {
-		children[i] = r.spawn()
+		children[i] = r.spawn(r.program)
 	}
 	for _, c := range children {
 		receive(r, "a program's start", c.loaded)

@@ -110,6 +110,8 @@ type event struct {
 type try struct {
 	ID, Attempt int
 	At, Due     time.Time
+	// fault is the latest that had begun when the ledger heard of the try.
+	fault string
 }
 
 type tick struct {

@@ -40,6 +40,10 @@ type run struct {
 	brief bool
 	// unshielded runs leave the ladder open to a drop-head policy.
 	unshielded bool
+	// program is the binary that new processes run. Default this one.
+	program string
+	// withoutDispatching keeps the usual publishers and consumers from standing for election.
+	withoutDispatching bool
 }
 
 // lossy is true where the broker itself discards confirmed messages, so that
@@ -77,6 +81,10 @@ func newRig(t *testing.T, size run) *rig {
 	size.messages = cmp.Or(*messages, size.messages)
 	size.operations = cmp.Or(*operations, size.operations)
 	size.faults = cmp.Or(*faultCount, size.faults)
+	if *commit != "" {
+		size.program = programOf(t, *commit)
+	}
+	size.program = cmp.Or(size.program, thisProgram(t))
 	r := &rig{
 		run: size, t: t, began: time.Now(), ledger: &ledger{}, random: rand.New(rand.NewPCG(*seed, 0)),
 		patience: 2 * brokertest.Patience, topics: []topic{mainTopic, quietTopic, quietQueue},
@@ -130,14 +138,16 @@ func (r *rig) keepLogs() {
 	})
 }
 
-// launch begins each place's program on another node of a cluster.
-func (r *rig) launch(place int, s setup) *child {
+func (r *rig) launch(place int, s setup) *child { return r.launchProgram(r.program, place, s) }
+
+// launchProgram begins each place's program on another node of a cluster.
+func (r *rig) launchProgram(program string, place int, s setup) *child {
 	for i := range r.nodes {
 		s.URLs = append(s.URLs, r.proxies[place][(place+i)%r.nodes].URL)
 	}
 	s.Plugin = r.pluginDir != ""
 	s.Persistent = true
-	c := r.spawn()
+	c := r.spawn(program)
 	c.configure(s)
 	return c
 }
@@ -150,7 +160,7 @@ func (r *rig) start(place int, s setup) *child {
 }
 
 func (r *rig) startPublisher(i int) {
-	publisher := r.start(i, setup{Publishes: true, Timeout: publishBound})
+	publisher := r.start(i, setup{Publishes: true, Timeout: publishBound, WithoutDispatching: r.withoutDispatching})
 	for _, s := range r.standing {
 		r.await("a Publish of the series "+s.Key, func() bool { return r.publishSeries(publisher, s) })
 	}
@@ -169,7 +179,9 @@ func (r *rig) startConsumer(i int) {
 	r.consumers[i] = r.start(programs+i, r.consumerSetup())
 }
 
-func (r *rig) consumerSetup() setup { return setup{Timeout: defaultBound, Topics: r.topics} }
+func (r *rig) consumerSetup() setup {
+	return setup{Timeout: defaultBound, Topics: r.topics, WithoutDispatching: r.withoutDispatching}
+}
 
 // children are in the order of their places.
 func (r *rig) children() (all []*child) {

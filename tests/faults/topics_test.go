@@ -13,6 +13,8 @@ const (
 	// quietLadder is empty between faults. Deleting a queue destroys what is in
 	// it, whatever the client, so queues are deleted here.
 	quietLadder plan.Prefix = "quiet"
+	// storedLadder has messages that still wait when a run ends.
+	storedLadder plan.Prefix = "stored"
 
 	// userPrefix starts the name of every queue that is the user's own.
 	userPrefix = "user."
@@ -34,6 +36,8 @@ type client struct {
 	Ladder plan.Prefix
 	// Fanout selects the pub/sub preset, not the work queue.
 	Fanout bool
+	// Exchange, if set, selects the topic preset. Its topics share one inbox.
+	Exchange string
 	// DeliveryLimit replaces the preset's, unless it is 0.
 	DeliveryLimit int64
 	// Concurrency is 32 if it is 0.
@@ -44,6 +48,9 @@ func (c client) config(url string) amqp.Config {
 	config := millpond.NewQueueConfig(url)
 	if c.Fanout {
 		config = millpond.NewPubSubConfig(url, "group")
+	}
+	if c.Exchange != "" {
+		config = millpond.NewTopicConfig(url, c.Exchange, "group")
 	}
 	if c.DeliveryLimit > 0 {
 		config.Queue.Arguments[plan.ArgDeliveryLimit] = c.DeliveryLimit

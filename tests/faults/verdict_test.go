@@ -30,7 +30,7 @@ func (r *rig) backlog() map[string]int {
 func isNeverEmpty(queue string) bool {
 	name, _, _ := strings.Cut(queue, ".")
 	ladder := plan.Prefix(name)
-	return plan.IsDead(queue) || ladder.IsUpkeep(queue) || strings.HasPrefix(queue, ladder.Root()+"index.")
+	return ladder == storedLadder || plan.IsDead(queue) || ladder.IsUpkeep(queue) || strings.HasPrefix(queue, ladder.Root()+"index.")
 }
 
 // deadLetters are listed by ID.
@@ -70,6 +70,7 @@ func (r *rig) judge() {
 		dead[id] = true
 	}
 	a := r.ledger.audit(dead)
+	r.t.Logf("duplicates by the fault that had last begun: %s", tally(a.duplicatesByFault))
 	r.t.Logf("%s\nlongest Publish %s", a, r.ledger.longestCall.Round(time.Millisecond))
 	assert.Empty(r.t, backlog, "messages that are stuck or not acked")
 	assert.Less(r.t, r.ledger.longestCall, brokertest.Patience, "the longest Publish")
