@@ -1,4 +1,8 @@
-// Package codec is the binary encoding of format version 2: numbers, texts and AMQP tables.
+// Package codec is the binary encoding of numbers, texts and AMQP tables in what
+// millpond stores. It is part of the stored format, so an encoding never changes.
+//
+// Equal values give equal bytes. A [Reader] may be given anything: it fails with
+// [ErrUnreadable], and its time and memory are bounded by the length of its input.
 package codec
 
 import (

@@ -65,7 +65,7 @@ func (s *session) run() error {
 	for range s.config.Concurrency {
 		helpers.Go(s.work)
 	}
-	helpers.Go(func() { s.stages.advance(s.sub, s.channel.Context(), s.wake) })
+	helpers.Go(func() { s.stages.advance(s.channel.Context(), s.sub, s.wake) })
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -59,8 +59,9 @@ func newStages(subscription context.Context) stages {
 	return stages{taking: newStage(handling), handling: handling, awaiting: newStage(context.Background()), copying: newStage(context.Background())}
 }
 
-// advance ends each stage in its time, and calls changed after each. It returns once all have ended.
-func (s *stages) advance(sub *subscription, channel context.Context, changed func()) {
+// advance ends each stage in its time, and calls changed after each. It returns once all
+// have ended. channel ends when the session's channel is lost.
+func (s *stages) advance(channel context.Context, sub *subscription, changed func()) {
 	defer context.AfterFunc(channel, func() {
 		s.abandon(context.Cause(channel))
 		changed()
@@ -74,7 +75,7 @@ func (s *stages) advance(sub *subscription, channel context.Context, changed fun
 	changed()
 
 	<-s.handling.Done()
-	s.waitOutGrace(sub, channel)
+	s.waitOutGrace(channel, sub)
 	s.awaiting.end(nil)
 	changed()
 
@@ -86,7 +87,7 @@ func (s *stages) advance(sub *subscription, channel context.Context, changed fun
 }
 
 // waitOutGrace returns when the shortest grace that applies is over.
-func (s *stages) waitOutGrace(sub *subscription, channel context.Context) {
+func (s *stages) waitOutGrace(channel context.Context, sub *subscription) {
 	grace, cancel := context.WithTimeout(s.awaiting, cancelGrace)
 	defer cancel()
 	var shorter time.Duration

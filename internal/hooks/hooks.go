@@ -1,4 +1,6 @@
-// Package hooks keeps a user's hook from holding up Close.
+// Package hooks keeps a user's hook from holding up Close. Each call of a hook runs on
+// a goroutine of its own, which its caller waits for, so events keep their order until
+// the client closes.
 package hooks
 
 import (

@@ -58,6 +58,7 @@ func Check(p amqp091.Publishing, room int) error {
 	return nil
 }
 
+// fieldSize is an upper bound on a value's size in a frame. It fails for one that cannot be sent.
 func fieldSize(value Field) (int, error) {
 	const typeAndLength = 5
 	size := typeAndLength

@@ -50,6 +50,7 @@ func SealDeadLetter(d amqp091.Delivery, death Death) amqp091.Publishing {
 	return p
 }
 
+// explain writes the headers of Watermill's PoisonQueue, which tools already know.
 func (d Death) explain(headers amqp091.Table) {
 	headers[middleware.ReasonForPoisonedKey] = cut(d.Reason, maxReason)
 	headers[middleware.PoisonedTopicKey] = cut(d.Topic, plan.MaxName)

@@ -21,6 +21,7 @@ const (
 	headerAcquiredCount = "x-acquired-count"
 )
 
+// isCounter tells whether the broker or its plugin keeps a number of its own in a header.
 func isCounter(name string) bool {
 	return name == headerDeliveryCount || name == headerAcquiredCount || name == HeaderDelay
 }
@@ -54,7 +55,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	r := Read(d.Headers)
 	d.Expiration = cmp.Or(d.Expiration, readProperty(d.Headers[headerExpiration]))
 	d.UserId = cmp.Or(d.UserId, readProperty(d.Headers[headerUserID]))
-	_, buried := d.Headers[headerDeadAt]
+	_, isDeadLetter := d.Headers[headerDeadAt]
 	deaths := ownDeaths(d.Headers)
 	d.Headers = withoutHops(d.Headers, deaths)
 	if !r.Due.IsZero() {
@@ -62,7 +63,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	}
 
 	retried := r.Destination().IsQueue() && (queue == "" || queue == r.Queue)
-	if retried || buried && r.Mode != "" || r.Mode == plan.Filter && len(deaths) == 0 {
+	if retried || isDeadLetter && r.Mode != "" || r.Mode == plan.Filter && len(deaths) == 0 {
 		d.Exchange = r.Exchange
 		d.RoutingKey = r.Key
 	}
@@ -70,7 +71,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	// dead-lettered the message and someone moved it back: it starts afresh.
 	diedHere := slices.ContainsFunc(deaths, func(death Field) bool { return deathQueue(death) == queue })
 	switch {
-	case buried || diedHere || plan.IsDead(queue) && len(deaths) > 0:
+	case isDeadLetter || diedHere || plan.IsDead(queue) && len(deaths) > 0:
 		r = Record{}
 	case !retried:
 		r = Record{Due: r.Due, Expires: r.Expires}
@@ -79,6 +80,8 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	return d, r
 }
 
+// hasExtensions is false of most messages, which then need no more work: our headers
+// and the broker's all start with "x-".
 func hasExtensions(headers amqp091.Table) bool {
 	for name := range headers {
 		if strings.HasPrefix(name, "x-") {
@@ -105,6 +108,7 @@ func deathQueue(death Field) string {
 	return Text(table["queue"])
 }
 
+// withoutHops returns headers without ours, and without what the ladder's queues added.
 func withoutHops(headers amqp091.Table, deaths []Field) amqp091.Table {
 	clean := maps.Clone(headers)
 	maps.DeleteFunc(clean, func(name string, _ Field) bool { return strings.HasPrefix(name, headerPrefix) })

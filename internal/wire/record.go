@@ -1,5 +1,13 @@
 // Package wire reads and writes the headers that millpond adds to a message.
-// Every value is written as text, which any Watermill subscriber can decode.
+// It does no I/O. [Seal] puts a [Record] on a message that is to be published, and
+// [Open] takes it off a delivery. docs/format.md lists the headers.
+//
+// # Invariants
+//
+//   - Every value is written as text, which any Watermill subscriber can decode.
+//   - Reading never fails: a header that makes no sense counts as absent.
+//   - A sealed message has none of the broker's records of its earlier trips.
+//   - An opened delivery shows no trace of the ladder, and keeps the user's own headers.
 package wire
 
 import (
