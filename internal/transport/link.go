@@ -64,7 +64,7 @@ func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Auth
 	return &Link{
 		config: config, address: address, uri: uri, sasl: sasl,
 		calls: NewSharedLock(maxCalls), extraLock: NewLock(), stalled: make(chan struct{}, 1),
-		renewer: newRenewer(), workers: background.NewGroup(context.Background()),
+		renewer: &renewer{lock: NewLock(), answered: map[string]bool{}}, workers: background.NewGroup(context.Background()),
 	}
 }
 
@@ -129,6 +129,7 @@ func (l *Link) timeoutError() error {
 	return fmt.Errorf("%w (%s)", ErrTimeout, l.Timeout())
 }
 
+// block notes the start or the end of an alarm.
 func (l *Link) block(blocking amqp091.Blocking) {
 	var next *alarm
 	if blocking.Active {
@@ -140,9 +141,10 @@ func (l *Link) block(blocking amqp091.Blocking) {
 	}
 }
 
+// close ends the connection in bounded time, and waits for its goroutines.
 func (l *Link) close() {
 	l.workers.Stop()
-	l.renewer.stop()
+	l.renewer.disconnectIfIdle(l)
 	if l.alarm.Load() == nil { // A blocked connection would not read the request.
 		impatience := time.AfterFunc(closeGrace, func() { _ = l.socket.Close() })
 		_ = l.amqp.Close()

@@ -19,8 +19,8 @@ type Renewal struct {
 	Queue string
 	// Patience is how long the queue may be silent.
 	Patience time.Duration
-	// Linger keeps the side connection open this long, for a caller that will be back.
-	Linger time.Duration
+	// KeepOpen keeps the side connection open this long, for a caller that will be back.
+	KeepOpen time.Duration
 	// Stay leaves the consumer attached, until the link ends or another renewal fails.
 	Stay bool
 }
@@ -40,7 +40,7 @@ func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
 	defer r.lock.Release()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(r.open, cancel)()
+	defer context.AfterFunc(l.workers.Context(), cancel)()
 
 	reused := r.side != nil
 	err := r.renew(ctx, l, renewal)
@@ -62,9 +62,7 @@ type side interface {
 
 // renewer owns a link's side connection, which it makes on first use.
 type renewer struct {
-	open   context.Context // ends with the link, and stops a renewal under way
-	cancel context.CancelFunc
-	lock   *Lock // guards the fields below
+	lock *Lock // guards the fields below
 
 	side     side
 	idle     *time.Timer // closes side
@@ -75,11 +73,6 @@ type renewer struct {
 	answered map[string]bool // the queues whose last renewal succeeded
 }
 
-func newRenewer() *renewer {
-	open, cancel := context.WithCancel(context.Background())
-	return &renewer{open: open, cancel: cancel, lock: NewLock(), answered: map[string]bool{}}
-}
-
 func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error {
 	// On RabbitMQ 3 the link itself will do for a queue that has been seen to answer.
 	var on side = &side091{link: link}
@@ -88,7 +81,7 @@ func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error 
 			return err
 		}
 		on = r.side
-		defer r.linger(renewal.Linger)
+		defer r.keepOpen(renewal.KeepOpen)
 	}
 	attempt, cancel := context.WithTimeout(ctx, renewal.Patience)
 	defer cancel()
@@ -107,7 +100,8 @@ func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error 
 	return err
 }
 
-func (r *renewer) linger(wanted time.Duration) {
+// keepOpen puts off the close of the side connection.
+func (r *renewer) keepOpen(wanted time.Duration) {
 	if r.side != nil {
 		wait := max(wanted, sideIdle, time.Until(r.idleAt))
 		r.idleAt = time.Now().Add(wait)
@@ -117,7 +111,7 @@ func (r *renewer) linger(wanted time.Duration) {
 
 func (r *renewer) connect(ctx context.Context, link *Link) error {
 	switch {
-	case r.open.Err() != nil:
+	case link.workers.Context().Err() != nil:
 		return ErrNotConnected
 	case r.side != nil:
 		return nil
@@ -134,7 +128,7 @@ func (r *renewer) connect(ctx context.Context, link *Link) error {
 		return err
 	}
 	r.side = connection
-	r.idle = time.AfterFunc(sideIdle, r.disconnectIfIdle)
+	r.idle = time.AfterFunc(sideIdle, func() { r.disconnectIfIdle(link) })
 	return nil
 }
 
@@ -147,15 +141,11 @@ func (r *renewer) disconnect() {
 	}
 }
 
-func (r *renewer) disconnectIfIdle() {
+// disconnectIfIdle keeps the side connection only for consumers that stay, and only while the link lasts.
+func (r *renewer) disconnectIfIdle(link *Link) {
 	_ = r.lock.places.Acquire(context.Background(), 1) // Its holder is bounded by its own patience.
 	defer r.lock.Release()
-	if !r.staying || r.open.Err() != nil {
+	if !r.staying || link.workers.Context().Err() != nil {
 		r.disconnect()
 	}
-}
-
-func (r *renewer) stop() {
-	r.cancel()
-	r.disconnectIfIdle()
 }

@@ -32,6 +32,7 @@ func (l *Link) dialSide(ctx context.Context) (side, error) {
 	return &side091{link: link}, nil
 }
 
+// side091 is the side connection on RabbitMQ 3.
 type side091 struct {
 	link *Link
 	// channel has the latest of the consumers that stay, which staying counts.
@@ -66,6 +67,7 @@ func (s *side091) consumeNothing(ctx context.Context, queue string, stay bool) (
 
 func (s *side091) close() { closeWithin(s.link.socket, s.link.close) }
 
+// side10 is the side connection on RabbitMQ 4.
 type side10 struct {
 	socket  net.Conn
 	conn    *amqp10.Conn

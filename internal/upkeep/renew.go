@@ -143,7 +143,7 @@ func (k *Keeper) renew(ctx context.Context, link *transport.Link, queue string) 
 		return renewEmpty(ctx, link, queue)
 	case link.AtLeast(4, 0):
 		// Every subscriber does this, and each new connection is a line in the broker's log.
-		renewal.Linger = 2 * longestSweep
+		renewal.KeepOpen = 2 * longestSweep
 	}
 	return link.Renew(ctx, renewal)
 }
