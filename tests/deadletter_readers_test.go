@@ -293,3 +293,10 @@ func TestDeadLettersInAClassicQueueKeepTheirOrderToo(t *testing.T) {
 	assert.Equal(t, 100, n)
 	assert.Equal(t, slices.Concat(uuids[:50], uuids[150:]), uuidsOf(list(t, dead, queue, everyLetter)))
 }
+
+func TestAReaderKeepsWithinAVeryLowChannelMax(t *testing.T) {
+	w := ladder(t)
+	queue, _, uuids := w.bury(7000)
+	dead := w.deadLettersOn(millpond.NewQueueConfig(withChannelMax(w.URL, 3)))
+	assert.Equal(t, uuids, uuidsOf(list(t, dead, queue, everyLetter)))
+}

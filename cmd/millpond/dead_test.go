@@ -6,6 +6,8 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,6 +20,8 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/dev/broker"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
@@ -270,4 +274,25 @@ func TestAPurgeWithABackupBesideAPagerLosesNothing(t *testing.T) {
 	}
 	require.NoError(t, pager.Wait())
 	assert.Equal(t, len(uuids), shown)
+}
+
+func TestLargeLettersAreListedWithinAHostedBrokersLimitsAndARefusalIsNoOutage(t *testing.T) {
+	t.Parallel()
+	u := on(t, brokertest.Private(t, broker.Options{Config: []string{"consumer_max_per_channel = 10", "channel_max = 64", "max_message_size = 524288"}}))
+	letters, uuids := many(1500)
+	for i := range letters {
+		letters[i].Delivery.Body = make([]byte, 110_000)
+	}
+	u.bury("orders", letters...)
+	listed := func() []string {
+		return regexp.MustCompile(`(?m)^\d+`).FindAllString(u.ok("dead", "list", "orders"), -1)
+	}
+	require.Equal(t, uuids, listed())
+	assert.Contains(t, u.ok("dead", "requeue", "orders", "7", "1400"), "Requeued 2 ")
+	assert.Equal(t, slices.Concat(uuids[:7], uuids[8:1400], uuids[1401:]), listed())
+
+	_, err := u.Broker.Nodes[0].Ctl(t.Context(), "eval", "application:set_env(rabbit, consumer_max_per_channel, 1).")
+	require.NoError(t, err)
+	assert.Regexp(t, "a limit of the broker .*NOT_ALLOWED", u.exits(exitFailed, "dead", "list", "orders"))
+	u.AwaitReady("orders.dead", 1498)
 }

@@ -55,7 +55,7 @@ func lastWord(text string) string {
 
 var (
 	// owners are the kinds of party whose names turn up in errors.
-	owners = setOf("tenant customer user account org organisation organization company merchant workspace shop team project")
+	owners = setOf("tenant customer user account org organisation organization company merchant workspace shop team project") //nolint:misspell // Errors have both spellings.
 	// labelledName follows such a word where a name is certain: tenant="Acme Ltd", tenant_id=acme, /tenants/acme.
 	labelledName = regexp.MustCompile(`^(?:[ _]?(?i:id|name|slug))?(?:"?[ :=]+(?:"([^"\n]+)"|'([^'\n]+)')|[=:/]([\pL\pN][\pL\pN_-]*))`)
 	// bareName follows it in a sentence. It captures the word and what comes next.

@@ -82,6 +82,9 @@ func (l *Link) countConsumerChannel(limit int) bool {
 	return true
 }
 
+// ConsumerChannelLimit is how many channels OpenConsumerChannel can have open at once.
+func (l *Link) ConsumerChannelLimit() int { return l.budget.consumers }
+
 // OpenConsumerChannel returns a channel with no consumer yet, on this very
 // connection. It fails with ErrNoChannel if consumers have used up their share.
 func (l *Link) OpenConsumerChannel(ctx context.Context) (*ConsumerChannel, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -139,12 +140,13 @@ func (r *reader) inspect() (amqp091.Queue, error) {
 
 // openPage starts a consumer whose prefetch is the page's size.
 func (r *reader) openPage(size int) (*page, error) {
-	if r.channel == nil || r.channel.delivered >= max(lettersPerChannel, r.total/mostChannels) {
+	channels := min(mostChannels, r.link.ConsumerChannelLimit())
+	if r.channel == nil || r.channel.delivered > max(lettersPerChannel, r.total/max(channels, 1)) {
 		ch, err := r.link.OpenConsumerChannel(r.alive)
 		if err != nil {
 			return nil, err
 		}
-		context.AfterFunc(ch.Context(), func() { r.fail(ch.Err()) })
+		context.AfterFunc(ch.Context(), func() { r.fail(asRefusal(ch.Err())) })
 		r.channel = &channel{ConsumerChannel: ch}
 	}
 	// A channel may have only so many consumers. One that is cancelled keeps its letters.
@@ -203,6 +205,16 @@ func (r *reader) failWith(err error) error {
 	if errors.Is(err, amqp091.ErrClosed) || errors.Is(err, transport.ErrNotConnected) {
 		transport.Sleep(r.alive, stall)
 	}
-	r.fail(err)
+	r.fail(asRefusal(err))
 	return context.Cause(r.alive)
+}
+
+// asRefusal tells a connection that the broker closed over one of its limits from
+// one that was lost. Trying again, or checking the network, would not help.
+func asRefusal(err error) error {
+	var reason *amqp091.Error
+	if errors.As(err, &reason) && reason.Server && reason.Code == amqp091.NotAllowed {
+		return fmt.Errorf("a limit of the broker stopped the reading, and must be raised: %w", reason)
+	}
+	return err
 }
