@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
+	"github.com/millpond-go/millpond/internal/backend/inqueue"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/dispatch"
@@ -50,10 +51,16 @@ type client struct {
 type role struct {
 	check func(amqp.Config) error
 	main  func(transport.Pair) *transport.Conn
+	// describesQueues is false of a client that takes only the connection from its Config.
+	describesQueues bool
 }
 
 func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, options []Option, r role) error {
 	s, err := newSettings(options)
+	s.inQueue = s.inQueue && r.describesQueues
+	if s.inQueue {
+		err = errors.Join(err, inqueue.Check(config.Queue))
+	}
 	if err := errors.Join(err, r.check(config)); err != nil {
 		return fmt.Errorf("millpond: %w", err)
 	}
@@ -91,6 +98,9 @@ func (c *client) openBackend() error {
 		return err
 	}
 	var delayer sender.Delayer = c.ladder
+	if c.settings.inQueue {
+		delayer = inqueue.Delayer{Ladder: c.ladder, Config: c.config}
+	}
 	if c.settings.plugin {
 		if err := plugin.Require(c.calls, c.ladder); err != nil {
 			return err

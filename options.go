@@ -22,6 +22,7 @@ type Option struct {
 type settings struct {
 	plan               plan.Config
 	plugin             bool
+	inQueue            bool
 	concurrency        int
 	withoutDeclare     bool
 	withoutDispatching bool
@@ -73,6 +74,22 @@ func WithoutSpreading() Option {
 // 49.7 days at most.
 func WithPlugin() Option {
 	return Option{func(s *settings) { s.plugin = true }}
+}
+
+// WithoutNativeDelay keeps every delay on the rungs, from which messages can be
+// taken out again. By default a delay of up to a day takes one hop, with no
+// rounding, on a broker that proves to have native delay, as RabbitMQ 4.4 does.
+func WithoutNativeDelay() Option {
+	return Option{func(s *settings) { s.plan.WithoutNative = true }}
+}
+
+// WithDelayInQueue lets the delays and retries of a quorum work queue wait in that
+// queue itself, where the broker has native delay. That is faster again, but a
+// purge or a policy of that queue then reaches them, and they come ahead of its
+// backlog. A Config with a TTL or a length limit is refused. Do not use it while a
+// cluster is being upgraded to RabbitMQ 4.4.
+func WithDelayInQueue() Option {
+	return Option{func(s *settings) { s.inQueue = true }}
 }
 
 // WithConcurrency sets how many messages a subscription hands out at once, and
@@ -178,6 +195,9 @@ func (s settings) validate() error {
 	errs := []error{s.plan.Validate()}
 	if s.concurrency < 1 || s.concurrency > math.MaxUint16 {
 		errs = append(errs, fmt.Errorf("WithConcurrency(%d): use 1 to %d", s.concurrency, math.MaxUint16))
+	}
+	if s.inQueue && (s.plugin || s.plan.WithoutNative) {
+		errs = append(errs, errors.New("WithDelayInQueue cannot take effect beside WithPlugin or WithoutNativeDelay: drop one"))
 	}
 	if s.timeout <= 0 {
 		errs = append(errs, fmt.Errorf("WithTimeout(%s): use a positive duration", s.timeout))

@@ -36,8 +36,8 @@ var _ message.Publisher = (*Publisher)(nil)
 func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Publisher, error) {
 	p := &Publisher{}
 	err := p.init(config, logger, options, role{
-		check: checkPublisher,
-		main:  func(pair transport.Pair) *transport.Conn { return pair.Publish },
+		check: checkPublisher, describesQueues: true,
+		main: func(pair transport.Pair) *transport.Conn { return pair.Publish },
 	})
 	if err != nil {
 		return nil, err

@@ -47,7 +47,7 @@ func init() {
 // NewSubscriber connects to the broker. A nil logger is silent.
 func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Subscriber, error) {
 	s := &Subscriber{}
-	if err := s.init(config, logger, options, role{check: checkSubscriber, main: consuming}); err != nil {
+	if err := s.init(config, logger, options, role{check: checkSubscriber, main: consuming, describesQueues: true}); err != nil {
 		return nil, err
 	}
 	s.subscriptions = consume.NewGroup(s.open)

@@ -51,7 +51,7 @@ func describe(options []Option) (topology.Description, error) {
 	if s.plugin {
 		layout = plugin.NewLayout(planner)
 	}
-	return topology.Description{Prefix: s.plan.Prefix, Layout: layout, Discard: s.discard, Urgent: s.highPriority}, nil
+	return topology.Description{Prefix: s.plan.Prefix, Layout: layout, Discard: s.discard, Urgent: s.highPriority, InQueue: s.inQueue}, nil
 }
 
 func init() {

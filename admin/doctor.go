@@ -15,7 +15,7 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
-// Doctor checks the ladder and the broker, and changes nothing. It also looks
+// Doctor checks the ladder and the broker, and changes nothing but a scratch queue. It also looks
 // for all that the given programs can need, which matters for those that may
 // not declare.
 func (c *Client) Doctor(ctx context.Context, programs ...Program) (Diagnosis, error) {
@@ -44,13 +44,16 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 		return Diagnosis{}, err
 	}
 	d.checkSetAside(s)
+	d.Delays, d.DelaysReason = c.wayOfDelays(ctx)
 	d.checkVersion(s.isClustered())
 	if s.apiErr != nil {
 		return d, nil //nolint:nilerr // Unseen has the reason.
 	}
 	d.checkHeld(s)
 	d.checkDeliveryLimits(s)
-	d.checkPolicies(s, c.api.policies(ctx))
+	policies := c.api.policies(ctx)
+	d.checkPolicies(s, policies)
+	d.checkDelaysInQueues(s, policies, programs)
 	d.checkCluster(ctx, s, c.api)
 	d.checkInboxes(c.countKeys(ctx, s.inboxes(), false))
 	return d, d.checkBacklogs(ctx, s)

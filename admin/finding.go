@@ -61,6 +61,10 @@ type Diagnosis struct {
 	Healthy bool `json:"healthy"`
 	// Version is the broker's.
 	Version string `json:"version"`
+	// Delays is the way that delays of up to a day take by default: "native" for one
+	// hop, "rungs", or "unknown". DelaysReason says for people why it is not "native".
+	Delays       string `json:"delays"`
+	DelaysReason string `json:"delays_reason,omitempty"`
 	// Findings has problems first.
 	Findings []Finding `json:"findings"`
 	// Unseen says what could not be checked, and why.

@@ -59,7 +59,7 @@ func newManagement(address string, dial transport.Config) (*management, error) {
 type queueInfo struct {
 	rabbithole.QueueInfo
 	Held int `json:"messages_dlx"`
-	// Delayed messages were put back, and are hidden by a delayed-retry policy.
+	// Delayed messages wait natively, or were put back and are hidden by a delayed-retry policy.
 	Delayed int `json:"messages_delayed"`
 	// Reductions is the work that the queue has done, which differs in every sample.
 	Reductions     int64  `json:"reductions"`
@@ -82,7 +82,7 @@ func (q *queueInfo) hasMajority() bool {
 
 // allMessages counts those that are unacked or held too.
 func (q *queueInfo) allMessages() int {
-	return max(q.Messages, q.MessagesReady+q.MessagesUnacknowledged+q.Held)
+	return max(q.Messages, q.MessagesReady+q.MessagesUnacknowledged+q.Held+q.Delayed)
 }
 
 func (m *management) queues(ctx context.Context) ([]queueInfo, error) {

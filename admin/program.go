@@ -60,11 +60,14 @@ type Explanation struct {
 	Rounding time.Duration `json:"rounding_ns"`
 	// Hops ends with the lane.
 	Hops []Hop `json:"hops"`
+	// Native is the one hop that the delay takes instead, with no rounding, where the
+	// broker has native delay. It is nil if the delay never does.
+	Native *Hop `json:"native,omitempty"`
 }
 
 // Hop is one stop on a route.
 type Hop struct {
-	// Kind is "rung", "plugin" or "lane".
+	// Kind is "rung", "plugin", "lane", or "queue" for a work queue itself.
 	Kind string `json:"kind"`
 	// Name is the queue, or the plugin's exchange. A lane's name depends on its
 	// destination, and ends in "*" here.
@@ -92,6 +95,12 @@ func Explain(config Config, program Program, delay time.Duration) (Explanation, 
 	for _, stop := range stops {
 		explanation.Rounding += stop.Wait
 		explanation.Hops = append(explanation.Hops, Hop(stop))
+	}
+	if description.Layout.FitsNative(delay) {
+		explanation.Native = &Hop{Kind: "lane", Name: description.Prefix.Lanes() + "*", Wait: delay}
+		if description.InQueue {
+			explanation.Native = &Hop{Kind: "queue", Name: "*", Wait: delay}
+		}
 	}
 	return explanation, nil
 }

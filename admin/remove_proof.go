@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/declare"
@@ -99,6 +102,13 @@ func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string) error {
 			return err
 		}
 	}
+	if plan.IsNativeLane(queue) {
+		// It always looks empty, but only a publisher that has bound it again can have added to it.
+		if bound, err := r.isBound(ctx, queue); bound || err != nil {
+			r.keep(queue, 0)
+			return err
+		}
+	}
 	switch n, err := r.found.link.Depth(ctx, queue); {
 	case errors.Is(err, transport.ErrMissing):
 		return nil
@@ -109,6 +119,15 @@ func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string) error {
 		return nil
 	}
 	return r.delete(ctx, plan.Object{Kind: plan.Queue, Name: queue})
+}
+
+func (r *removal) isBound(ctx context.Context, queue string) (bool, error) {
+	var bindings []rabbithole.BindingInfo
+	api := r.client.api
+	err := api.request(ctx, http.MethodGet, "queues/"+url.PathEscape(api.vhost)+"/"+url.PathEscape(queue)+"/bindings", nil, &bindings)
+	return slices.ContainsFunc(bindings, func(b rabbithole.BindingInfo) bool {
+		return b.Source != "" && r.found.bringsMessages(plan.Object{Source: b.Source})
+	}), err
 }
 
 func (r *removal) unbind(ctx context.Context, queue string) error {

@@ -11,10 +11,10 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// Status is where a ladder's messages are. Held counts come from the
-// management API's statistics, which are up to 10 s old. The rest are live.
+// Status is where a ladder's messages are. The counts of held and natively delayed
+// ones come from the management API's statistics, which are up to 10 s old. The rest are live.
 type Status struct {
-	// Waiting is the sum over Rungs and Lanes. Keyed messages that are due
+	// Waiting is the sum over Rungs, Lanes and Queues. Keyed messages that are due
 	// together may wait as one, and a cancelled one waits until it is due.
 	Waiting int `json:"waiting"`
 	// Held is the sum over Rungs, Lanes and Queues.
@@ -28,7 +28,7 @@ type Status struct {
 	Rungs   []RungStatus  `json:"rungs"`
 	Lanes   []LaneStatus  `json:"lanes"`
 	Inboxes []InboxStatus `json:"inboxes"`
-	// Queues lists the others that hold messages: your own, for their dead letters, and inboxes.
+	// Queues lists the others that hold messages: inboxes, and your own, for their dead letters and the delays in them.
 	Queues      []Occupancy `json:"queues"`
 	DeadLetters []DeadCount `json:"dead_letters"`
 
@@ -36,6 +36,8 @@ type Status struct {
 	Partial bool `json:"partial"`
 	// HeldUnknown is true without the API or its metrics. Every Held is then 0, and means nothing.
 	HeldUnknown bool `json:"held_unknown"`
+	// WaitingUnknown is true if Waiting may leave out messages that wait natively, which only the metrics show.
+	WaitingUnknown bool `json:"waiting_unknown"`
 	// KeysUnknown is true if KeyCounts may leave an inbox out.
 	KeysUnknown bool `json:"keys_unknown"`
 	// Unused is set if the vhost has nothing under the prefix, which may be mistyped.
@@ -62,7 +64,7 @@ type RungStatus struct {
 	Occupancy
 }
 
-// LaneStatus is one lane. Only that of a single delay has waiting messages.
+// LaneStatus is one lane. Only a native one, or that of a single delay, has waiting messages.
 type LaneStatus struct {
 	// ToQueue is the one queue or inbox that it leads to. Otherwise it leads to
 	// ToExchange with RoutingKey, or, if that is empty too, to temporary queues.
@@ -75,6 +77,8 @@ type LaneStatus struct {
 	// Wait is how long a message stays in it, and FixedDelay the same as text, or empty.
 	Wait       time.Duration `json:"wait_ns"`
 	FixedDelay string        `json:"fixed_delay,omitempty"`
+	// Native is true of a lane in which each message waits for its own time.
+	Native bool `json:"native,omitempty"`
 	Occupancy
 }
 
@@ -118,6 +122,10 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 		Unseen: s.unseen("lanes, held messages, keys, and the dead letters of queues that were not named"),
 	}
 	status.countLadder(s)
+	if _, hasNative := s.exchanges[c.prefix.NativeExchange().Name]; status.WaitingUnknown || hasNative && status.HeldUnknown {
+		status.WaitingUnknown = true
+		status.Unseen = append(status.Unseen, "some messages that wait in native lanes: only the management API's metrics count them, from a lane's first seconds on")
+	}
 	status.countDeadLetters(s)
 	status.addKeys(s, countKeys(s.inboxes()))
 	if _, exists := s.exchanges[plugin.Exchange(c.prefix).Name]; exists {
@@ -128,9 +136,9 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 
 func (st *Status) countLadder(s *survey) {
 	count := func(q *queueInfo) Occupancy {
-		st.Waiting += q.MessagesReady
+		st.Waiting += q.MessagesReady + q.Delayed
 		st.Held += q.Held
-		return Occupancy{Queue: q.Name, Waiting: q.MessagesReady, Held: q.Held}
+		return Occupancy{Queue: q.Name, Waiting: q.MessagesReady + q.Delayed, Held: q.Held}
 	}
 	for _, r := range s.rungs() {
 		r.Shard = 0
@@ -142,6 +150,8 @@ func (st *Status) countLadder(s *survey) {
 			status.ToExchange = l.to.Exchange
 			status.RoutingKey = l.to.Key
 		}
+		status.Native = plan.IsNativeLane(l.Name)
+		st.WaitingUnknown = st.WaitingUnknown || status.Native && !l.hasStatistics()
 		if l.wait > 0 {
 			status.FixedDelay = l.wait.String()
 		}
@@ -166,9 +176,10 @@ func (st *Status) countDeadLetters(s *survey) {
 		_, isInbox := s.prefix.ParseInbox(name)
 		return isInbox || s.isUsers(name)
 	}) {
-		if q.Held > 0 {
+		if q.Held+q.Delayed > 0 {
 			st.Held += q.Held
-			st.Queues = append(st.Queues, Occupancy{Queue: q.Name, Held: q.Held})
+			st.Waiting += q.Delayed
+			st.Queues = append(st.Queues, Occupancy{Queue: q.Name, Waiting: q.Delayed, Held: q.Held})
 		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 // lookUpKnownNames asks for each name that a ladder can have. Lanes and inboxes have no such list.
 func (s *survey) lookUpKnownNames(ctx context.Context, more []plan.Object) error {
 	candidates := slices.Concat(more, s.prefix.RegistryObjects(), s.prefix.ProbeObjects(), s.prefix.AnswerObjects())
-	candidates = append(candidates, plugin.Exchange(s.prefix))
+	candidates = append(candidates, plugin.Exchange(s.prefix), s.prefix.NativeExchange())
 	// The default prefix is the one other that can be tried.
 	candidates = append(candidates, plan.Prefix(plan.DefaultPrefix).LevelExchange(plan.Start))
 	for _, temporary := range []bool{false, true} {

@@ -76,7 +76,7 @@ func (load delayLoad) compare(b *testing.B, env *brokertest.Env, hasPlugin bool,
 		option = millpond.WithFixedDelays(load.low)
 	}
 	peers := []measure.Peer{
-		{Name: measure.Ours, Run: timed(through(publisher(b, config, option), queue, body, wait))},
+		{Name: measure.Ours, Run: timed(through(publisher(b, config, option, millpond.WithoutNativeDelay()), queue, body, wait))},
 		{Name: "binary ladder", Chart: label("binary ladder"), Run: timed(overTransport(b, env, body, wait, func(m *transport.Message, wait time.Duration) { binaryAddress(m, wait, queue) }))},
 	}
 	if hasPlugin && load.low == load.high {

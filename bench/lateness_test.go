@@ -27,7 +27,9 @@ type punctuality struct {
 	topic string
 	// keyed gives each message a key.
 	keyed bool
-	late  chan time.Duration
+	// native is set on a broker with native delay, where there is no rounding to allow for.
+	native bool
+	late   chan time.Duration
 }
 
 // lateArrivals yields how long after due each message of a topic reached a subscriber.
@@ -57,7 +59,7 @@ func newPunctuality(b *testing.B, env *brokertest.Env) *punctuality {
 	const topic = "punctual"
 	config := amqp.NewDurableQueueConfig(env.URL)
 	inPayload := func(msg *message.Message) time.Time { return time.Unix(0, int64(binary.BigEndian.Uint64(msg.Payload))) }
-	return &punctuality{b: b, pub: publisher(b, config), topic: topic, late: lateArrivals(b, config, topic, inPayload)}
+	return &punctuality{b: b, pub: publisher(b, config), topic: topic, native: env.HasNativeDelay(), late: lateArrivals(b, config, topic, inPayload)}
 }
 
 // sample returns the lateness beyond the rounding of delays uniform in
@@ -69,6 +71,9 @@ func (p *punctuality) sample(perSecond int, low, high time.Duration, more func(s
 		route, err := planner.Route(wait(i), plan.Destination{}, false)
 		if err != nil {
 			return err
+		}
+		if p.native {
+			route.Total = wait(i)
 		}
 		body := make([]byte, 256)
 		binary.BigEndian.PutUint64(body, uint64(time.Now().Add(route.Total).UnixNano()))

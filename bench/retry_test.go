@@ -11,6 +11,7 @@ import (
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/middleware/retry"
 )
@@ -64,7 +65,7 @@ func BenchmarkRetryAll(b *testing.B) {
 
 			retried := func(queue string) float64 {
 				var failed sync.Map
-				return l.route(queue, n, 1, l.millpond(256)(), func(msg *message.Message) (bool, error) {
+				return l.route(queue, n, 1, l.millpond(256, millpond.WithoutNativeDelay())(), func(msg *message.Message) (bool, error) {
 					if _, again := failed.LoadOrStore(msg.UUID, true); again {
 						return true, nil
 					}
@@ -73,7 +74,7 @@ func BenchmarkRetryAll(b *testing.B) {
 			}
 			parts := func(queue string) float64 {
 				// A new client each round, as the subscriber that retries is.
-				pub := publisher(b, l.config(256))
+				pub := publisher(b, l.config(256), millpond.WithoutNativeDelay())
 				defer pub.Close()
 				var publishing sync.WaitGroup
 				defer publishing.Wait()

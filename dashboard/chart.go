@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
@@ -17,6 +18,9 @@ const (
 	// thinnestBar keeps one message visible beside a million.
 	thinnestBar = 2
 )
+
+// nativeWait is all that is known of a message that waits natively: it is due within a day.
+const nativeWait = plan.MaxNativeDelay - 1
 
 // horizon is a column of the chart. Each limit is a whole number of every unit
 // below it, so a message in a shorter rung is due before the limit.
@@ -53,7 +57,13 @@ func chartOf(s admin.Status) chart {
 		add(rung.Wait, rung.Waiting)
 	}
 	for _, lane := range s.Lanes {
+		if lane.Native {
+			lane.Wait = nativeWait
+		}
 		add(lane.Wait, lane.Waiting)
+	}
+	for _, queue := range s.Queues {
+		add(nativeWait, queue.Waiting)
 	}
 
 	const plot = chartFloor - chartTop

@@ -122,7 +122,7 @@ func statsOf(s admin.Status) []stat {
 		keysNote = number(s.Schedules) + " recurring"
 	}
 	return []stat{
-		{Label: "Waiting", Count: s.Waiting, Incomplete: s.Partial, Note: "delays and retries"},
+		{Label: "Waiting", Count: s.Waiting, Incomplete: s.Partial || s.WaitingUnknown, Note: "delays and retries"},
 		{Label: "Held", Count: s.Held, Incomplete: s.HeldUnknown, Tone: "warn", Note: "due, but not taken"},
 		{Label: "Parked", Count: s.Parked, Tone: "warn", Note: "lost their way"},
 		{Label: "Keyed", Count: s.Keys, Incomplete: s.KeysUnknown, Path: "scheduled", Note: keysNote},

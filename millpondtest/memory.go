@@ -86,7 +86,7 @@ func (b *Broker) arrive(m backend.Message) {
 	case m.To.IsQueue():
 		b.declare(m.To.Key).push(d)
 	case b.route(d):
-	case m.Handling == backend.Delayed || m.Handling == backend.Overdue:
+	case m.Handling == backend.Delayed || m.Handling == backend.DirectOrHeld:
 		b.held = append(b.held, d)
 	default:
 		// The topic may be a work queue, which a real publisher would declare.

@@ -16,7 +16,8 @@ func (a *app) doctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find what endangers or delays messages, and say what to do",
-		Long: `Find what endangers or delays messages, and say what to do. It changes nothing.
+		Long: `Find what endangers or delays messages, and say what to do. It changes nothing,
+but makes and deletes a queue to test for native delay.
 
 The exit status is 3 if there is a problem, and 0 if there are only warnings.
 With --topic it also looks for all that such a program can need.`,
@@ -37,6 +38,14 @@ With --topic it also looks for all that such a program can need.`,
 					a.out.say("  %s", f.Advice)
 				}
 				a.out.unseen(d.Unseen)
+				switch d.Delays {
+				case "native":
+					a.out.say("Delays of up to a day wait natively, in one hop. Longer ones take the rungs.")
+				case "rungs":
+					a.out.say("Delays take the rungs: %s.", d.DelaysReason)
+				default:
+					a.out.say("Which way delays take is unknown: %s.", d.DelaysReason)
+				}
 				switch {
 				case d.Healthy && !d.AllClear():
 					a.out.say("Messages are held. That passes on a busy ladder, so run this again to see whether it lasts.")

@@ -42,6 +42,9 @@ func (a *app) explain() *cobra.Command {
 					rows = append(rows, []string{hop.Kind, wording.FormatDuration(hop.Wait), hop.Name})
 				}
 				a.out.table(rows)
+				if e.Native != nil {
+					a.out.say("Where the broker has native delay, which `millpond doctor` tells, it waits in its %s alone, with no rounding.", e.Native.Kind)
+				}
 			})
 			return nil
 		}),

@@ -20,12 +20,15 @@ type programFlags struct {
 	fixedDelays                                        durations
 	maxRounding                                        time.Duration
 	plugin, discardUnroutable, highPriority, spreading bool
+	withoutNativeDelay, delayInQueue                   bool
 }
 
 // addRouting adds the flags that shape a route.
 func (p *programFlags) addRouting(cmd *cobra.Command) {
 	cmd.Flags().Var(&p.fixedDelays, "fixed-delays", "the program's WithFixedDelays, such as 30s,15m")
 	cmd.Flags().BoolVar(&p.plugin, "plugin", false, "the program uses WithPlugin")
+	cmd.Flags().BoolVar(&p.withoutNativeDelay, "without-native-delay", false, "the program uses WithoutNativeDelay")
+	cmd.Flags().BoolVar(&p.delayInQueue, "delay-in-queue", false, "the program uses WithDelayInQueue")
 }
 
 // addDestination adds the flags that say where a topic's messages go.
@@ -90,6 +93,8 @@ func (p *programFlags) program() (admin.Program, error) {
 	add(len(p.fixedDelays) > 0, millpond.WithFixedDelays(p.fixedDelays...))
 	add(p.maxRounding > 0, millpond.WithMaxRounding(p.maxRounding))
 	add(p.plugin, millpond.WithPlugin())
+	add(p.withoutNativeDelay, millpond.WithoutNativeDelay())
+	add(p.delayInQueue, millpond.WithDelayInQueue())
 	add(p.discardUnroutable, millpond.WithDiscardUnroutable())
 	add(p.highPriority, millpond.WithHighPriority())
 	add(p.spreading, millpond.WithSpreading())

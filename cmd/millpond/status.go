@@ -70,7 +70,11 @@ func (a *app) printStatus(s admin.Status, watch bool) {
 		a.out.say("Note: %s. %s", s.Unused.Summary, s.Unused.Advice)
 	}
 	waiting, held := ladderCharts(s)
-	waiting.print(a.out, "Waiting")
+	if s.WaitingUnknown {
+		waiting.print(a.out, "Waiting, at least")
+	} else {
+		waiting.print(a.out, "Waiting")
+	}
 	if s.HeldUnknown {
 		a.out.say("Held: unknown")
 	} else {
@@ -109,6 +113,7 @@ func ladderCharts(s admin.Status) (waiting, held chart) {
 		held.add(l.Destination, l.Held)
 	}
 	for _, q := range s.Queues {
+		waiting.add("in queue "+strconv.Quote(q.Queue), q.Waiting)
 		held.add("in queue "+strconv.Quote(q.Queue), q.Held)
 	}
 	return waiting, held

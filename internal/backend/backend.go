@@ -53,9 +53,9 @@ const (
 	Direct Handling = iota
 	// Mandatory goes straight there, and fails the call if no queue takes it.
 	Mandatory
-	// Overdue goes straight there, so it keeps its place among the others. If no
-	// queue takes it, it is held like a Delayed one.
-	Overdue
+	// DirectOrHeld goes straight there, so it keeps its place among the others. If no
+	// queue takes it, it is treated as Delayed. A message whose delay has run out is one.
+	DirectOrHeld
 	// Delayed waits, even for a time of zero, and is then held until a queue takes
 	// it, as far as the mode of its destination says so.
 	Delayed

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/singleflight"
@@ -16,6 +17,9 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
+
+// ErrNoNativeLane is a native lane that was not made, because native delay has just ceased to work.
+var ErrNoNativeLane = errors.New("cannot make a native lane")
 
 // CacheConfig is what a Cache needs.
 type CacheConfig struct {
@@ -226,6 +230,11 @@ func (c *Cache) declareOne(ctx context.Context, link *transport.Link, known *kno
 	// After a reconnect nearly every queue is as this program left it.
 	reached = registered
 	if !usedBefore || !o.IsQuorumQueue() || Verify(ctx, link, o) != nil {
+		if o.Kind == plan.Queue && plan.IsNativeLane(o.Name) {
+			if native := nativeSince(ctx, link, c.config.Prefix, time.Now().Add(-freshResult)); native.Err != nil {
+				return fmt.Errorf("%w: %w", ErrNoNativeLane, native.Err)
+			}
+		}
 		if err := c.Uncached(ctx, link, o); err != nil {
 			return err
 		}

@@ -68,7 +68,7 @@ func TrySave(ctx context.Context, link *transport.Link, prefix plan.Prefix) erro
 	}
 	deleteAbandoned(ctx, link)
 	round := s.begun.Add(1)
-	err := makeScratch(ctx, link, prefix, plan.ScratchNames)
+	err := makeScratch(ctx, link, prefix, plan.ScratchNames, On)
 	switch transport.Code(err) {
 	case amqp091.AccessRefused:
 		s.refused[prefix] = true

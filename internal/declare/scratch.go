@@ -19,13 +19,13 @@ const cleanUpWait = 100 * time.Millisecond
 // unfinished holds the names of the scratch queues that a connection may have left behind.
 var unfinished = transport.PerConn[sync.Map]{New: func() *sync.Map { return &sync.Map{} }}
 
-// makeScratch makes and deletes a queue, under one of so many names that no other program is using.
-func makeScratch(ctx context.Context, link *transport.Link, prefix plan.Prefix, names int) error {
+// makeScratch has create make a queue, under one of so many names that no other program is using, and deletes it.
+func makeScratch(ctx context.Context, link *transport.Link, prefix plan.Prefix, names int, create func(*amqp091.Channel, plan.Object) error) error {
 	for {
 		scratch := prefix.Scratch(rand.N(names))
 		err := deleteScratch(ctx, link, scratch.Name, func(ch *amqp091.Channel) error {
 			unfinished.Of(link).Store(scratch.Name, link)
-			return On(ch, scratch)
+			return create(ch, scratch)
 		})
 		if transport.Code(err) != amqp091.ResourceLocked {
 			return err

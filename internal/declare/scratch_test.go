@@ -27,7 +27,7 @@ func TestProgramsThatPickTheSameScratchNameKeepTheirConnections(t *testing.T) {
 		require.NoError(t, err)
 		programs.Go(func() error {
 			for range 10 {
-				if err := makeScratch(t.Context(), link, plan.Prefix(env.Prefix), 2); err != nil {
+				if err := makeScratch(t.Context(), link, plan.Prefix(env.Prefix), 2, On); err != nil {
 					return err
 				}
 			}

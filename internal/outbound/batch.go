@@ -79,7 +79,7 @@ func preparePlain(msg *message.Message, params Params, now time.Time) (backend.M
 	case out.Wait > 0:
 		m.Handling = backend.Delayed
 	case out.isHeldThoughOverdue(params.To):
-		m.Handling = backend.Overdue
+		m.Handling = backend.DirectOrHeld
 	case params.Mandatory:
 		m.Handling = backend.Mandatory
 	}

@@ -87,6 +87,8 @@ type LaneSpec struct {
 	Wait time.Duration
 	// Urgent is as for a rung, and false on a lane with no Wait.
 	Urgent bool
+	// Native lanes hold each message until its own delivery time, and have no Wait.
+	Native bool
 	// Shard is below Shards.
 	Shard uint8
 }
@@ -148,6 +150,9 @@ func (s LaneSpec) id() string {
 	if s.Shard > 0 {
 		parts = append(parts, strconv.Itoa(int(s.Shard)))
 	}
+	if s.Native {
+		parts = append(parts, nativeMark)
+	}
 	return digest(parts...)
 }
 
@@ -161,6 +166,9 @@ func (s LaneSpec) readable() string {
 	}
 	text = unreadable.ReplaceAllString(text, "_")
 	text = cmp.Or(strings.Trim(text[:min(len(text), 48)], "."), "_")
+	if s.Native {
+		text += ".@" + nativeMark // No destination's name keeps an "@".
+	}
 	if s.Wait > 0 {
 		text += "." + s.Wait.String()
 	}
@@ -174,7 +182,7 @@ func (s LaneSpec) readable() string {
 func (p Prefix) FindLane(name string, to Destination, wait time.Duration) *Lane {
 	for shard := range uint8(Shards) {
 		for _, urgent := range []bool{false, true} {
-			lane := p.Lane(LaneSpec{Destination: to, Wait: wait, Urgent: urgent, Shard: shard})
+			lane := p.Lane(LaneSpec{Destination: to, Wait: wait, Urgent: urgent, Native: IsNativeLane(name), Shard: shard})
 			if lane.Name() == name {
 				return lane
 			}

@@ -12,6 +12,8 @@ type Layout interface {
 	Objects(destinations []Destination, urgent bool) []Object
 	// Stops lists where a delay waits. It ends with the lane.
 	Stops(wait time.Duration, urgent bool) ([]Stop, error)
+	// FitsNative tells whether the delay takes one hop instead, where the broker has native delay.
+	FitsNative(wait time.Duration) bool
 }
 
 // Stop is one place in which a message waits.

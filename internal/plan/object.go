@@ -75,6 +75,8 @@ func Unique(objects []Object) []Object {
 // The queue and exchange arguments that millpond sets or reads.
 const (
 	ArgQueueType          = "x-queue-type"
+	ArgGroupSize          = "x-quorum-initial-group-size"
+	ArgMaxLengthBytes     = "x-max-length-bytes"
 	ArgMessageTTL         = "x-message-ttl"
 	ArgExpires            = "x-expires"
 	ArgMaxLength          = "x-max-length"

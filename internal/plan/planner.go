@@ -24,6 +24,8 @@ type Config struct {
 	MaxRounding     time.Duration
 	MaxDestinations int
 	Spreading       Spreading
+	// WithoutNative keeps delays on the rungs, also where the broker has native delay.
+	WithoutNative bool
 }
 
 // Spreading says whether busy delays get more queues.
@@ -65,7 +67,7 @@ func (c Config) Validate() error {
 // always the same pointer. It is safe for concurrent use.
 type Planner struct {
 	Config
-	entry string
+	entry, native string // the exchanges at which routes start
 
 	mu    sync.RWMutex
 	lanes map[LaneSpec]*Lane
@@ -79,7 +81,7 @@ func NewPlanner(config Config) *Planner {
 	}
 	slices.Sort(config.FixedDelays)
 	config.FixedDelays = slices.Compact(config.FixedDelays)
-	return &Planner{Config: config, entry: config.Prefix.Entry(), lanes: map[LaneSpec]*Lane{}}
+	return &Planner{Config: config, entry: config.Prefix.Entry(), native: config.Prefix.NativeExchange().Name, lanes: map[LaneSpec]*Lane{}}
 }
 
 // Check refuses a wait that the ladder cannot hold.
@@ -141,6 +143,9 @@ func (p *Planner) Route(wait time.Duration, to Destination, urgent bool) (Route,
 // OneHop plans the route that has only this lane.
 func (p *Planner) OneHop(spec LaneSpec) Route {
 	route := p.newRoute(spec.Destination, spec.Wait)
+	if spec.entersNatively() {
+		route.Exchange = p.native
+	}
 	route.add(Hop{Lane: p.Lane(spec)})
 	route.spell()
 	return route

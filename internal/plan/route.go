@@ -43,7 +43,7 @@ func (p Prefix) Queue(hop Hop) string {
 type Route struct {
 	// Exchange and Key are what the message is published with.
 	Exchange, Key string
-	// Total is the delay after rounding.
+	// Total is the delay after rounding. It is zero if the message itself says how long it waits.
 	Total time.Duration
 
 	hops  [levelCount]Hop
@@ -150,6 +150,9 @@ func (p Prefix) HopObjects(hop Hop) []Object {
 	} else {
 		arguments := AtLeastOnce(waiting(hop.Rung.Wait(), p.Level(hop.Rung.Level)))
 		objects = append(objects, p.LevelExchange(hop.Rung.Level), Object{Kind: Queue, Name: p.Rung(hop.Rung), Arguments: arguments})
+	}
+	if hop.Lane != nil && hop.Lane.entersNatively() {
+		return append(objects, p.NativeExchange(), bind(p.NativeExchange().Name, hop.Lane.ID, hop.Lane.Name()))
 	}
 	objects = append(objects, bind(p.Level(hop.From), strings.Repeat("*.", levels[hop.From].word)+hop.Word()+".#", p.Queue(hop)))
 	if hop.From == Start {

@@ -56,7 +56,7 @@ func (p Prefix) ProbeObjects() []Object {
 // member, so that it needs no other node, and expires if it is left behind.
 func (p Prefix) Scratch(n int) Object {
 	return Object{Kind: Queue, Name: fmt.Sprintf("%s%03x", p.scratches(), n), Arguments: amqp091.Table{
-		ArgQueueType: "quorum", "x-quorum-initial-group-size": int64(1), ArgExpires: time.Minute.Milliseconds(),
+		ArgQueueType: "quorum", ArgGroupSize: int64(1), ArgExpires: time.Minute.Milliseconds(),
 	}}
 }
 

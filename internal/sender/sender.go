@@ -80,7 +80,7 @@ func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backen
 	for i := range batch.Messages {
 		m := &batch.Messages[i]
 		// The ladder would hold an overdue message in a lane, whatever the budget says.
-		if m.Handling == backend.Overdue && (s.Bounded || !s.Ladder.KnowsLane(link, m.To)) {
+		if m.Handling == backend.DirectOrHeld && (s.Bounded || !s.Ladder.KnowsLane(link, m.To)) {
 			m.Handling = backend.Delayed
 		}
 		if m.Handling != backend.Delayed {

@@ -16,6 +16,8 @@ type Description struct {
 	Discard bool
 	// Urgent includes the rungs and lanes of high-priority messages.
 	Urgent bool
+	// InQueue says that delays may wait in the user's own queues.
+	InQueue bool
 }
 
 // Describe lists every object that the topics can need. It covers publishing

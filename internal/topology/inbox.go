@@ -9,7 +9,7 @@ import (
 
 // RejectsWhenFull tells whether a Config bounds its queues by refusing new messages.
 func RejectsWhenFull(queue amqp.QueueConfig) bool {
-	bounded := queue.Arguments[plan.ArgMaxLength] != nil || queue.Arguments["x-max-length-bytes"] != nil
+	bounded := queue.Arguments[plan.ArgMaxLength] != nil || queue.Arguments[plan.ArgMaxLengthBytes] != nil
 	return bounded && wire.Text(queue.Arguments[plan.ArgOverflow]) == "reject-publish"
 }
 

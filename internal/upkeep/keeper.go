@@ -211,8 +211,9 @@ func (k *Keeper) checkLevels(ctx context.Context, link *transport.Link) error {
 	return nil
 }
 
-// restore leaves queues of dead letters deleted until they are next needed.
+// restore leaves dead letters and native lanes deleted until they are next needed. Nothing is on its way to those.
 func (k *Keeper) restore(ctx context.Context, link *transport.Link) error {
 	k.Declared.RecheckLeaders(ctx, link)
-	return k.Declared.Restore(ctx, link, slices.DeleteFunc(k.Declared.Used(), func(o plan.Object) bool { return plan.IsDead(o.Name) }))
+	objects := slices.DeleteFunc(k.Declared.Used(), func(o plan.Object) bool { return plan.IsDead(o.Name) || plan.IsNativeLane(o.Name) })
+	return k.Declared.Restore(ctx, link, objects)
 }

@@ -60,6 +60,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	d.Headers = withoutHops(d.Headers, deaths)
 	if !r.Due.IsZero() {
 		delete(d.Headers, HeaderDelay)
+		delete(d.Headers, HeaderDeliveryTime)
 	}
 
 	retried := r.Destination().IsQueue() && (queue == "" || queue == r.Queue)

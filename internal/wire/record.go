@@ -48,6 +48,8 @@ const (
 
 	// HeaderDelay is the delayed-message plugin's header, in ms.
 	HeaderDelay = "x-delay"
+	// HeaderDeliveryTime is the Unix time in ms until which a quorum queue of RabbitMQ 4.4 holds a message.
+	HeaderDeliveryTime = "x-opt-delivery-time"
 )
 
 // Record is millpond's bookkeeping on a message. A zero field is not written.

@@ -9,7 +9,7 @@ import (
 // isTrace tells whether a header must not be published again. The broker drops
 // a message whose x-death shows a cycle, and 3.x trusts what a client sends.
 func isTrace(name string) bool {
-	return strings.HasPrefix(name, "x-") && (name == headerDeath || isCounter(name) ||
+	return strings.HasPrefix(name, "x-") && (name == headerDeath || name == HeaderDeliveryTime || isCounter(name) ||
 		strings.HasPrefix(name, headerPrefix) ||
 		strings.HasPrefix(name, headerFirstDeath) || strings.HasPrefix(name, headerLastDeath))
 }

@@ -103,6 +103,12 @@ func (c *collector) read() readings {
 	for _, lane := range status.Lanes {
 		r.add(waitingGauge, "lanes", lane.Waiting)
 	}
+	if status.WaitingUnknown {
+		delete(r, series{waitingGauge, "lanes"})
+	}
+	for _, queue := range status.Queues {
+		r.add(waitingGauge, "queues", queue.Waiting)
+	}
 	if !status.HeldUnknown {
 		r.addHeld(status)
 	}

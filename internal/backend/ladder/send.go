@@ -2,12 +2,15 @@ package ladder
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // Detour is another backend's exchange, which holds messages back and then passes
@@ -26,7 +29,7 @@ func (l *Ladder) SendOn(ctx context.Context, link *transport.Link, batch backend
 
 // SendVia is SendOn for a backend that leans on the lanes.
 func (l *Ladder) SendVia(ctx context.Context, link *transport.Link, batch backend.Batch, detour Detour) error {
-	return (&call{Ladder: l, link: link, batch: batch, detour: detour}).send(ctx)
+	return (&call{Ladder: l, link: link, batch: batch, detour: detour, onRungs: detour.Holds != nil}).send(ctx)
 }
 
 // call is one batch on its way to the broker.
@@ -35,6 +38,8 @@ type call struct {
 	link   *transport.Link
 	batch  backend.Batch
 	detour Detour
+	// onRungs keeps the messages from waiting natively.
+	onRungs bool
 	// routes are those that have been taken, and others is what they need besides their hops.
 	routes []plan.Route
 	others []plan.Object
@@ -72,7 +77,7 @@ func (c *call) addressDirectly(out *transport.Message, m *backend.Message) {
 	switch {
 	case m.Handling == backend.Mandatory:
 		out.IfUnroutable = transport.Fail
-	case m.Handling == backend.Overdue, c.batch.Redeclare != nil && m.To.Exchange == "":
+	case m.Handling == backend.DirectOrHeld, c.batch.Redeclare != nil && m.To.Exchange == "":
 		out.IfUnroutable = transport.Redeclare
 	}
 }
@@ -93,6 +98,7 @@ func (c *call) addressByRoute(ctx context.Context, messages []*transport.Message
 	for i, out := range messages {
 		m := waiting[i]
 		m.Hops = len(routes[i].Hops())
+		out.Headers = m.Headers
 		out.Exchange = routes[i].Exchange
 		out.Key = routes[i].Key
 		out.IfUnroutable = transport.Redeclare
@@ -109,8 +115,9 @@ func (c *call) takesDetour(m *backend.Message) bool {
 	return c.detour.Holds != nil && c.detour.Holds(m.Wait)
 }
 
+// ensureRoutes returns a route for each message, all of whose queues exist.
 func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([]plan.Route, error) {
-	routes, err := c.planRoutes(messages)
+	routes, err := c.planRoutes(ctx, messages)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +126,10 @@ func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([
 	}
 	moved := c.speedUp(messages, routes)
 	err = c.Declared.EnsureRoutes(ctx, c.link, c.Planner, routes, c.others...)
-	if len(moved) == 0 || !declare.IsRefusal(err) {
+	switch {
+	case errors.Is(err, declare.ErrNoNativeLane):
+		c.onRungs = true
+	case len(moved) == 0 || !declare.IsRefusal(err):
 		return routes, err
 	}
 	// What was only for speed must not fail the call.
@@ -129,19 +139,30 @@ func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([
 	return c.ensureRoutes(ctx, messages)
 }
 
-func (c *call) planRoutes(messages []*backend.Message) ([]plan.Route, error) {
-	routes := make([]plan.Route, 0, len(messages))
-	for _, m := range messages {
+func (c *call) planRoutes(ctx context.Context, messages []*backend.Message) ([]plan.Route, error) {
+	// All count from one time, so that equal delays keep their order.
+	var clock time.Time
+	if !c.onRungs && slices.ContainsFunc(messages, func(m *backend.Message) bool { return c.FitsNative(m.Wait) }) {
+		clock = c.NativeClock(ctx, c.link)
+	}
+	routes := make([]plan.Route, len(messages))
+	for i, m := range messages {
+		if !clock.IsZero() && c.FitsNative(m.Wait) {
+			SetDeliveryTime(m, clock)
+			routes[i] = c.OneHop(plan.LaneSpec{Destination: m.To, Native: true})
+			continue
+		}
+		delete(m.Headers, wire.HeaderDeliveryTime) // It may be left from an earlier try.
 		wait := m.Wait
 		if c.takesDetour(m) {
 			wait = 0
 			c.others = c.detour.Objects
 		}
-		route, err := c.Route(wait, m.To, plan.IsUrgent(m.Priority))
+		var err error
+		routes[i], err = c.Route(wait, m.To, plan.IsUrgent(m.Priority))
 		if err != nil {
 			return nil, err
 		}
-		routes = append(routes, route)
 	}
 	return routes, nil
 }
@@ -154,7 +175,7 @@ func (c *call) reroute(ctx context.Context, again []transport.Message) error {
 		if handling == backend.Delayed {
 			c.Declared.ForgetAll(c.link)
 		}
-		if handling == backend.Delayed || handling == backend.Overdue {
+		if handling == backend.Delayed || handling == backend.DirectOrHeld {
 			byRoute = append(byRoute, &again[i])
 		}
 	}

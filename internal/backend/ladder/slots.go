@@ -71,7 +71,7 @@ func (l *Ladder) ensureBusyQueues(ctx context.Context, link *transport.Link, hop
 	}
 	_, err := l.claimSlot(ctx, link, l.Prefix.BusySlots(hops[0].Lane), hops)
 	for _, hop := range hops {
-		if err == nil {
+		if err == nil && !hop.Lane.Native {
 			err = declare.Unsaved(ctx, link, l.Prefix.Shortcut(hop.Lane))
 		}
 	}

@@ -66,6 +66,9 @@ func (l Layout) Round(wait time.Duration) (time.Duration, error) {
 	return l.lanes.Round(wait)
 }
 
+// FitsNative implements plan.Layout.
+func (Layout) FitsNative(time.Duration) bool { return false }
+
 // Objects implements plan.Layout.
 func (l Layout) Objects(destinations []plan.Destination, urgent bool) []plan.Object {
 	return append(l.lanes.LaneObjects(destinations, urgent), ExchangeObjects(l.lanes.Prefix)...)

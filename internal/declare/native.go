@@ -1,0 +1,184 @@
+package declare
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+const (
+	// nativeLasts is how long the result of a test stands, since clocks drift and
+	// clusters are upgraded. failedTestLasts is the same for a test that gave none.
+	nativeLasts     = 10 * time.Minute
+	failedTestLasts = time.Minute
+	// A native lane is made only on a result as fresh as this. See [NativeDelay].
+	freshResult = 2 * time.Second
+	// testPatience is how long a test may hold up the messages that wait for it.
+	testPatience = 4 * time.Second
+	// everyNode is more members than any cluster has nodes.
+	everyNode = int64(99)
+)
+
+// The reasons for which delays do not wait natively.
+var (
+	ErrNotNative = errors.New("a node of the broker has no native delay, which came with RabbitMQ 4.4")
+	ErrClocks    = errors.New("the broker's clock and this machine's are over half a second apart")
+)
+
+// Native is the result of a test of the broker's native delay.
+type Native struct {
+	// Err is nil if it works. Otherwise it is ErrNotNative, ErrClocks, or why the test failed.
+	Err error
+	// Margin is added to a due time, so that no message is early by this machine's
+	// clock. The broker's is less than this ahead.
+	Margin time.Duration
+
+	link *transport.Link
+	at   time.Time
+}
+
+// standsFor tells whether the result still holds on a link. After a reconnect a
+// success does not, since that may have reached an older broker.
+func (n Native) standsFor(link *transport.Link) bool {
+	switch {
+	case n.link == nil:
+		return false
+	case errors.Is(n.Err, ErrNotNative):
+		return n.link.Version() == link.Version() && time.Since(n.at) < nativeLasts
+	case n.Err == nil, transport.Code(n.Err) == amqp091.AccessRefused:
+		return n.link == link && time.Since(n.at) < nativeLasts
+	}
+	return n.link == link && time.Since(n.at) < failedTestLasts
+}
+
+// nativeResults has the latest Native of each plan.Prefix on a connection.
+type nativeResults struct {
+	lock     *transport.Lock // held during a test
+	byPrefix sync.Map
+}
+
+var nativeOn = transport.PerConn[nativeResults]{New: func() *nativeResults { return &nativeResults{lock: transport.NewLock()} }}
+
+// LastNative returns the latest result that still holds on a link, if there is one.
+func LastNative(link *transport.Link, prefix plan.Prefix) (Native, bool) {
+	stored, _ := nativeOn.Of(link).byPrefix.Load(prefix)
+	last, _ := stored.(Native)
+	return last, last.standsFor(link)
+}
+
+// NativeDelay tells whether a new quorum queue holds a message until its delivery time.
+//
+// A queue does so only if all its members did when it was made, or have since
+// agreed to, and a member that is down is not asked. So the answer says nothing
+// of older queues, and native lanes are queues of their own, made just after a test.
+func NativeDelay(ctx context.Context, link *transport.Link, prefix plan.Prefix) Native {
+	return nativeSince(ctx, link, prefix, time.Time{})
+}
+
+// nativeSince is NativeDelay that takes no result from before a time.
+func nativeSince(ctx context.Context, link *transport.Link, prefix plan.Prefix, since time.Time) Native {
+	if last, stands := LastNative(link, prefix); stands && last.at.After(since) {
+		return last
+	}
+	results := nativeOn.Of(link)
+	if err := results.lock.Acquire(ctx, link); err != nil {
+		return Native{Err: err}
+	}
+	defer results.lock.Release()
+	if last, stands := LastNative(link, prefix); stands && last.at.After(since) {
+		return last
+	}
+
+	patient, cancel := context.WithTimeout(ctx, testPatience)
+	defer cancel()
+	deleteAbandoned(patient, link)
+	var first int
+	err := makeScratch(patient, link, prefix, plan.ScratchNames, func(ch *amqp091.Channel, scratch plan.Object) (err error) {
+		first, err = firstDue(patient, ch, scratch)
+		return err
+	})
+	result := Native{link: link, at: time.Now()}
+	switch err := cmp.Or(err, patient.Err()); {
+	case err != nil:
+		result.Err = fmt.Errorf("test for native delay: %w", err)
+	case first == 0:
+		result.Err = ErrNotNative
+	case first == 1 || first == len(testTimes)-1:
+		result.Err = ErrClocks
+	default:
+		result.Margin = time.Duration(testTimes[first-1]) * time.Millisecond
+	}
+	if ctx.Err() == nil {
+		results.byPrefix.Store(prefix, result)
+	}
+	return result
+}
+
+// testTimes are the delivery times of a test's messages, in ms from when each is sent.
+// The first to be delivered shows how far the broker's clock is ahead: the one before
+// it was not due yet. A queue with no native delay delivers the very first.
+var testTimes = [...]int64{
+	century, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1, 0, -1, -2, -4, -8, -16, -32, -64, -128, -256, -512, -century,
+}
+
+const century = 100 * 365 * 24 * 60 * 60 * 1000
+
+// firstDue makes a scratch queue with a member on every node, and returns the place
+// in testTimes of the first message that it delivers. A slow round makes the broker's
+// clock seem ahead, so it takes the best of several.
+func firstDue(ctx context.Context, ch *amqp091.Channel, scratch plan.Object) (first int, err error) {
+	const rounds = 3
+	scratch.Arguments[plan.ArgGroupSize] = everyNode
+	exchange := plan.Object{Kind: plan.Exchange, Name: scratch.Name, Type: "fanout", AutoDelete: true}
+	for _, o := range []plan.Object{scratch, exchange, {Kind: plan.Binding, Source: exchange.Name, Name: scratch.Name}} {
+		if err := On(ch, o); err != nil {
+			return 0, err
+		}
+	}
+	deliveries, err := ch.Consume(scratch.Name, scratch.Name, true, false, false, false, nil)
+	if err != nil {
+		return 0, err
+	}
+	for round := range byte(rounds) {
+		for i, ms := range testTimes {
+			message := amqp091.Publishing{Body: []byte{round, byte(i)}, Headers: amqp091.Table{wire.HeaderDeliveryTime: time.Now().UnixMilli() + ms}}
+			if err := ch.Publish(exchange.Name, "", false, false, message); err != nil {
+				return 0, err
+			}
+		}
+		first = max(first, firstOfRound(ctx, deliveries, round))
+		if first == 0 {
+			break
+		}
+	}
+	err = ch.Cancel(scratch.Name, false)
+	for range deliveries { //nolint:revive // amqp091 keeps a goroutine until they are read.
+	}
+	return first, err
+}
+
+// firstOfRound passes over what is left of earlier rounds. It returns 0 if it must give up.
+func firstOfRound(ctx context.Context, deliveries <-chan amqp091.Delivery, round byte) int {
+	for {
+		select {
+		case d, open := <-deliveries:
+			if !open {
+				return 0
+			}
+			if len(d.Body) == 2 && d.Body[0] == round {
+				return int(d.Body[1])
+			}
+		case <-ctx.Done():
+			return 0
+		}
+	}
+}
