@@ -135,7 +135,8 @@ func (p *Publisher) watchInbox(to plan.Destination) {
 	}
 	p.watched.Store(to.Owner(), true)
 	p.watchedCount.Add(1)
-	p.dispatcher.Watch(to)
+	// A program that publishes and ends at once should not be elected on its way out.
+	time.AfterFunc(time.Second, func() { p.dispatcher.Watch(to) })
 }
 
 // declareOnce declares an exchange, unless this publisher has done so on this connection.

@@ -88,9 +88,14 @@ func TestExplainShowsHopsAndRoundingWithNoBroker(t *testing.T) {
 			{Kind: "rung", Name: "millpond.v1.rung.15s", Wait: 15 * time.Second},
 			{Kind: "lane", Name: "millpond.v1.lane.*"},
 		},
+		Native: &admin.Hop{Kind: "lane", Name: "millpond.v1.lane.*", Wait: 2*time.Hour + 14500*time.Millisecond},
 	}, ask[admin.Explanation](u, "explain", "2h14.5s"))
 	assert.Contains(t, u.ok("explain", "7d", "--high-priority", "--prefix", "p"), "p.v1.rung.7d-urgent")
 	assert.Contains(t, u.ok("explain", "90s", "--fixed-delays", "90s"), "Hops:     1")
+	assert.Contains(t, u.ok("explain", "90s", "--delay-in-queue"), "in its queue alone")
+	for _, onRungs := range [][]string{{"25h"}, {"90s", "--without-native-delay"}, {"90s", "--plugin"}} {
+		assert.NotContains(t, u.ok(append([]string{"explain"}, onRungs...)...), "native")
+	}
 }
 
 func TestExportMatchesTheLibraryWithNoBroker(t *testing.T) {
