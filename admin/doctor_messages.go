@@ -57,7 +57,8 @@ func (d *Diagnosis) checkHeld(s *survey) {
 	}
 	for _, r := range s.rungs() {
 		held(r.queueInfo, Warning, "message", "in rung "+r.String(),
-			"If this lasts, the level below is missing, or the next queue is full or unavailable."+retried)
+			"If this lasts, the level below is missing, or the next queue is full or unavailable."+retried+
+				` See also "After a restart of the broker" in the runbook.`)
 	}
 	for _, q := range s.queuesWhere(s.isUsers) {
 		exchange := wire.Text(q.Arguments[plan.ArgDeadLetterExchange])

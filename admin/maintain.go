@@ -29,8 +29,9 @@ const (
 // MaintainParams says what [Client.Maintain] does besides its upkeep.
 type MaintainParams struct {
 	// Release has the broker try a held lane again within seconds of its missing
-	// queue, exchange or binding coming back, not within 180 s. It takes the
-	// policymaker tag. Nothing can hurry messages that a full queue has refused.
+	// queue, exchange or binding coming back, not within 180 s, and a rung that
+	// found no route. It takes the policymaker tag. Nothing can hurry messages
+	// that a full queue has refused.
 	Release bool
 	// Logger is told what is done, and once of each failure. Default silent.
 	Logger watermill.LoggerAdapter

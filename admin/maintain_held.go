@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"strings"
@@ -13,12 +14,12 @@ import (
 const (
 	// longestRetryPause spaces out the tries of a lane that stays held, or is just busy.
 	longestRetryPause = 30 * time.Second
-	// mostNamedLanes keeps a policy's pattern short. Above it the pattern takes every lane.
+	// mostNamedLanes keeps a policy's pattern short. Above it the pattern takes every queue of ours.
 	mostNamedLanes = 32
 )
 
 // heldLanes has the broker try held messages again, for MaintainParams.Release. That
-// costs two changes of policy, so it keeps a backoff for each lane.
+// costs two changes of policy, so it keeps a backoff for each lane and rung.
 type heldLanes struct {
 	client *Client
 	logger watermill.LoggerAdapter
@@ -57,12 +58,18 @@ func (w *laneRetries) isDue(now time.Time, held int, blocked bool) bool {
 func (r *heldLanes) look(ctx context.Context, s *survey) error {
 	watches := map[string]*laneRetries{}
 	var due, recovered []string
-	for _, l := range s.lanes() {
-		watch := r.lanes[l.Name]
-		if watch == nil {
-			watch = newLaneRetries()
+	watchOf := func(queue string) *laneRetries {
+		watches[queue] = cmp.Or(r.lanes[queue], newLaneRetries())
+		return watches[queue]
+	}
+	// A rung finds no route while a node with Mnesia starts, and then holds up all behind it.
+	for _, rung := range s.rungs() {
+		if watchOf(rung.Name).isDue(time.Now(), rung.Held, false) {
+			due = append(due, regexp.QuoteMeta(rung.Name))
 		}
-		watches[l.Name] = watch
+	}
+	for _, l := range s.lanes() {
+		watch := watchOf(l.Name)
 		wasBlocked := watch.wasBlocked
 		if !watch.isDue(time.Now(), l.Held, s.gone(l) || s.unbound(l.to.Exchange, l.to.Key)) {
 			continue
@@ -78,7 +85,7 @@ func (r *heldLanes) look(ctx context.Context, s *survey) error {
 	}
 	pattern := "^(" + strings.Join(due, "|") + ")$"
 	if len(due) > mostNamedLanes {
-		pattern = "^" + regexp.QuoteMeta(s.prefix.Lanes())
+		pattern = s.prefix.Shield(r.client.api.vhost).Pattern
 	}
 	if err := r.client.retryHeld(ctx, pattern); err != nil {
 		return err
