@@ -20,11 +20,17 @@ type counts struct {
 	routingKeys []millpond.RoutingKeyCount
 }
 
+// countLetters feeds both counts from one pass, since decoding the letters is most of the work.
 func countLetters(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter) (c counts, err error) {
-	c.reasons, err = millpond.CountByReason(snapshot.List(ctx, filter))
-	if err == nil {
-		c.routingKeys, err = millpond.CountByRoutingKey(snapshot.List(ctx, filter))
-	}
+	c.reasons, err = millpond.CountByReason(func(toReasons func(millpond.DeadLetter, error) bool) {
+		c.routingKeys, _ = millpond.CountByRoutingKey(func(toKeys func(millpond.DeadLetter, error) bool) {
+			for letter, err := range snapshot.List(ctx, filter) {
+				if !toReasons(letter, err) || !toKeys(letter, err) {
+					return
+				}
+			}
+		})
+	})
 	return c, err
 }
 
