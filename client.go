@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,8 +14,10 @@ import (
 	"github.com/millpond-go/millpond/internal/backend/inqueue"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/dispatcher/election"
 	"github.com/millpond-go/millpond/internal/hooks"
+	"github.com/millpond-go/millpond/internal/inboxes"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/sender"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -33,9 +36,9 @@ type client struct {
 	connection *Connection
 	main       *transport.Conn // the connection whose state the client reports
 	backend    *sender.Sender
-	dispatcher *dispatch.Client // stores requests in inboxes, and stands for election
-	ladder     *ladder.Ladder   // beneath every backend, and shared with the connection's other clients
-	release    func()           // gives the ladder back
+	inboxes    *inboxes.Client // stores requests in inboxes, and stands for election
+	ladder     *ladder.Ladder  // beneath every backend, and shared with the connection's other clients
+	releases   []func()        // give its ladders back
 	declarer   topology.Declarer
 
 	open    context.Context // ends when Close begins
@@ -78,9 +81,7 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	c.hooks = hooks.Guard(s.hooks, c.open.Done())
 	c.main = r.main(c.connection.pair)
 	c.calls, c.abort = context.WithCancelCause(context.Background())
-	c.ladder, c.release = c.connection.ladders.Get(ladder.Config{
-		Config: s.plan, WithoutDeclare: s.withoutDeclare, Logger: c.logger, OnError: c.hooks.Error,
-	})
+	c.ladder = c.borrowLadder(s.plan)
 	c.declarer = topology.Declarer{
 		Conn: c.main, Logger: c.logger, Prefix: s.plan.Prefix, WithoutDeclare: s.withoutDeclare,
 		Saved: &sync.Map{}, KeepDeadLetters: c.ladder.KeepDeadLetters,
@@ -107,12 +108,36 @@ func (c *client) openBackend() error {
 		}
 		delayer = plugin.New(c.ladder, c.config.Exchange.Type)
 	}
-	c.dispatcher = c.newDispatcher()
+	c.openInboxes()
 	c.backend = &sender.Sender{
-		Delayer: delayer, Ladder: c.ladder, Inboxes: c.dispatcher,
+		Delayer: delayer, Ladder: c.ladder, Inboxes: c.inboxes,
 		Bounded: topology.RejectsWhenFull(c.config.Queue), WithoutDispatching: c.settings.withoutDispatching,
 	}
 	return nil
+}
+
+// borrowLadder returns the connection's ladder of this shape, which close gives back.
+func (c *client) borrowLadder(shape plan.Config) *ladder.Ladder {
+	l, release := c.connection.ladders.Get(ladder.Config{
+		Config: shape, WithoutDeclare: c.settings.withoutDeclare, Logger: c.logger, OnError: c.hooks.Error,
+	})
+	c.releases = append(c.releases, release)
+	return l
+}
+
+func (c *client) openInboxes() {
+	s := c.settings
+	// As a dispatcher it has other programs' messages too, so its own rounding must not apply.
+	shape := s.plan
+	shape.MaxRounding = plan.DefaultMaxRounding
+	carriers := c.ladder
+	if s.plan.MaxRounding != shape.MaxRounding {
+		carriers = c.borrowLadder(shape)
+	}
+	c.inboxes = inboxes.New(inboxes.Config{WithoutDispatching: s.withoutDispatching, Config: election.Config{
+		Ladder: carriers, CopyBytes: s.copyBytes, Logger: c.logger, Hooks: c.hooks,
+		WithEvents: slices.ContainsFunc(s.hooks, func(h observe.Hooks) bool { return h.Keyed != nil }),
+	}})
 }
 
 func withDefaults(config amqp.Config) amqp.Config {
@@ -142,10 +167,12 @@ func (c *client) close() {
 		c.busy.Wait()
 		impatience.Stop()
 		c.abort(ErrClosed)
-		if c.dispatcher != nil {
-			c.dispatcher.Close()
+		if c.inboxes != nil {
+			c.inboxes.Close()
 		}
-		c.release()
+		for _, release := range c.releases {
+			release()
+		}
 		if c.settings.connection == nil {
 			_ = c.connection.Close()
 		}

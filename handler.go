@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/attempt"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 // RoutingKey returns the routing key that a handler's message was published
@@ -24,4 +25,15 @@ func DueTime(ctx context.Context) (time.Time, bool) {
 		return h.Due, !h.Due.IsZero()
 	}
 	return time.Time{}, false
+}
+
+// ScheduleEntry returns the key under which a handler's message was pending, and the time
+// of that message or tick. They are the same on every attempt, where [DueTime] is that
+// of the retry. It returns false for a message that had no key.
+func ScheduleEntry(ctx context.Context) (schedule.Entry, bool) {
+	h := attempt.From(ctx)
+	if h == nil || h.Entry.Key == "" {
+		return schedule.Entry{}, false
+	}
+	return schedule.Entry{Topic: h.Entry.Topic, Key: h.Entry.Key, UUID: h.UUID, Due: time.UnixMilli(h.Entry.Due), Repeats: h.Entry.Rule}, true
 }

@@ -2,27 +2,34 @@ package millpond
 
 import (
 	"context"
-	"fmt"
 	"iter"
-	"slices"
+	"time"
 
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/millpond-go/millpond/internal/keyed"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
-	"github.com/millpond-go/millpond/observe"
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// ErrNoDispatcher is a Cancel, Lookup or Pending that the broker has stored, and
-// that no program answered within [WithTimeout]. It also matches [ErrTimeout].
-var ErrNoDispatcher = dispatch.ErrNoDispatcher
+// ErrNoDispatcher is a call on keys that the broker has stored, and that no
+// program answered within [WithTimeout]. It also matches [ErrTimeout].
+var ErrNoDispatcher = keyed.ErrNoDispatcher
+
+var _ schedule.Keys = (*Publisher)(nil)
 
 // WithoutDispatching keeps this client from standing for election as a topic's
 // dispatcher, which holds its keys in memory and releases its keyed messages.
 // Some other publisher or subscriber of the topic must then run.
 func WithoutDispatching() Option {
 	return Option{func(s *settings) { s.withoutDispatching = true }}
+}
+
+// WithCopyMemory sets how many bytes this client may use, while it is a dispatcher, for
+// copies of pending messages. [Publisher.Peek], [Publisher.Fire] and a [Publisher.Move] to
+// an earlier time need a copy. The default is 64 MiB. Give it to every program that dispatches.
+func WithCopyMemory(bytes int) Option {
+	return Option{func(s *settings) { s.copyBytes = bytes }}
 }
 
 // Cancel cancels what is pending under a key, and tells whether anything was.
@@ -32,42 +39,58 @@ func WithoutDispatching() Option {
 // After an error the cancel may or may not take effect. Publishing a
 // [schedule.Cancellation] does the same without waiting for the answer.
 func (p *Publisher) Cancel(ctx context.Context, topic, key string) (bool, error) {
-	cancelled, err := p.asker(topic).Cancel(ctx, topic, key)
-	if err != nil {
-		return false, fmt.Errorf("millpond: cancel key %s of %s: %w", plan.Quote(key), plan.Quote(topic), err)
-	}
-	return cancelled, nil
+	return p.keys().Cancel(ctx, topic, key)
+}
+
+// CancelAll cancels every key that starts with keyPrefix, all at one moment, and
+// counts them. An empty prefix fails with [schedule.ErrInvalidRule].
+func (p *Publisher) CancelAll(ctx context.Context, topic, keyPrefix string) (int, error) {
+	return p.keys().CancelAll(ctx, topic, keyPrefix)
+}
+
+// Move changes when a key's message is due, in one step. It returns false if nothing
+// is pending, and then makes nothing: so it cannot bring back a message that was
+// cancelled meanwhile. A time in the past means now. A schedule skips its ticks
+// before due, and keeps its beat.
+//
+// A move to an earlier time fails with [schedule.ErrNotKept] if the dispatcher has no copy of the message.
+func (p *Publisher) Move(ctx context.Context, topic, key string, due time.Time) (bool, error) {
+	return p.keys().Move(ctx, topic, key, due)
+}
+
+// Fire releases a key's message now, and tells whether one was pending. A schedule
+// runs once more, and keeps its beat. It fails with [schedule.ErrNotKept] if the
+// dispatcher has no copy of the message.
+func (p *Publisher) Fire(ctx context.Context, topic, key string) (bool, error) {
+	return p.keys().Fire(ctx, topic, key)
 }
 
 // Lookup returns what is pending under a key, or [schedule.ErrNotFound]. It sees
-// every Publish and Cancel that has returned, in any process.
+// every Publish and call on keys that has returned, in any process.
 func (p *Publisher) Lookup(ctx context.Context, topic, key string) (schedule.Entry, error) {
-	entry, err := p.asker(topic).Lookup(ctx, topic, key)
-	if err != nil {
-		return schedule.Entry{}, fmt.Errorf("millpond: look up key %s of %s: %w", plan.Quote(key), plan.Quote(topic), err)
-	}
-	return entry, nil
+	return p.keys().Lookup(ctx, topic, key)
+}
+
+// Peek returns a key's message as a subscriber will get it, or [schedule.ErrNotFound].
+// It fails with [schedule.ErrNotKept] if the dispatcher has no copy of the message.
+func (p *Publisher) Peek(ctx context.Context, topic, key string) (*message.Message, error) {
+	return p.keys().Peek(ctx, topic, key)
 }
 
 // Pending yields what is pending under the keys that start with keyPrefix, in
 // the order of the keys' bytes. It reads a page at a time, so it may or may not
 // show a change that is made meanwhile. An error ends it.
 func (p *Publisher) Pending(ctx context.Context, topic, keyPrefix string) iter.Seq2[schedule.Entry, error] {
-	return func(yield func(schedule.Entry, error) bool) {
-		for entry, err := range p.asker(topic).Pending(ctx, topic, keyPrefix) {
-			if err != nil {
-				err = fmt.Errorf("millpond: list the keys of %s: %w", plan.Quote(topic), err)
-			}
-			if !yield(entry, err) {
-				return
-			}
-		}
-	}
+	return p.keys().Pending(ctx, topic, keyPrefix)
+}
+
+func (p *Publisher) keys() keyed.Keys {
+	return keyed.Keys{Package: "millpond", Ask: p.asker, Unmarshal: unmarshaler(p.config.Marshaler)}
 }
 
 // asker reaches a topic's dispatcher. Each request is a call that Close waits for.
 func (p *Publisher) asker(topic string) keyed.Asker {
-	return func(ctx context.Context, item keyed.Item) (keyed.Result, error) {
+	return func(ctx context.Context, call keyed.Call) (keyed.Result, error) {
 		if err := p.enter(); err != nil {
 			return keyed.Result{}, err
 		}
@@ -79,17 +102,6 @@ func (p *Publisher) asker(topic string) keyed.Asker {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		defer context.AfterFunc(p.calls, func() { cancel(ErrClosed) })()
-		return p.dispatcher.Ask(to)(ctx, item)
+		return p.inboxes.Ask(to)(ctx, call)
 	}
-}
-
-// newDispatcher returns what adds keys to the client's ladder.
-func (c *client) newDispatcher() *dispatch.Client {
-	s := c.settings
-	return dispatch.New(dispatch.Config{
-		Conn: c.connection.pair.Publish, Ladder: c.ladder, Prefix: s.plan.Prefix,
-		WithoutDeclare: s.withoutDeclare, WithoutDispatching: s.withoutDispatching,
-		Logger: c.logger, Hooks: c.hooks,
-		WithEvents: slices.ContainsFunc(s.hooks, func(h observe.Hooks) bool { return h.Keyed != nil }),
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/keyed/machine"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -26,6 +27,7 @@ type settings struct {
 	concurrency        int
 	withoutDeclare     bool
 	withoutDispatching bool
+	copyBytes          int
 	discard            bool
 	highPriority       bool
 	brokerLimit        bool
@@ -152,7 +154,7 @@ func WithConnection(connection *Connection) Option {
 }
 
 func newSettings(options []Option) (settings, error) {
-	s := settings{plan: plan.DefaultConfig(), concurrency: 1, timeout: transport.DefaultTimeout}.with(options)
+	s := settings{plan: plan.DefaultConfig(), concurrency: 1, copyBytes: machine.DefaultCopyBytes, timeout: transport.DefaultTimeout}.with(options)
 	if s.connection == nil {
 		return s, s.validate()
 	}
@@ -198,6 +200,9 @@ func (s settings) validate() error {
 	}
 	if s.inQueue && (s.plugin || s.plan.WithoutNative) {
 		errs = append(errs, errors.New("WithDelayInQueue cannot take effect beside WithPlugin or WithoutNativeDelay: drop one"))
+	}
+	if s.copyBytes <= 0 {
+		errs = append(errs, fmt.Errorf("WithCopyMemory(%d): use a positive number of bytes", s.copyBytes))
 	}
 	if s.timeout <= 0 {
 		errs = append(errs, fmt.Errorf("WithTimeout(%s): use a positive duration", s.timeout))

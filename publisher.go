@@ -136,7 +136,7 @@ func (p *Publisher) watchInbox(to plan.Destination) {
 	p.watched.Store(to.Owner(), true)
 	p.watchedCount.Add(1)
 	// A program that publishes and ends at once should not be elected on its way out.
-	time.AfterFunc(time.Second, func() { p.dispatcher.Watch(to) })
+	time.AfterFunc(time.Second, func() { p.inboxes.Watch(to) })
 }
 
 // declareOnce declares an exchange, unless this publisher has done so on this connection.

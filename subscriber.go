@@ -100,7 +100,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 			s.hooks.Error(observe.Error{Operation: observe.Consuming, Topic: topic, Queue: queue.Name, Err: err})
 		},
 	})
-	s.dispatcher.Watch(queue.Dispatched()...)
+	s.inboxes.Watch(queue.Dispatched()...)
 	return s.subscriptions.Subscribe(ctx, s.calls, consume.Config{
 		Topic: topic, Back: queue.Back(), Source: source, Backend: s.backend,
 		Concurrency: s.settings.concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,

@@ -6,7 +6,8 @@ import (
 	"sync"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/dispatcher/election"
+	"github.com/millpond-go/millpond/internal/inboxes"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -17,19 +18,17 @@ var errNoCandidate = errors.New("it has no dispatcher")
 // only asks, and one that also stands in where an inbox has no dispatcher.
 type dispatchers struct {
 	ladder  *ladder.Ladder
-	asking  *dispatch.Client
-	standIn *dispatch.Client
+	asking  *inboxes.Client
+	standIn *inboxes.Client
 }
 
 func (c *Client) newDispatchers() dispatchers {
 	lanes := c.newLadder()
-	standing := dispatch.Config{
-		Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix, WithoutDeclare: c.withoutDeclare,
-	}
+	standing := inboxes.Config{Config: election.Config{Ladder: lanes}}
 	asking := standing
 	asking.WithoutDispatching = true
 	standing.CloseGrace = c.pair.Publish.Timeout() // No successor will finish its work.
-	return dispatchers{ladder: lanes, asking: dispatch.New(asking), standIn: dispatch.New(standing)}
+	return dispatchers{ladder: lanes, asking: inboxes.New(asking), standIn: inboxes.New(standing)}
 }
 
 func (d dispatchers) of(in inbox) keyed.Asker {
@@ -49,7 +48,7 @@ func (d dispatchers) close() {
 // up no other. Unless standIn is set, it leaves out those that have no dispatcher.
 // Each status has the error of its inbox.
 func askEach(ctx context.Context, inboxes []inbox, standIn bool, ask func(context.Context, inbox, *InboxStatus) error) []InboxStatus {
-	ctx, cancel := withHalfTheTime(ctx, dispatch.ErrNoDispatcher)
+	ctx, cancel := withHalfTheTime(ctx, keyed.ErrNoDispatcher)
 	defer cancel()
 	statuses := make([]InboxStatus, len(inboxes))
 	var asking sync.WaitGroup

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/internal/wording"
@@ -129,7 +129,7 @@ func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 			d.add(Problem, CheckDispatcher, in.Unread, names,
 				in.Destination+" has no dispatcher, so its keyed messages are late once they are due; its inbox holds "+wording.Counted(in.Unread, "unread message"),
 				"Run a publisher or subscriber of the topic that is not WithoutDispatching, or `millpond serve`.")
-		case errors.Is(in.Err, dispatch.ErrNoDispatcher):
+		case errors.Is(in.Err, keyed.ErrNoDispatcher):
 			d.add(Problem, CheckDispatcher, in.Unread, names, "the dispatcher of "+in.Destination+" does not answer",
 				fmt.Sprintf("Look at the log of the program that is the active consumer of %q. If it is stuck, stop it, and another takes over.", in.Queue))
 		case in.Err != nil:

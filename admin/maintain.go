@@ -10,7 +10,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/dispatcher/election"
+	"github.com/millpond-go/millpond/internal/inboxes"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -61,7 +62,7 @@ type maintainer struct {
 	client     *Client
 	logger     watermill.LoggerAdapter
 	ladder     *ladder.Ladder
-	candidates *dispatch.Client
+	candidates *inboxes.Client
 	// heldLanes is nil without MaintainParams.Release.
 	heldLanes *heldLanes
 
@@ -83,10 +84,7 @@ func (c *Client) newMaintainer(params MaintainParams) *maintainer {
 	lanes := ladder.New(c.pair.Publish, ladder.Config{Config: layout, WithoutDeclare: c.withoutDeclare, Logger: logger, OnError: hooks.Error})
 	m := &maintainer{
 		client: c, logger: logger, ladder: lanes, standing: map[plan.Inbox]bool{}, failing: map[string]bool{},
-		candidates: dispatch.New(dispatch.Config{
-			Conn: c.pair.Publish, Ladder: lanes, Prefix: c.prefix,
-			WithoutDeclare: c.withoutDeclare, Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0,
-		}),
+		candidates: inboxes.New(inboxes.Config{Config: election.Config{Ladder: lanes, Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0}}),
 	}
 	if params.Release {
 		m.heldLanes = &heldLanes{client: c, logger: logger}

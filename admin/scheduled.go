@@ -91,7 +91,7 @@ func (o *openScope) find(ctx context.Context, key string) (holder inbox, entry s
 			return holder, entry, err
 		}
 		holder = in
-		entry = found
+		entry = found.Entry
 		owners = append(owners, describeInbox(in.Inbox, in.owner))
 	}
 	switch {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/schedule"
 )
@@ -74,7 +74,7 @@ func (c *Client) open(ctx context.Context, scope Scope) (*openScope, error) {
 	statuses := askEach(ctx, inboxes, !scope.OnlyDispatched, func(ctx context.Context, in inbox, _ *InboxStatus) error {
 		if in.queue.Consumers > 0 && (scope.OnlyDispatched || hasOwnInbox && !isLikely(in)) {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeoutCause(ctx, briefWait, dispatch.ErrNoDispatcher)
+			ctx, cancel = context.WithTimeoutCause(ctx, briefWait, keyed.ErrNoDispatcher)
 			defer cancel()
 		}
 		// Any answer will do, and this is the cheapest.

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/schedule"
 )
 
@@ -26,7 +27,7 @@ func (c *Client) Scheduled(ctx context.Context, scope Scope, keyPrefix string) i
 		defer open.close()
 		for _, in := range open.inboxes {
 			for entry, err := range open.entries(ctx, in, keyPrefix) {
-				if !yield(entry, err) || err != nil {
+				if !yield(entry.Entry, err) || err != nil {
 					return
 				}
 			}
@@ -37,7 +38,7 @@ func (c *Client) Scheduled(ctx context.Context, scope Scope, keyPrefix string) i
 	}
 }
 
-func (o *openScope) entries(ctx context.Context, in inbox, keyPrefix string) iter.Seq2[schedule.Entry, error] {
+func (o *openScope) entries(ctx context.Context, in inbox, keyPrefix string) iter.Seq2[keyed.Entry, error] {
 	if o.topic == "" {
 		return o.of(in).All(ctx, keyPrefix)
 	}
@@ -92,7 +93,7 @@ func (c *Client) Search(ctx context.Context, params SearchParams) (Found, error)
 				continue
 			}
 			found.Total++
-			matches.add(in.pending(entry))
+			matches.add(in.pending(entry.Entry))
 		}
 	}
 	matches.trim()

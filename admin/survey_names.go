@@ -23,10 +23,11 @@ func (s *survey) isUsers(name string) bool {
 }
 
 // isBookkeeping is true of our queues that never hold a user's message. An
-// index only lists messages, which themselves wait on the ladder.
+// index only lists messages, and copies only repeat them: they wait on the ladder.
 func (s *survey) isBookkeeping(name string) bool {
 	_, isIndex := s.indexOf(name)
-	return isIndex || s.prefix.IsUpkeep(name) || strings.HasPrefix(name, s.prefix.Answers())
+	isCopies := strings.HasPrefix(name, plan.Inbox{Prefix: s.prefix}.Copies())
+	return isIndex || isCopies || s.prefix.IsUpkeep(name) || strings.HasPrefix(name, s.prefix.Answers())
 }
 
 // queuesWhere lists queues by name.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wording"
@@ -36,7 +36,7 @@ func plainCause(err error) string {
 	switch {
 	case errors.Is(err, errNoCandidate):
 		return "no program dispatches them, so their messages are late. Start a program of the topic, or `millpond serve`."
-	case errors.Is(err, dispatch.ErrNoDispatcher):
+	case errors.Is(err, keyed.ErrNoDispatcher):
 		return "their dispatcher does not answer. If this lasts, look at that program's log, and restart it if it is stuck."
 	case errors.Is(err, ErrNoManagement):
 		return "the management API cannot be read. Check its address, and that the user has the management tag." +

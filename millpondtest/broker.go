@@ -15,7 +15,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/machine"
 	"github.com/millpond-go/millpond/internal/pattern"
 	"github.com/millpond-go/millpond/internal/plan"
 )
@@ -39,7 +39,7 @@ type Broker struct {
 	held     []amqp091.Delivery // due, and taken by no queue yet
 	waiting  []*waiting         // in order of arrival
 	timer    *time.Timer        // fires at the first arrival
-	machine  *keyed.Machine
+	machine  *machine.Machine
 }
 
 // binding sends the topics that match a pattern to a queue.
@@ -55,7 +55,7 @@ func NewBroker(t testing.TB) *Broker {
 		t: t, planner: plan.NewPlanner(plan.DefaultConfig()), name: watermill.NewUUID(),
 		queues: map[string]*queue{},
 	}
-	b.machine = newMachine(memory{b})
+	b.machine = newMachine(b.planner)
 	b.timer = time.AfterFunc(time.Hour, b.deliverDue)
 	b.timer.Stop()
 	t.Cleanup(func() {
@@ -82,6 +82,8 @@ func (b *Broker) bind(topicPattern, name string) *queue {
 	if !slices.Contains(b.bindings, bound) {
 		b.bindings = append(b.bindings, bound)
 		b.held = slices.DeleteFunc(b.held, b.route)
+		b.machine.TestNow()
+		b.finishDispatching()
 	}
 	return bound.queue
 }

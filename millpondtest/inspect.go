@@ -28,38 +28,39 @@ type Scheduled struct {
 }
 
 // Scheduled lists a topic's delayed messages, keyed messages and retries, in
-// order of arrival.
+// order of their due times.
 func (b *Broker) Scheduled(topic string) []Scheduled {
-	pending := map[string]schedule.Entry{}
+	pending := map[uint64]schedule.Entry{}
 	for entry := range keyed.Asker(b.ask).Pending(context.Background(), topic, "") {
-		pending[entry.Key] = entry
+		if entry.State == schedule.Waiting {
+			pending[entry.ID] = entry.Entry
+		}
 	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var list []Scheduled
-	// Of two that look alike, the later one has replaced the earlier.
-	for _, w := range slices.Backward(b.waiting) {
+	for _, w := range b.waiting {
 		if w.carrier != nil {
 			list = append(list, current(w.carrier.Items, pending)...)
 		} else if r := wire.Read(w.message.Headers); r.Key == topic {
 			list = append(list, Scheduled{Message: decode(w.message.Publishing), Due: r.Due, Queue: r.Queue, Attempt: r.Failures + 1})
 		}
 	}
-	slices.Reverse(list)
+	slices.SortStableFunc(list, func(a, b Scheduled) int { return a.Due.Compare(b.Due) })
 	return list
 }
 
-// current lists, last first, the items that have not been cancelled or
-// replaced, and takes their keys out of pending.
-func current(items []*keyed.Item, pending map[string]schedule.Entry) (list []Scheduled) {
-	for _, item := range slices.Backward(items) {
-		entry, found := pending[item.Key]
-		if !found || entry.Topic != item.Topic || entry.Due.UnixMilli() != item.Due {
+// current lists the messages that have not been cancelled or replaced, and takes them out of pending.
+func current(items []keyed.Item, pending map[uint64]schedule.Entry) (list []Scheduled) {
+	for _, item := range items {
+		carried := item.(*keyed.Message)
+		entry, found := pending[carried.ID]
+		if !found {
 			continue
 		}
-		delete(pending, item.Key)
-		p, _ := keyed.Unpack(item.Message) // It was packed in this process.
+		delete(pending, carried.ID)
+		p, _ := keyed.Unpack(carried.Payload) // It was packed in this process.
 		msg := decode(p)
 		msg.UUID = entry.UUID
 		list = append(list, Scheduled{Message: msg, Due: entry.Due, Key: entry.Key, Attempt: 1})

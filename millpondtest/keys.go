@@ -5,45 +5,80 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/machine"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // A Broker is the dispatcher of all its topics. It never fails, so it has no
-// use for the chunks of an index.
+// use for the chunks of an index, or for a queue of copies.
 
-func newMachine(waiter keyed.Waiter) *keyed.Machine {
-	return keyed.Restore(keyed.Config{Waiter: waiter, Random: rand.Uint64, Name: "millpondtest"}, nil, time.Now()).Machine
+func newMachine(planner *plan.Planner) *machine.Machine {
+	now := time.Now()
+	m := machine.New(machine.Config{
+		Round: planner.Round, Random: rand.Uint64, Memory: machine.NewMemory(machine.DefaultCopyBytes),
+		MessageSize: keyed.BundleSize, Name: "millpondtest",
+	}, index.Restore(nil, index.DefaultLimits, rand.Uint64, now).Index, now)
+	m.CopiesLoaded()
+	return m
 }
 
 // ask is a keyed.Asker.
-func (b *Broker) ask(ctx context.Context, item keyed.Item) (keyed.Result, error) {
+func (b *Broker) ask(ctx context.Context, call keyed.Call) (keyed.Result, error) {
 	if ctx.Err() != nil {
 		return keyed.Result{}, context.Cause(ctx)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.request(&item)[0].Results[0], nil
+	return b.request(&call)[0].Results[0], nil
 }
 
-// request needs b.mu.
-func (b *Broker) request(item *keyed.Item) []keyed.Answer {
-	return b.dispatch(keyed.Bundle{ID: rand.Uint64(), ReplyTo: "caller", Items: []*keyed.Item{item}})
+// The methods below need b.mu.
+
+func (b *Broker) request(item keyed.Item) []keyed.Answer {
+	bundle := keyed.Bundle{ID: rand.Uint64(), ReplyTo: "caller", Items: []keyed.Item{item}}
+	// It is encoded and read back, since the dispatcher learns from its headers too.
+	input, _ := keyed.ParseInput(wire.Deliver(bundle.Publishing(wire.Record{}), "", ""), plan.Inbox{}, time.Now())
+	return b.dispatch(input)
 }
 
-// dispatch needs b.mu.
-func (b *Broker) dispatch(bundle keyed.Bundle) []keyed.Answer {
+func (b *Broker) dispatch(input keyed.Input) []keyed.Answer {
+	b.machine.Apply(time.Now(), input) // Nothing is ever under way for it to wait for.
+	return append(b.machine.Answers(), b.finishDispatching()...)
+}
+
+// finishDispatching does all that the machine asks for, and returns the answers that had to wait.
+func (b *Broker) finishDispatching() (answers []keyed.Answer) {
 	now := time.Now()
-	out := b.machine.Step(now, []keyed.Input{{Bundle: bundle}})
-	for _, fault := range out.Faults {
-		b.t.Errorf("millpondtest: %v", fault)
+	for busy := true; busy; {
+		rounds := b.machine.Rounds(now)
+		b.offer(rounds)
+		batch := b.machine.Flush(now, false)
+		for _, letter := range batch.DeadLetters {
+			b.t.Errorf("millpondtest: %v", letter.Reason)
+		}
+		for _, carrier := range batch.Carriers {
+			total, _ := b.planner.Round(carrier.Wait) // The machine keeps within the limit.
+			b.wait(&waiting{arrival: now.Add(total), carrier: &carrier.Bundle})
+		}
+		b.machine.Committed(batch)
+		b.offer(batch.Rounds)
+		answers = append(answers, batch.Answers...)
+		busy = len(rounds)+len(batch.Rounds) > 0
 	}
-	for _, carrier := range out.Carriers {
-		total, _ := b.planner.Round(carrier.Wait) // The machine keeps within the limit.
-		b.wait(&waiting{arrival: now.Add(total), carrier: &carrier.Bundle})
+	return answers
+}
+
+func (b *Broker) offer(rounds []*machine.Round) {
+	for _, round := range rounds {
+		outcomes := make([]machine.Outcome, len(round.Messages))
+		for i, p := range round.Messages {
+			if !b.route(wire.Deliver(p, "", round.To.Key)) {
+				outcomes[i].Cause = keyed.NoQueue
+			}
+		}
+		b.machine.Settle(time.Now(), round, outcomes)
 	}
-	for _, release := range out.Releases {
-		b.arrive(backend.Message{Publishing: release.Publishing, To: release.To, Handling: backend.Delayed})
-	}
-	return out.Answers
 }

@@ -36,7 +36,7 @@ func (m memory) Round(wait time.Duration) (time.Duration, error) { return m.plan
 func (m memory) Send(_ context.Context, batch backend.Batch) error { return m.publish(batch, nil) }
 
 // publish is Send with the requests of an outbound.Batch.
-func (m memory) publish(batch backend.Batch, requests []*keyed.Item) error {
+func (m memory) publish(batch backend.Batch, requests []keyed.Item) error {
 	totals := make([]time.Duration, len(batch.Messages))
 	for i := range batch.Messages {
 		var err error
@@ -106,7 +106,7 @@ func (b *Broker) deliverDue() {
 		}
 		b.waiting = b.waiting[1:]
 		if w.carrier != nil {
-			b.dispatch(*w.carrier)
+			b.dispatch(keyed.Input{Bundle: *w.carrier})
 		} else {
 			b.arrive(w.message)
 		}

@@ -3,7 +3,6 @@ package millpondtest
 import (
 	"context"
 	"fmt"
-	"iter"
 	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -17,8 +16,9 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// Publisher has the methods of millpond.Publisher that send, cancel and find messages.
+// Publisher has the methods of millpond.Publisher that send messages, and its calls on keys.
 type Publisher struct {
+	schedule.Keys
 	broker *Broker
 	closed atomic.Bool
 }
@@ -27,7 +27,11 @@ var _ message.Publisher = (*Publisher)(nil)
 
 // Publisher returns a publisher that treats delays and rules as
 // millpond.Publisher does, rounding included.
-func (b *Broker) Publisher() *Publisher { return &Publisher{broker: b} }
+func (b *Broker) Publisher() *Publisher {
+	p := &Publisher{broker: b}
+	p.Keys = keyed.Keys{Package: "millpondtest", Ask: p.asker, Unmarshal: millpond.Marshaler{}.Unmarshal}
+	return p
+}
 
 // Publish is millpond.Publisher.Publish.
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
@@ -58,28 +62,13 @@ func (p *Publisher) check(topic string) error {
 	return wire.CheckName("topic", topic)
 }
 
-func (p *Publisher) asker() keyed.Asker {
-	return func(ctx context.Context, item keyed.Item) (keyed.Result, error) {
-		if err := p.check(item.Topic); err != nil {
+func (p *Publisher) asker(topic string) keyed.Asker {
+	return func(ctx context.Context, call keyed.Call) (keyed.Result, error) {
+		if err := p.check(topic); err != nil {
 			return keyed.Result{}, err
 		}
-		return p.broker.ask(ctx, item)
+		return p.broker.ask(ctx, call)
 	}
-}
-
-// Cancel is millpond.Publisher.Cancel.
-func (p *Publisher) Cancel(ctx context.Context, topic, key string) (bool, error) {
-	return p.asker().Cancel(ctx, topic, key)
-}
-
-// Lookup is millpond.Publisher.Lookup.
-func (p *Publisher) Lookup(ctx context.Context, topic, key string) (schedule.Entry, error) {
-	return p.asker().Lookup(ctx, topic, key)
-}
-
-// Pending is millpond.Publisher.Pending.
-func (p *Publisher) Pending(ctx context.Context, topic, keyPrefix string) iter.Seq2[schedule.Entry, error] {
-	return p.asker().Pending(ctx, topic, keyPrefix)
 }
 
 // Close is millpond.Publisher.Close.

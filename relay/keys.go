@@ -2,53 +2,54 @@ package relay
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"iter"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// keys is what millpond's publishers can do besides publishing.
-type keys interface {
-	Cancel(ctx context.Context, topic, key string) (bool, error)
-	Lookup(ctx context.Context, topic, key string) (schedule.Entry, error)
-	Pending(ctx context.Context, topic, keyPrefix string) iter.Seq2[schedule.Entry, error]
-}
+var _ schedule.Keys = (*Relay)(nil)
 
-func (r *Relay) keys() (keys, error) {
-	publisher, able := r.config.Publisher.(keys)
-	if !able {
-		return nil, fmt.Errorf("relay: %w: Config.Publisher is a %T, which has no Cancel, Lookup and Pending: "+
-			"pass millpond's own publisher, and wrap the Relay", errors.ErrUnsupported, r.config.Publisher)
-	}
-	return publisher, nil
-}
+func (r *Relay) keys() schedule.Keys { return schedule.KeysOf(r.config.Publisher) }
 
 // Cancel is millpond.Publisher.Cancel for a key of the target's topic.
 func (r *Relay) Cancel(ctx context.Context, topic, key string) (bool, error) {
-	publisher, err := r.keys()
-	if err != nil {
-		return false, err
-	}
-	return publisher.Cancel(rule.WithTopic(ctx, topic), r.config.Topic, key)
+	return r.keys().Cancel(rule.WithTopic(ctx, topic), r.config.Topic, key)
+}
+
+// CancelAll is millpond.Publisher.CancelAll for the keys of the target's topic.
+func (r *Relay) CancelAll(ctx context.Context, topic, keyPrefix string) (int, error) {
+	return r.keys().CancelAll(rule.WithTopic(ctx, topic), r.config.Topic, keyPrefix)
+}
+
+// Move is millpond.Publisher.Move for a key of the target's topic.
+func (r *Relay) Move(ctx context.Context, topic, key string, due time.Time) (bool, error) {
+	return r.keys().Move(rule.WithTopic(ctx, topic), r.config.Topic, key, due)
+}
+
+// Fire is millpond.Publisher.Fire for a key of the target's topic.
+func (r *Relay) Fire(ctx context.Context, topic, key string) (bool, error) {
+	return r.keys().Fire(rule.WithTopic(ctx, topic), r.config.Topic, key)
 }
 
 // Lookup is millpond.Publisher.Lookup for a key of the target's topic.
 func (r *Relay) Lookup(ctx context.Context, topic, key string) (schedule.Entry, error) {
-	publisher, err := r.keys()
-	if err != nil {
-		return schedule.Entry{}, err
+	return r.keys().Lookup(rule.WithTopic(ctx, topic), r.config.Topic, key)
+}
+
+// Peek is millpond.Publisher.Peek for a key of the target's topic.
+func (r *Relay) Peek(ctx context.Context, topic, key string) (*message.Message, error) {
+	msg, err := r.keys().Peek(rule.WithTopic(ctx, topic), r.config.Topic, key)
+	if err == nil {
+		delete(msg.Metadata, topicKey)
 	}
-	return publisher.Lookup(rule.WithTopic(ctx, topic), r.config.Topic, key)
+	return msg, err
 }
 
 // Pending is millpond.Publisher.Pending for the keys of the target's topic.
 func (r *Relay) Pending(ctx context.Context, topic, keyPrefix string) iter.Seq2[schedule.Entry, error] {
-	publisher, err := r.keys()
-	if err != nil {
-		return func(yield func(schedule.Entry, error) bool) { yield(schedule.Entry{}, err) }
-	}
-	return publisher.Pending(rule.WithTopic(ctx, topic), r.config.Topic, keyPrefix)
+	return r.keys().Pending(rule.WithTopic(ctx, topic), r.config.Topic, keyPrefix)
 }

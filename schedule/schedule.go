@@ -28,6 +28,9 @@ var (
 	// ErrInvalidRule is a key, interval, cron line or time zone that cannot be
 	// used, a message with two rules, or a [Cancellation] with a delay.
 	ErrInvalidRule = rule.ErrInvalid
+	// ErrNotKept is a call that needs a pending message's payload, which only the
+	// ladder has. The message is left as it was.
+	ErrNotKept = errors.New("the dispatcher has no copy of the message")
 )
 
 // Rule says what a message does to its key.
@@ -70,6 +73,14 @@ func Cron(key, spec string, location *time.Location) Rule {
 	return Rule{rule.Rule{Key: key, Text: rule.Cron(spec, location)}}
 }
 
+// EndingAt ends a schedule with its last tick up to this time. Its key is then
+// free. Publishing it again after that does nothing, and is no error.
+// On a rule that does not repeat, Publish fails with [ErrInvalidRule].
+func (r Rule) EndingAt(end time.Time) Rule {
+	r.rule.Text = rule.EndingAt(r.rule.Text, end)
+	return r
+}
+
 // Message attaches a rule to a message, in its metadata. A message takes one rule.
 func Message(msg *message.Message, r Rule) { rule.Attach(msg, r.rule) }
 
@@ -104,6 +115,26 @@ type Entry struct {
 	// Repeats is empty for a message that is delivered once. Otherwise it is the
 	// rule, such as "every 1h0m0s" or "cron Europe/Berlin 0 2 * * *".
 	Repeats string
+	State   State
+}
+
+// State is what a pending message is waiting for.
+type State uint8
+
+const (
+	// Waiting is a message that is not due yet.
+	Waiting State = iota
+	// Held is a message that is due, and that its destination has not taken: no queue
+	// is bound for it, or one is full. It is released as soon as one takes it.
+	Held
+)
+
+// String is "waiting" or "held".
+func (s State) String() string {
+	if s == Held {
+		return "held"
+	}
+	return "waiting"
 }
 
 // Ticks returns the next n times at which the entry is due. There is only one

@@ -160,7 +160,9 @@ func TestABareClientSchedulesAndCancelsByTheFormatPage(t *testing.T) {
 	onTime(t, start, 500*ms)
 	assert.Equal(t, []string{"kept", "text/plain", topic}, []string{d.MessageId, d.ContentType, d.RoutingKey})
 	delete(d.Headers, "x-delivery-count") // RabbitMQ 3 always sets it.
-	assert.Equal(t, amqp091.Table{"tenant": int32(7), "x-millpond-due": fmt.Sprint(start.Add(500 * ms).UnixMilli())}, d.Headers)
+	due := fmt.Sprint(start.Add(500 * ms).UnixMilli())
+	entry := fmt.Sprintf("%s,%d:%s,4:kept,", due, len(topic), topic)
+	assert.Equal(t, amqp091.Table{"tenant": int32(7), "x-millpond-due": due, "x-millpond-entry": entry}, d.Headers)
 	assert.Equal(t, []string{"nightly"}, pendingKeys(t, pub, topic, ""))
 }
 

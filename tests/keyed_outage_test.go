@@ -150,7 +150,7 @@ func TestADestinationWithNoQueueHoldsUpNoOtherAndIsTriedAgainSoon(t *testing.T) 
 	require.NoError(t, pub.Publish("unbound", ruled("held", 0, sched.Latest("k"))))
 	require.NoError(t, pub.Publish("bound", ruled("free", 200*ms, sched.Latest("k"))))
 	assert.Equal(t, "free", acked(t, bound).UUID)
-	assert.False(t, cancelKey(t, pub, "unbound", "k"), "it is released")
+	assert.Equal(t, sched.Held, lookUp(t, pub, "unbound", "k").State)
 
 	start := time.Now()
 	assert.Equal(t, "held", acked(t, subscribe(t, w.sub(config), "unbound")).UUID)

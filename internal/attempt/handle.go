@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // The failures that do not come from a handler.
@@ -43,6 +45,8 @@ type Delivery struct {
 	UUID, RoutingKey string
 	// Due is zero if the delivery did not wait.
 	Due time.Time
+	// Entry is zero unless the message had a key.
+	Entry wire.Entry
 	// Number is 1 on the first try.
 	Number int
 	// FailedAt is the time of the first failure, or zero.

@@ -12,7 +12,7 @@ import (
 )
 
 // ErrUnreadable marks a message that is foreign or corrupt.
-var ErrUnreadable = errors.New("not in millpond's format version 2")
+var ErrUnreadable = errors.New("not in millpond's format")
 
 // Reader takes values off the front of a text. After its first failure it
 // yields zeros, so that a caller checks Err once. What it returns shares the

@@ -114,7 +114,7 @@ func (j *job) carryOut(ctx context.Context, f failure) (outcome, error) {
 
 func (j *job) storeRetry(ctx context.Context, f failure) error {
 	now := time.Now()
-	r := wire.Record{Due: now.Add(f.Wait), Expires: j.record.Expires, Failures: j.record.Failures, FailedAt: j.record.FailedAt}
+	r := wire.Record{Due: now.Add(f.Wait), Expires: j.record.Expires, Failures: j.record.Failures, FailedAt: j.record.FailedAt, Entry: j.record.Entry}
 	if !f.Snooze {
 		r.Failures++
 		if r.FailedAt.IsZero() {

@@ -93,7 +93,7 @@ func (j *job) handOut() outcome {
 // describe is what the retry middleware and the handler are told.
 func (j *job) describe(msg *message.Message) attempt.Delivery {
 	d := attempt.Delivery{
-		UUID: msg.UUID, RoutingKey: j.delivery.RoutingKey, Due: j.record.Due,
+		UUID: msg.UUID, RoutingKey: j.delivery.RoutingKey, Due: j.record.Due, Entry: j.record.Entry,
 		Number: j.record.Failures + 1, FailedAt: j.record.FailedAt,
 		Owner: j,
 	}

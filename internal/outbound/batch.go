@@ -32,7 +32,7 @@ type Batch struct {
 	// Requests is nil if no message has a rule. Otherwise it has, at the place of each
 	// that does, the request to its dispatcher. Such a request holds all of the
 	// message, whose entry in Messages has only its destination and its wait.
-	Requests []*keyed.Item
+	Requests []keyed.Item
 }
 
 // NewBatch marshals, checks and seals the messages of one Publish.
@@ -52,10 +52,13 @@ func NewBatch(messages []*message.Message, params Params) (Batch, error) {
 			continue
 		}
 		if batch.Requests == nil {
-			batch.Requests = make([]*keyed.Item, len(messages))
+			batch.Requests = make([]keyed.Item, len(messages))
 		}
 		batch.Requests[i] = request
-		batch.Messages[i] = backend.Message{To: params.To, Wait: max(time.UnixMilli(request.Due).Sub(now), 0)}
+		batch.Messages[i] = backend.Message{To: params.To}
+		if m, isMessage := request.(*keyed.Message); isMessage {
+			batch.Messages[i].Wait = max(time.UnixMilli(m.Due).Sub(now), 0)
+		}
 	}
 	return batch, nil
 }

@@ -19,9 +19,6 @@ import (
 // ErrInvalidDelay marks a delay or time to live that does not parse.
 var ErrInvalidDelay = errors.New("invalid delay")
 
-// untilLayout always has a fraction, which marks a stamp as exact.
-const untilLayout = "2006-01-02T15:04:05.000Z07:00"
-
 func invalid(key, value, want string) error {
 	return fmt.Errorf("%w: %s is %s, which is not %s", ErrInvalidDelay, key, plan.Quote(value), want)
 }
@@ -71,7 +68,7 @@ func hasRunOut(metadata message.Metadata) bool {
 	if err != nil {
 		return forText != ""
 	}
-	return until.UTC().Format(untilLayout) != untilText
+	return until.UTC().Format(wire.ExactStamp) != untilText
 }
 
 type nowhere struct{}

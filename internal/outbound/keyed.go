@@ -16,11 +16,11 @@ import (
 
 // prepareKeyed turns a message that has a rule into a request to a dispatcher.
 // For any other message it returns nil.
-func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.Item, error) {
+func prepareKeyed(msg *message.Message, params Params, now time.Time) (keyed.Item, error) {
 	if msg == nil {
 		return nil, nil
 	}
-	refuse := func(err error) (*keyed.Item, error) {
+	refuse := func(err error) (keyed.Item, error) {
 		return nil, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
 	}
 	r, found, err := rule.Of(msg)
@@ -50,7 +50,7 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.It
 	if err != nil {
 		return nil, err
 	}
-	item, err := keyed.NewItem(topic, r, now, out.Wait)
+	item, err := keyed.NewMessage(topic, r, keyed.Timing{Made: rule.Made(msg.Metadata, now), Published: now, DelayEnds: out.delayEnds()})
 	if err == nil {
 		err = out.checkKeyed(bare.UUID, params.Backend)
 	}
@@ -59,7 +59,7 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.It
 	}
 	item.UUID = bare.UUID
 	item.To = params.To
-	item.Message = keyed.Pack(wire.Seal(out.Publishing, wire.Record{}))
+	item.Payload = keyed.Pack(wire.Seal(out.Publishing, wire.Record{}))
 	if out.hasTTL {
 		item.TTL = max((out.ttl + time.Millisecond - 1).Milliseconds(), 1)
 	}
@@ -67,7 +67,7 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (*keyed.It
 }
 
 // prepareCancellation reads only the message's delay, since nothing else of it is sent.
-func prepareCancellation(msg *message.Message, topic string, r rule.Rule, now time.Time) (*keyed.Item, error) {
+func prepareCancellation(msg *message.Message, topic string, r rule.Rule, now time.Time) (keyed.Item, error) {
 	out := Message{now: now}
 	if err := out.readMetadata(&draft{Message: msg}); err != nil {
 		return nil, err
@@ -78,7 +78,18 @@ func prepareCancellation(msg *message.Message, topic string, r rule.Rule, now ti
 	if err := rule.CheckCancellation(r.Key, out.Wait); err != nil {
 		return nil, err
 	}
-	return keyed.NewItem(topic, r, now, 0)
+	return keyed.NewCancel(topic, r.Key, rule.Made(msg.Metadata, now)), nil
+}
+
+// delayEnds is zero if the message has no delay, and past if its delay has run out.
+func (m *Message) delayEnds() time.Time {
+	switch {
+	case m.Wait > 0:
+		return m.Due()
+	case m.overdue:
+		return m.now.Add(-m.lateBy).Truncate(time.Millisecond)
+	}
+	return time.Time{}
 }
 
 func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {
@@ -90,9 +101,9 @@ func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {
 			return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a keyed message keeps only one", wire.ErrInvalid, name)
 		}
 	}
-	if m.Wait > waiter.Limit() {
+	if m.Wait > plan.MaxDelay {
 		_, err := waiter.Round(m.Wait)
 		return err
 	}
-	return nil
+	return wire.CheckLater(m.Publishing)
 }

@@ -3,6 +3,7 @@
 package outbound
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"strconv"
@@ -35,6 +36,8 @@ type Message struct {
 	hasTTL bool
 	// overdue is set if the message has a delay that has run out.
 	overdue bool
+	// lateBy is how long ago that was.
+	lateBy time.Duration
 }
 
 // draft is a caller's message, which must be left as it was.
@@ -81,10 +84,12 @@ func prepare(msg draft, marshaler amqp.Marshaler, now time.Time, frame int) (Mes
 // readMetadata also makes the stamps of msg exact.
 func (m *Message) readMetadata(msg *draft) error {
 	wait, err := stampedWait(msg.Metadata, m.now)
+	m.lateBy = -wait
 	var fromContext message.Metadata
 	if err == nil && wait <= 0 {
 		fromContext = contextStamp(msg.Context())
 		wait, err = stampedWait(fromContext, m.now)
+		m.lateBy = cmp.Or(m.lateBy, -wait)
 	}
 	if err != nil {
 		return err
@@ -105,7 +110,7 @@ func (m *Message) readMetadata(msg *draft) error {
 	if wait > 0 {
 		m.Wait = wait
 		maps.Copy(metadata, fromContext)
-		metadata[delay.DelayedUntilKey] = wire.CeilMilli(m.now.Add(wait)).UTC().Format(untilLayout)
+		metadata[delay.DelayedUntilKey] = wire.CeilMilli(m.now.Add(wait)).UTC().Format(wire.ExactStamp)
 	}
 	if m.overdue {
 		maps.Copy(metadata, fromContext)
@@ -120,7 +125,7 @@ func spentStamp(metadata message.Metadata, now time.Time) string {
 	if err != nil || until.After(now) {
 		until = now
 	}
-	return until.UTC().Format(untilLayout)
+	return until.UTC().Format(wire.ExactStamp)
 }
 
 // readProperties finds what a Marshaler may have set. It refuses what the broker

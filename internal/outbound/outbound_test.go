@@ -83,7 +83,7 @@ func TestAKeyedDelayLeavesTheCallersMessageAsItWas(t *testing.T) {
 			Topic: "t", Marshaler: amqp.DefaultMarshaler{}, Frame: wire.DefaultFrame, Backend: unlimited{},
 		})
 		require.NoError(t, err)
-		packed, err := keyed.Unpack(batch.Requests[0].Message)
+		packed, err := keyed.Unpack(batch.Requests[0].(*keyed.Message).Payload)
 		require.NoError(t, err)
 		assert.Equal(t, "1h0m0s", packed.Headers[delay.DelayedForKey])
 		assert.NotContains(t, packed.Headers, TTLKey)

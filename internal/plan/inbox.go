@@ -23,6 +23,9 @@ func (p Prefix) KeyedExchange() Object {
 	return Object{Kind: Exchange, Name: p.Keyed(), Type: "direct"}
 }
 
+// KeyedBinding leads a routing key from the exchange that Keyed names to a queue.
+func (p Prefix) KeyedBinding(key, queue string) Object { return bind(p.Keyed(), key, queue) }
+
 // Inboxes starts the name of every inbox. Its own dead letters are what
 // dispatchers could not read.
 func (p Prefix) Inboxes() string { return p.Root() + "inbox" }
@@ -70,6 +73,14 @@ func (i Inbox) Name() string { return i.Prefix.Inboxes() + "." + i.Label }
 
 // Index is the name of the index's queue, and its routing key.
 func (i Inbox) Index() string { return i.Prefix.Root() + "index." + i.Label }
+
+// Copies is the name of the queue in which dispatchers keep copies of payloads, and its routing key.
+func (i Inbox) Copies() string { return i.Prefix.Root() + "copies." + i.Label }
+
+// CopyObjects is the queue that Copies names. An inbox works without it.
+func (i Inbox) CopyObjects() []Object {
+	return []Object{{Kind: Queue, Name: i.Copies(), Arguments: storing()}, bind(i.Prefix.Keyed(), i.Copies(), i.Copies())}
+}
 
 // Expired is the routing key of the messages that a policy pushes out of the inbox.
 func (i Inbox) Expired() string { return i.Prefix.Root() + "expired." + i.Label }

@@ -20,7 +20,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
-	"github.com/millpond-go/millpond/internal/dispatch"
+	"github.com/millpond-go/millpond/internal/inboxes"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -41,7 +41,7 @@ type Sender struct {
 	Delayer
 	// Ladder has the lanes and the dead letters, whichever the Delayer is.
 	Ladder  *ladder.Ladder
-	Inboxes *dispatch.Client
+	Inboxes *inboxes.Client
 	// Bounded says that the queues that it sends to reject messages when they are full.
 	Bounded bool
 	// WithoutDispatching says that Inboxes never stands for election.
@@ -71,7 +71,7 @@ func (s *Sender) Send(ctx context.Context, batch backend.Batch) error {
 
 // Publish is Send for messages that have passed wire.Check. requests is nil, or
 // has at the place of each keyed message the request that stands for it.
-func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backend.Batch, requests []*keyed.Item) error {
+func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backend.Batch, requests []keyed.Item) error {
 	var (
 		previous plan.Destination
 		useInbox bool
@@ -99,20 +99,15 @@ func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backen
 		}
 		if useInbox {
 			if requests == nil {
-				requests = make([]*keyed.Item, len(batch.Messages))
+				requests = make([]keyed.Item, len(batch.Messages))
 			}
-			requests[i] = keyless(m)
+			requests[i] = keyed.NewPass(m.Publishing, m.To, time.Now(), m.Wait)
 		}
 	}
 	if requests == nil {
 		return s.SendOn(ctx, link, batch)
 	}
 	return s.sendBothWays(ctx, link, batch, requests)
-}
-
-// keyless is the request that has a dispatcher hold a message that has no key.
-func keyless(m *backend.Message) *keyed.Item {
-	return &keyed.Item{Op: keyed.Pass, Due: keyed.Millis(time.Now().Add(m.Wait)), To: m.To, Message: keyed.Pack(m.Publishing)}
 }
 
 // missingInboxes has the inboxes that clients which may not declare have looked up in vain.
@@ -151,7 +146,7 @@ func (s *Sender) needsInbox(ctx context.Context, link *transport.Link, to plan.D
 
 // sendBothWays stores the requests, and then sends the messages that have none.
 // In a transaction the requests go with those messages instead.
-func (s *Sender) sendBothWays(ctx context.Context, link *transport.Link, batch backend.Batch, requests []*keyed.Item) error {
+func (s *Sender) sendBothWays(ctx context.Context, link *transport.Link, batch backend.Batch, requests []keyed.Item) error {
 	// A request's message waits on the ladder too, and by then nobody can refuse it.
 	if slices.ContainsFunc(batch.Messages, func(m backend.Message) bool { return m.Wait > 0 }) {
 		if err := s.Ladder.Admit(ctx, link, batch); err != nil {
@@ -161,7 +156,7 @@ func (s *Sender) sendBothWays(ctx context.Context, link *transport.Link, batch b
 	rest := batch
 	rest.Messages = nil
 	var places []int // of the rest, in the batch
-	byDestination := map[plan.Destination][]*keyed.Item{}
+	byDestination := map[plan.Destination][]keyed.Item{}
 	first := map[plan.Destination]plan.Destination{} // by owner: it stands for all of its inbox's destinations
 	for i, request := range requests {
 		m := &batch.Messages[i]

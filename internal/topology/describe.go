@@ -71,6 +71,7 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 	objects = append(objects, plan.DeadObjects(d.Prefix.Inboxes(), false)...)
 	for _, inbox := range inboxes {
 		objects = append(objects, inbox.Objects()...)
+		objects = append(objects, inbox.CopyObjects()...)
 		destinations = append(destinations, inbox.Destination())
 	}
 	return plan.Unique(append(objects, d.Layout.Objects(destinations, d.Urgent)...)), nil

@@ -10,21 +10,22 @@ const (
 	Rejected
 	// Returned has reached no queue.
 	Returned
-	// Unanswered may or may not have been taken before its channel closed.
+	// Unanswered may or may not have been taken before its channel closed, or the wait for it ended.
 	Unanswered
 )
 
 // answerReader tells the fates of a call's messages. It is asked in the order of
-// sending, once no confirm is outstanding.
+// sending, once the wait for the confirms is over.
 type answerReader struct {
 	channel  *channel
 	returned map[fingerprint]bool
 }
 
 func (r *answerReader) fate(s sent, m *Message) Fate {
-	confirmed := s.channel.kind == transacting || s.confirm != nil && s.confirm.Acked()
+	answered := s.isAnswered()
+	confirmed := s.channel.kind == transacting || answered && s.confirm.Acked()
 	switch {
-	case !confirmed && s.channel.amqp.IsClosed():
+	case !confirmed && (!answered || s.channel.amqp.IsClosed()):
 		return Unanswered
 	case !confirmed:
 		s.channel.rejected.Store(true)
@@ -33,6 +34,18 @@ func (r *answerReader) fate(s sent, m *Message) Fate {
 		return Returned
 	}
 	return Taken
+}
+
+func (s sent) isAnswered() bool {
+	if s.confirm == nil {
+		return false
+	}
+	select {
+	case <-s.confirm.Done():
+		return true
+	default:
+		return false
+	}
 }
 
 func (r *answerReader) wasReturned(s sent, m *Message) bool {

@@ -2,11 +2,13 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"slices"
 )
 
 // Offer sends messages once, and returns the fate of each. If the broker closes
-// the channel it returns the reason too. With any other error it returns no fates.
+// the channel, or does not answer for all in time, it returns the reason too.
+// With any other error it returns no fates.
 func (l *Link) Offer(ctx context.Context, messages []Message) ([]Fate, error) {
 	w := l.newWaiter(ctx)
 	defer w.stop()
@@ -21,7 +23,7 @@ func (l *Link) Offer(ctx context.Context, messages []Message) ([]Fate, error) {
 
 func (l *Link) offerOn(w *waiter, messages []Message, c *channel) ([]Fate, error) {
 	all, err := l.publish(w, messages, c)
-	if err != nil {
+	if all == nil || err != nil && !errors.Is(err, ErrTimeout) {
 		return nil, err
 	}
 	fates := make([]Fate, len(messages))
@@ -29,8 +31,8 @@ func (l *Link) offerOn(w *waiter, messages []Message, c *channel) ([]Fate, error
 	for i, s := range all {
 		fates[i] = answers.fate(s, &messages[i])
 	}
-	if !slices.Contains(fates, Unanswered) {
-		return fates, nil
+	if err != nil || !slices.Contains(fates, Unanswered) {
+		return fates, err
 	}
 	if err := w.wait(c.done); err != nil {
 		return nil, err

@@ -20,6 +20,7 @@ type sent struct {
 
 // publish sends on own, or on the shared channels if that is nil. It returns once
 // each message has an answer, or has lost its channel.
+// If all were sent and an answer does not come, it returns them with the error.
 func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, error) {
 	all := make([]sent, len(messages))
 	c := own
@@ -61,7 +62,7 @@ func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, err
 			continue
 		}
 		if err := l.awaitConfirm(w, s); err != nil {
-			return nil, err
+			return all, err
 		}
 	}
 	l.lastConfirm.Store(time.Now().UnixNano())
@@ -70,7 +71,8 @@ func (l *Link) publish(w *waiter, messages []Message, own *channel) ([]sent, err
 
 func (l *Link) awaitConfirm(w *waiter, s sent) error {
 	err := w.wait(s.confirm.Done())
-	if errors.Is(err, ErrTimeout) {
+	// An offer may well go to a queue that is sick, which says nothing of the node.
+	if errors.Is(err, ErrTimeout) && s.channel.kind != offering {
 		l.noteStall()
 	}
 	return err

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -54,6 +55,24 @@ func Check(p amqp091.Publishing, room int) error {
 	}
 	if size := propertiesSize(p) + headers; size > room {
 		return fmt.Errorf("%w: its headers take %d bytes, and %d fit an AMQP frame; move data from the metadata to the payload", ErrInvalid, size, room)
+	}
+	return nil
+}
+
+// directReplyTo is the reply-to that RabbitMQ accepts only on a channel that consumes its replies.
+const directReplyTo = "amq.rabbitmq.reply-to"
+
+// CheckLater refuses a message that the broker would refuse when millpond publishes it
+// again later, on a channel of its own.
+func CheckLater(p amqp091.Publishing) error {
+	if p.ReplyTo == directReplyTo {
+		return fmt.Errorf("%w: its reply-to is %s, which works only on the channel that awaits the reply: name a queue", ErrInvalid, directReplyTo)
+	}
+	if p.Expiration == "" {
+		return nil
+	}
+	if ms, err := strconv.ParseUint(p.Expiration, 10, 63); err != nil || ms > uint64(plan.MaxDelay.Milliseconds()) {
+		return fmt.Errorf("%w: its expiration is %s: use a whole number of milliseconds, up to 3650 days", ErrInvalid, plan.Quote(p.Expiration))
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	case isDeadLetter || diedHere || plan.IsDead(queue) && len(deaths) > 0:
 		r = Record{}
 	case !retried:
-		r = Record{Due: r.Due, Expires: r.Expires}
+		r = Record{Due: r.Due, Expires: r.Expires, Entry: r.Entry}
 	}
 	d.Redelivered = d.Redelivered || r.Moved
 	return d, r

@@ -77,6 +77,8 @@ type Record struct {
 	Moved     bool
 	Returns   int
 	Suspicion Suspicion
+
+	Entry Entry
 }
 
 // Suspicion is how far a message is thought to be what stops its consumer.
@@ -119,6 +121,8 @@ func Read(headers amqp091.Table) Record {
 		Moved:     headers[headerReturns] != nil,
 		Returns:   readCount(headers[headerReturns]),
 		Suspicion: Suspicion(min(readCount(headers[headerSuspicion]), int(Isolated))),
+
+		Entry: readEntry(headers[headerEntry]),
 	}
 	if _, addressed := headers[headerKey]; !addressed || max(len(r.Exchange), len(r.Key), len(r.Queue)) > plan.MaxName {
 		r.Exchange = ""
@@ -145,6 +149,7 @@ func (r Record) write(headers amqp091.Table) {
 	writeTime(headers, headerFailedAt, r.FailedAt)
 	writeCount(headers, headerFailures, r.Failures)
 	writeCount(headers, headerParked, r.Parked)
+	writeText(headers, headerEntry, r.Entry.text())
 	if r.Moved {
 		headers[headerReturns] = strconv.Itoa(r.Returns)
 		writeCount(headers, headerSuspicion, int(r.Suspicion))
@@ -196,6 +201,10 @@ func readTime(value Field) time.Time {
 	}
 	return time.UnixMilli(min(ms, year9999))
 }
+
+// ExactStamp is how millpond writes Watermill's `_watermill_delayed_until`. It always has
+// a fraction, which tells it from one that Watermill has cut to the second.
+const ExactStamp = "2006-01-02T15:04:05.000Z07:00"
 
 // CeilMilli rounds a time up to the precision of our headers.
 func CeilMilli(t time.Time) time.Time { return time.UnixMilli(t.Add(time.Millisecond - 1).UnixMilli()) }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/middleware/retry"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 // scheduleMetadata holds the key of a schedule, beside the context of the span that
@@ -53,11 +54,16 @@ func NewTracing(config TracingConfig) *Tracing {
 // Publisher gives each message a producer span. Its parent is the span in the
 // message's context or, as behind an outbox, the one in its metadata. The
 // caller's messages stay as they were.
-func (t *Tracing) Publisher(next message.Publisher) message.Publisher { return publisher{next, t} }
+//
+// The publisher that it returns is also a [schedule.Keys], and passes those calls on to next.
+func (t *Tracing) Publisher(next message.Publisher) message.Publisher {
+	return publisher{Publisher: next, Keys: schedule.KeysOf(next), Tracing: t}
+}
 
 // publisher adds spans to another publisher.
 type publisher struct {
 	message.Publisher
+	schedule.Keys
 	*Tracing
 }
 

@@ -73,8 +73,11 @@ func parseCron(zone, line string) (Series, error) {
 
 func (c calendar) String() string { return c.text }
 
-func (c calendar) First(now time.Time, delay time.Duration) time.Time {
-	return c.Next(now, now.Add(delay))
+func (c calendar) First(now, start time.Time) time.Time {
+	if start.After(now) {
+		return c.Next(now, start)
+	}
+	return c.Next(now, now)
 }
 
 // Next searches one period of constant UTC offset after another. Within a period

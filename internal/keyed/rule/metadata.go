@@ -3,6 +3,8 @@ package rule
 import (
 	"context"
 	"fmt"
+	"strconv"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 )
@@ -11,6 +13,8 @@ import (
 const (
 	ruleMetadata = "_millpond_rule"
 	keyMetadata  = "_millpond_key"
+	// madeMetadata is when the rule was attached, in Unix milliseconds.
+	madeMetadata = "_millpond_made"
 	// secondRuleMetadata notes that another rule was attached too, which Publish refuses.
 	secondRuleMetadata = "_millpond_second_rule"
 )
@@ -32,12 +36,24 @@ func Attach(msg *message.Message, r Rule) {
 	}
 	msg.Metadata[ruleMetadata] = r.Text
 	msg.Metadata[keyMetadata] = r.Key
+	msg.Metadata[madeMetadata] = strconv.FormatInt(time.Now().UnixMilli(), 10)
+}
+
+// Made is when a message that is published at now got its rule. If it has come
+// through an outbox, that is when its sender meant it to take effect.
+func Made(metadata message.Metadata, now time.Time) time.Time {
+	ms, err := strconv.ParseInt(metadata[madeMetadata], 10, 64)
+	if err != nil || ms <= 0 || ms >= now.UnixMilli() {
+		return now
+	}
+	return time.UnixMilli(ms)
 }
 
 // Detach removes any rule from metadata.
 func Detach(metadata message.Metadata) {
 	delete(metadata, ruleMetadata)
 	delete(metadata, keyMetadata)
+	delete(metadata, madeMetadata)
 	delete(metadata, secondRuleMetadata)
 }
 

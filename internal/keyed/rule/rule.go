@@ -72,8 +72,9 @@ func CheckCancellation(key string, delay time.Duration) error {
 type Series interface {
 	// String is the rule's text. Two ways of typing one rule give the same.
 	String() string
-	// First is the first tick of a series that is published at now with this delay.
-	First(now time.Time, delay time.Duration) time.Time
+	// First is the first tick of a series that is published at now, with a delay that ends
+	// at start. That is zero if it has none, and may be past. First ignores the series' end.
+	First(now, start time.Time) time.Time
 	// Next is the first tick later than after, of a series that has a tick at
 	// beat. It is zero if there is none.
 	Next(beat, after time.Time) time.Time
@@ -84,10 +85,12 @@ func Every(interval time.Duration) string { return "every " + interval.String() 
 
 // ParsePublished reads a recurring rule as a user wrote it, and refuses one that
 // could be meant in two ways. The series' String is the text to store.
-func ParsePublished(text string) (Series, error) {
+func ParsePublished(text string) (Series, error) { return parseEnding(text, parsePublished) }
+
+func parsePublished(text string) (Series, error) {
 	rest, isCron := strings.CutPrefix(text, "cron ")
 	if !isCron {
-		return ParseSeries(text)
+		return parseStored(text)
 	}
 	zone, typed, _ := strings.Cut(rest, " ")
 	line, err := checkDialect(tidy(typed))
@@ -98,7 +101,9 @@ func ParsePublished(text string) (Series, error) {
 }
 
 // ParseSeries reads the stored text of a recurring rule. testdata/stored.txt pins its meaning.
-func ParseSeries(text string) (Series, error) {
+func ParseSeries(text string) (Series, error) { return parseEnding(text, parseStored) }
+
+func parseStored(text string) (Series, error) {
 	kind, rest, _ := strings.Cut(text, " ")
 	switch kind {
 	case "every":
@@ -108,6 +113,15 @@ func ParseSeries(text string) (Series, error) {
 		return parseCron(zone, line)
 	}
 	return nil, fmt.Errorf(`%w: the rule is %s: use "latest", "first", "cancel", "every <duration>" or "cron <zone> <line>"`, ErrInvalid, plan.Quote(text))
+}
+
+// Interval is the time between the ticks of an Every rule, and 0 for any other series.
+func Interval(series Series) time.Duration {
+	if limited, hasEnd := series.(ending); hasEnd {
+		series = limited.Series
+	}
+	every, _ := series.(interval)
+	return time.Duration(every)
 }
 
 // interval is a Series that ticks a whole number of milliseconds apart.
@@ -123,14 +137,19 @@ func parseInterval(text string) (Series, error) {
 
 func (i interval) String() string { return Every(time.Duration(i)) }
 
-func (i interval) First(now time.Time, delay time.Duration) time.Time {
-	if delay > 0 {
-		return now.Add(delay)
+func (i interval) First(now, start time.Time) time.Time {
+	if start.IsZero() {
+		return now.Add(time.Duration(i))
 	}
-	return now.Add(time.Duration(i))
+	// A start far in the past only sets the beat.
+	return start.Add(max(now.Sub(start), 0).Truncate(time.Duration(i)))
 }
 
 func (i interval) Next(beat, after time.Time) time.Time {
 	every := time.Duration(i)
-	return beat.Add(after.Sub(beat).Truncate(every)).Add(every)
+	tick := beat.Add(after.Sub(beat).Truncate(every))
+	if tick.After(after) {
+		return tick // Truncate has rounded up, since after is before the beat.
+	}
+	return tick.Add(every)
 }

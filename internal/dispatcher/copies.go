@@ -1,0 +1,116 @@
+package dispatcher
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/machine"
+)
+
+// maxCopyMessages is how many messages the queue of copies may gain before it is
+// written again with few. A reader must be able to hold them all unacked.
+const maxCopyMessages = 20_000
+
+// copyQueue is a term's view of the queue that stores the machine's copies. New
+// copies are added to its end. To erase dead ones, all live ones are added again, and
+// all that was there before is then removed. Its failures stop nothing else.
+type copyQueue struct {
+	// opened is closed once the queue exists, or is broken. Any goroutine uses these two.
+	opened chan struct{}
+	broken atomic.Bool
+	// busy is set while it is being read or written again.
+	busy bool
+	// messages counts those that it has gained since then.
+	messages int
+}
+
+// rewriteAt is zero if there is no need.
+func (q *copyQueue) rewriteAt(m *machine.Machine) time.Time {
+	switch {
+	case q.busy || q.broken.Load():
+		return time.Time{}
+	case q.messages > maxCopyMessages:
+		return time.Unix(0, 0)
+	}
+	return m.RewriteCopiesAt()
+}
+
+// loadCopies reads the queue beside the term's other work.
+func (t *term) loadCopies() {
+	t.copies.opened = make(chan struct{})
+	t.copies.busy = true
+	t.workers.Go(func() {
+		n, err := t.broker.CountCopies(t.ctx)
+		t.checkCopies(err)
+		close(t.copies.opened)
+		if n > 0 {
+			t.checkCopies(t.broker.ReadCopies(t.ctx, n, func(body []byte) {
+				if bundle, err := keyed.ParseBundle(body); err == nil {
+					t.post(func() { t.machine.LoadCopies(time.Now(), bundle) })
+				}
+			}))
+		}
+		t.post(func() {
+			t.machine.CopiesLoaded()
+			t.copies.busy = false
+			t.copies.messages += n
+		})
+	})
+}
+
+// appendCopies fails only if the next term should use smaller messages.
+func (t *term) appendCopies(bodies [][]byte) error {
+	<-t.copies.opened
+	if t.copies.broken.Load() {
+		return nil
+	}
+	err := t.broker.Append(t.ctx, t.Inbox.Copies(), bodies)
+	if errors.Is(err, ErrTooLarge) && t.Machine.MessageSize > keyed.MaxCopy {
+		return err
+	}
+	t.checkCopies(err)
+	return nil
+}
+
+func (t *term) rewriteCopies() {
+	t.copies.busy = true
+	t.workers.Go(func() {
+		t.checkCopies(t.replaceCopies())
+		t.post(func() { t.copies.busy = false })
+	})
+}
+
+func (t *term) replaceCopies() error {
+	// It counts first, so whatever is live among those messages is in the copies that it gets next.
+	old, err := t.broker.CountCopies(t.ctx)
+	if err != nil {
+		return err
+	}
+	all := make(chan []string, 1)
+	t.post(func() {
+		t.copies.messages = 0
+		all <- t.machine.AllCopies()
+	})
+	select {
+	case live := <-all:
+		for body := range keyed.JoinEncoded(live, t.Machine.MessageSize) {
+			if err := t.broker.Append(t.ctx, t.Inbox.Copies(), [][]byte{body}); err != nil {
+				return err
+			}
+		}
+		return t.broker.DropCopies(t.ctx, old)
+	case <-t.ctx.Done():
+		return nil
+	}
+}
+
+// checkCopies gives the queue up for the rest of the term if err is not nil.
+func (t *term) checkCopies(err error) {
+	if err == nil || t.copies.broken.Swap(true) || t.ctx.Err() != nil || errors.Is(err, ErrRefused) {
+		return
+	}
+	t.Report(t.Inbox.Copies(), fmt.Errorf("copies of keyed messages will not outlast this dispatcher: %w", err))
+}

@@ -1,0 +1,142 @@
+// Package election stands a client for the job of dispatcher, and gives package
+// dispatcher its way to RabbitMQ.
+//
+// To stand is to consume an inbox. That has a single active consumer, so the
+// broker delivers to one candidate at a time, and the first delivery starts a
+// term. All of a term's work goes over the connection on which it was elected,
+// so a dispatcher that has lost that connection can do nothing more.
+package election
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millpond-go/millpond/internal/backend/ladder"
+	"github.com/millpond-go/millpond/internal/background"
+	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/dispatcher"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/machine"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/observe"
+)
+
+const (
+	// closeGrace is how long Close lets a dispatcher finish its batch. What it
+	// leaves is done again by its successor.
+	closeGrace = 1500 * time.Millisecond
+	// MaxCandidates bounds a client's channels and goroutines.
+	MaxCandidates = 1500
+)
+
+// Config is what Candidates need.
+type Config struct {
+	// Ladder is where the messages wait. It must round as one with no options does, so
+	// that it does not matter who is elected.
+	Ladder *ladder.Ladder
+	// CopyBytes is the memory for copies of payloads. Zero is machine.DefaultCopyBytes.
+	CopyBytes int
+	// CloseGrace raises the time that Close allows, for a client that expects no successor.
+	CloseGrace time.Duration
+	Logger     watermill.LoggerAdapter
+	Hooks      observe.Hooks
+	// WithEvents says that someone listens to Hooks.Keyed.
+	WithEvents bool
+}
+
+// Provide declares objects, or looks them up if the client may not declare.
+func (c Config) Provide(ctx context.Context, link *transport.Link, objects ...plan.Object) error {
+	if c.Ladder.MayDeclare() {
+		return declare.Objects(ctx, link, c.Ladder.Prefix, objects...)
+	}
+	for _, o := range objects {
+		if err := declare.Verify(ctx, link, o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Report tells of a failure that no caller waits for.
+func (c Config) Report(queue string, err error) {
+	c.Logger.Error("Fault in dispatching keyed messages", err, watermill.LogFields{"queue": queue})
+	c.Hooks.Error(observe.Error{Operation: observe.Dispatching, Queue: queue, Err: err})
+}
+
+// Inbox is what a candidate shares with its client's callers.
+type Inbox interface {
+	// Provide makes sure of the inbox and its index, and Forget makes it do so again.
+	Provide(ctx context.Context, link *transport.Link) error
+	Forget()
+	// Probe sends a message that dispatchers ignore, and tells whether it reached the inbox.
+	Probe(ctx context.Context, link *transport.Link) (bool, error)
+}
+
+// Candidates is one client's candidates, one for each inbox, with what their terms share.
+// It owns their goroutines, and is safe for concurrent use.
+type Candidates struct {
+	config Config
+	// name tells operators which process this is.
+	name string
+	// deliver hands an answer to a caller in this client, and tells whether there was one.
+	deliver func(keyed.Answer) bool
+
+	memory *machine.Memory
+	// buffered counts the bytes of the inboxes' messages that wait in memory for their terms.
+	buffered atomic.Int64
+	offers   offerLimits
+	rescuer  rescuer
+
+	// workers' context ends when Close begins, and terms when they must give up their work in hand.
+	workers  *background.Group
+	terms    context.Context
+	endTerms context.CancelCauseFunc
+
+	mu       sync.Mutex
+	standing map[plan.Inbox]bool
+}
+
+// New returns Candidates that stand for nothing yet.
+func New(config Config, deliver func(keyed.Answer) bool) *Candidates {
+	host, _ := os.Hostname()
+	terms, endTerms := context.WithCancelCause(context.Background())
+	return &Candidates{
+		config: config, name: fmt.Sprintf("%s, process %d", host, os.Getpid()), deliver: deliver,
+		memory: machine.NewMemory(cmp.Or(config.CopyBytes, machine.DefaultCopyBytes)), offers: newOfferLimits(), rescuer: newRescuer(),
+		workers: background.NewGroup(context.Background()), terms: terms, endTerms: endTerms, standing: map[plan.Inbox]bool{},
+	}
+}
+
+// Stand starts a candidate for an inbox, unless it has one. sample is one of its
+// destinations, by which the candidate checks its permission, or zero.
+func (all *Candidates) Stand(name plan.Inbox, sample plan.Destination, inbox Inbox) error {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.standing[name] {
+		return nil
+	}
+	if len(all.standing) >= MaxCandidates {
+		return fmt.Errorf("%w: one client can dispatch for %d exchanges or queues: use fewer, with ids in routing keys, or use WithoutDispatching",
+			plan.ErrTooManyDestinations, MaxCandidates)
+	}
+	all.standing[name] = true
+	c := &candidate{all: all, name: name, sample: sample, inbox: inbox, limits: dispatcher.NewLimits()}
+	all.workers.Go(c.run)
+	return nil
+}
+
+// Close resigns from every inbox, and waits for the candidates.
+func (all *Candidates) Close() {
+	impatience := time.AfterFunc(max(closeGrace, all.config.CloseGrace), func() { all.endTerms(transport.ErrClosed) })
+	all.workers.Close()
+	impatience.Stop()
+	all.endTerms(transport.ErrClosed)
+}

@@ -1,0 +1,204 @@
+package dispatcher
+
+import (
+	"context"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/machine"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+const (
+	// batchBytes bounds how much of the inbox one batch takes.
+	batchBytes = 1 << 20
+	// offersGrace is how long a term that is ending waits for the offers under way.
+	offersGrace = 500 * time.Millisecond
+	// dutyEvery spaces out the reports of how many keys there are.
+	dutyEvery = time.Second
+)
+
+// loop returns nil once the term has handed over.
+func (t *term) loop() error {
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for {
+		now := time.Now()
+		if t.leaving && (!t.machine.Offering() || !now.Before(t.leaveBy)) {
+			return t.handOver()
+		}
+		if err := t.step(now); err != nil {
+			return err
+		}
+
+		// A nil channel leaves its case out.
+		var (
+			deliveries <-chan amqp091.Delivery
+			storeIdle  <-chan struct{}
+			stop       <-chan struct{}
+		)
+		wakeAt := t.leaveBy
+		if !t.leaving {
+			stop = t.Stop
+			wakeAt = earliest(t.machine.WakeAt(), t.resignAt, t.dutyAt, t.copies.rewriteAt(t.machine))
+		}
+		full := t.gathered >= batchBytes || t.machine.Full()
+		if t.unapplied == nil && !full && !t.leaving {
+			deliveries = t.broker.Inbox().Deliveries()
+		}
+		if flushAt := t.machine.FlushAt(now); full || t.lease.needsChunk || !flushAt.After(now) {
+			storeIdle = t.storeIdle
+		} else {
+			wakeAt = earliest(wakeAt, flushAt)
+		}
+		alarm.Stop()
+		if !wakeAt.IsZero() {
+			alarm.Reset(wakeAt.Sub(now))
+		}
+
+		select {
+		case d, open := <-deliveries:
+			if !open {
+				return t.lost()
+			}
+			t.receive(d)
+		case work := <-t.posted:
+			work()
+		case <-storeIdle:
+			t.flush()
+		case <-alarm.C:
+		case <-stop:
+			t.leave(nil)
+		case <-t.ctx.Done():
+			return context.Cause(t.ctx)
+		}
+	}
+}
+
+// step does all that needs no waiting.
+func (t *term) step(now time.Time) error {
+	if t.leaving {
+		return nil
+	}
+	if t.unapplied != nil && t.lease.holds(now) && t.machine.Apply(now, *t.unapplied) {
+		t.unapplied = nil
+	}
+	for _, answer := range t.machine.Answers() {
+		if err := t.broker.Answer(answer); err != nil {
+			return err
+		}
+	}
+	t.offer(t.machine.Rounds(now))
+	if hasCome(t.dutyAt, now) {
+		t.dutyAt = time.Time{}
+		t.reportDuty()
+	}
+	if hasCome(t.resignAt, now) {
+		t.resignAt = time.Time{}
+		t.resignIfOthersStand()
+	}
+	if hasCome(t.copies.rewriteAt(t.machine), now) {
+		t.rewriteCopies()
+	}
+	return nil
+}
+
+func (t *term) receive(d amqp091.Delivery) {
+	t.gathered += len(d.Body)
+	input, err := keyed.ParseInput(d, t.Inbox, time.Now())
+	switch {
+	case err != nil:
+		opened, _ := wire.Open(d, t.Inbox.Name())
+		t.machine.SetAside(time.Now(), machine.DeadLetter{Delivery: opened, Cause: wire.CauseUndecodable, Reason: err, Tag: d.DeliveryTag})
+	case len(input.Items) == 0:
+		t.machine.Apply(time.Now(), input) // A probe needs no lease.
+	default:
+		t.unapplied = &input
+	}
+}
+
+func (t *term) offer(rounds []*machine.Round) {
+	if len(rounds) == 0 {
+		return
+	}
+	t.run(func() error {
+		return t.broker.Offer(t.ctx, rounds, func(round *machine.Round, outcomes []machine.Outcome) {
+			t.post(func() { t.machine.Settle(time.Now(), round, outcomes) })
+		})
+	})
+}
+
+// flush needs the token of storeIdle.
+func (t *term) flush() {
+	t.toStore <- &batch{Batch: t.machine.Flush(time.Now(), t.lease.needsChunk)}
+	t.lease.chunkFlushed()
+	t.gathered = 0
+	t.uncommitted++
+}
+
+// committed follows a batch whose chunk, if it has one, was written from this time on.
+func (t *term) committed(b *batch, written time.Time) {
+	t.uncommitted--
+	t.machine.Committed(b.Batch)
+	t.copies.messages += len(b.Copies)
+	for _, carrier := range b.dropped {
+		t.machine.Drop(time.Now(), carrier)
+	}
+	t.offer(b.Rounds)
+	if b.Chunk != nil {
+		t.lease.renew(written)
+		t.dutyAt = earliest(t.dutyAt, time.Now().Add(dutyEvery))
+	}
+	if b.ResignAfter != 0 {
+		t.resignAt = earliest(t.resignAt, t.began.Add(b.ResignAfter))
+	}
+}
+
+func (t *term) resignIfOthersStand() {
+	t.workers.Go(func() {
+		if t.broker.OthersStand(t.ctx) {
+			t.post(func() { t.leave(ErrResigned) })
+		}
+	})
+}
+
+// leave stops the taking of inputs and the starting of rounds.
+func (t *term) leave(result error) {
+	if !t.leaving {
+		t.leaving = true
+		t.leaveBy = time.Now().Add(offersGrace)
+		t.result = result
+	}
+}
+
+// handOver flushes for the last time, and waits until that is committed.
+func (t *term) handOver() error {
+	storeIdle := t.storeIdle
+	for storeIdle != nil || t.uncommitted > 0 {
+		select {
+		case <-storeIdle:
+			storeIdle = nil
+			t.machine.HandOver(time.Now())
+			t.flush()
+		case work := <-t.posted:
+			work()
+		case <-t.ctx.Done():
+			return context.Cause(t.ctx)
+		}
+	}
+	return nil
+}
+
+// earliest ignores zero times.
+func earliest(times ...time.Time) (first time.Time) {
+	for _, at := range times {
+		if first.IsZero() || !at.IsZero() && at.Before(first) {
+			first = at
+		}
+	}
+	return first
+}
+
+func hasCome(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }

@@ -1,0 +1,145 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/machine"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// ErrResigned is a term that ended so that another client can do work that this one cannot.
+var ErrResigned = errors.New("it has left the inbox to another client")
+
+// Config is what a term needs besides its Broker.
+type Config struct {
+	Inbox   plan.Inbox
+	Machine machine.Config
+	// Limits may be changed by a term, for the next one: see [Limits].
+	Limits *Limits
+	// Timeout bounds each wait for the index.
+	Timeout time.Duration
+	// Stop is closed when the client closes. The term then finishes its work in hand.
+	Stop <-chan struct{}
+
+	// Report is told of faults that stop nothing.
+	Report func(queue string, err error)
+	// OnEvent is told what has become of each keyed message, and OnDuty how many keys there are.
+	OnEvent func(observe.Keyed)
+	OnDuty  func(observe.Duty)
+}
+
+// term is the state of one call of Serve. Unless a field says otherwise, only Serve's goroutine uses it.
+type term struct {
+	Config
+	broker Broker
+	// ctx ends when the term does, and end gives the reason. All goroutines use both.
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
+	began   time.Time
+
+	machine *machine.Machine
+	// posted has functions that other goroutines want to run on the machine.
+	posted chan func()
+	// storeIdle has a token while toStore will take a batch at once.
+	storeIdle chan struct{}
+	toStore   chan *batch
+	// uncommitted counts the batches in the stages.
+	uncommitted int
+
+	// unapplied is the input that the machine is to get next, if any.
+	unapplied *keyed.Input
+	// gathered counts the bytes of the inputs since the last flush.
+	gathered int
+	lease    lease
+	copies   copyQueue
+
+	// resignAt is when to look for a successor, or zero.
+	resignAt time.Time
+	// leaving is set once the term is to end. It then waits until leaveBy for offers under way.
+	leaving bool
+	leaveBy time.Time
+	// result is what Serve returns if it gets to hand over.
+	result error
+	// dutyAt is when OnDuty is to be called next, or zero.
+	dutyAt time.Time
+}
+
+// Serve is the dispatcher of an inbox, beginning with its first delivery. It returns
+// nil after Config.Stop, and otherwise the reason why it cannot go on.
+func Serve(ctx context.Context, broker Broker, config Config, first amqp091.Delivery) error {
+	ctx, end := context.WithCancelCause(ctx)
+	t := &term{
+		Config: config, broker: broker, ctx: ctx, end: end,
+		posted: make(chan func(), keyed.Prefetch), storeIdle: make(chan struct{}, 1), toStore: make(chan *batch, 1),
+	}
+	log := &indexLog{term: t}
+	err := t.serve(log, first)
+	end(err)
+	t.workers.Wait()
+	config.Limits.learn(err, log.heldFor())
+	return err
+}
+
+func (t *term) serve(log *indexLog, first amqp091.Delivery) error {
+	loading := time.Now()
+	restored, err := log.load()
+	if err != nil {
+		return err
+	}
+	if restored.Damage != nil {
+		t.Report(t.Inbox.Index(), restored.Damage)
+	}
+	t.began = time.Now()
+	t.lease.renew(loading)
+	t.Machine.MessageSize = t.Limits.messageSize()
+	t.machine = machine.New(t.Machine, restored.Index, t.began)
+	defer t.machine.Close()
+	t.reportDuty()
+	defer t.OnDuty(observe.Duty{})
+
+	toCommit := make(chan *batch)
+	t.run(func() error { return t.storeAll(toCommit) })
+	t.run(func() error { return t.commitAll(toCommit, log) })
+	t.loadCopies()
+	t.receive(first)
+	if err := t.loop(); err != nil {
+		return err
+	}
+	return t.result
+}
+
+// run starts a goroutine of the term. If it fails, the term ends.
+func (t *term) run(work func() error) {
+	t.workers.Go(func() {
+		if err := work(); err != nil {
+			t.end(err)
+		}
+	})
+}
+
+// post has Serve's goroutine run a function, unless the term ends first.
+func (t *term) post(work func()) {
+	select {
+	case t.posted <- work:
+	case <-t.ctx.Done():
+	}
+}
+
+// lost waits for the reason why a consumer's deliveries have ended.
+func (t *term) lost() error {
+	<-t.ctx.Done()
+	return context.Cause(t.ctx)
+}
+
+func (t *term) reportDuty() {
+	keys, schedules := t.machine.Size()
+	t.OnDuty(observe.Duty{Active: true, Keys: keys, Schedules: schedules})
+}

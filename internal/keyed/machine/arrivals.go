@@ -1,0 +1,104 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+)
+
+var errRescued = errors.New("a policy pushed requests out of the inbox: their messages are delivered, and their cancels ignored; run `millpond repair --shield`")
+
+// applyCarrier takes messages that have come back from the ladder. A request that
+// a policy has put out of order comes here too, since it could undo a later one.
+func (m *Machine) applyCarrier(in keyed.Input, source *input) {
+	if _, applied := m.index.Receipt(in.ID); applied {
+		return
+	}
+	arrived := m.now
+	if in.Stamp != 0 {
+		arrived = earliest(arrived, m.clock.arrivedBy(in.Stamp))
+	}
+	orphaned := in.Index != m.index.ID() || m.index.Lacks(in.Origin)
+	if orphaned {
+		m.reportLoss(in)
+	}
+
+	// A successor could decide otherwise about an orphan, and would take a message
+	// that came early as due, ahead of a cancel that was in time.
+	needsReceipt := orphaned
+	var due []*keyed.Message
+	for _, item := range in.Items {
+		msg, isMessage := item.(*keyed.Message)
+		if !isMessage {
+			if !item.HasResult() {
+				m.passOnUnknown(item.(*keyed.Unknown), in.Index)
+			}
+			continue
+		}
+		e, counts := m.entryOf(msg)
+		switch {
+		case !counts && orphaned:
+			m.adoptOrphan(msg)
+		case !counts:
+		case e.Is(index.Resting) || !in.Interim && msg.Due <= arrived.UnixMilli():
+			due = append(due, msg)
+		default:
+			m.sendOn(msg)
+			needsReceipt = needsReceipt || !in.Interim && msg.Op != keyed.Pass
+			if msg.Op != keyed.Pass && !isDetached(e.Position) {
+				m.keepCopy(msg)
+			}
+		}
+	}
+	if needsReceipt {
+		m.index.AddReceipt(in.ID, "")
+		m.deferAnswers()
+	}
+	for _, msg := range due {
+		d := m.fallDue(msg, in, source)
+		if d != nil && needsReceipt {
+			m.rest(d) // With a receipt, this input will not bring it again.
+		}
+	}
+}
+
+// reportLoss reports each kind of orphan once.
+func (m *Machine) reportLoss(in keyed.Input) {
+	if m.lostIndexes[in.Index] {
+		return
+	}
+	m.lostIndexes[in.Index] = true
+	switch in.Index {
+	case 0:
+		m.fault(errRescued)
+	case m.index.ID():
+		m.fault(fmt.Errorf("%w in part: its newest chunk is missing, so the messages that it named are delivered, cancelled or not", index.ErrLost))
+	default:
+		m.fault(fmt.Errorf("%w: messages came back that index %016x knew, and they are delivered, cancelled or not", index.ErrLost, in.Index))
+	}
+}
+
+// adoptOrphan delivers a message whose entry is lost. It does so with no key, since
+// that may have been used since. A schedule goes on, unless its key has been.
+func (m *Machine) adoptOrphan(msg *keyed.Message) {
+	if msg.Op == keyed.Repeat || msg.Op == keyed.Adopt {
+		msg.Op = keyed.Repeat
+		e, taken := m.index.Get(index.Position{Topic: msg.Topic, Key: msg.Key})
+		// The lost chunk may have had only the schedule's latest ticks.
+		if !taken || e.Rule == msg.Rule && e.Due < msg.Due && !m.isDue(e, 0) {
+			m.forgetPayload(e)
+			m.enter(msg)
+		}
+		return
+	}
+	pass, err := msg.WithoutKey()
+	if err != nil {
+		m.giveUp(msg, err)
+		return
+	}
+	pass.ID = 0
+	m.countKeyless(pass)
+	m.sendOn(pass)
+}

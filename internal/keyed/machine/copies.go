@@ -1,0 +1,156 @@
+package machine
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+)
+
+const (
+	// copyOverhead is about what a copy takes in memory, besides its text.
+	copyOverhead = 64
+	// scheduleShare is the part of the memory for copies that only schedules may use.
+	scheduleShare = 16
+
+	// The queue of copies is written again some time after a message in it has ended, so that
+	// its payload is erased. That time is within these bounds, and keeps the cost near
+	// rewriteRate bytes a second. It is written at once if it has twice what memory may hold.
+	soonestRewrite = 10 * time.Second
+	latestRewrite  = time.Hour
+	rewriteRate    = 16 << 10
+)
+
+// copies has the payloads of pending messages, as far as memory allows. Those on the ladder
+// cannot be reached before they come back. It is a cache: losing it loses no message.
+// A queue of its own stores it for the next dispatcher.
+type copies struct {
+	memory *budget
+	// byID has each message as keyed.Message.Encode gives it.
+	byID  map[uint64]string
+	bytes int
+	// unwritten lists the IDs that the queue does not have yet.
+	unwritten []uint64
+	// loaded is set once the queue has been read.
+	loaded bool
+	// deadBytes is about what the queue holds of messages that have ended. The first did at deadSince.
+	deadBytes int
+	deadSince time.Time
+}
+
+func newCopies(memory *Memory) copies {
+	return copies{memory: &memory.copies, byID: map[uint64]string{}}
+}
+
+func (c *copies) get(id uint64) *keyed.Message {
+	if text, found := c.byID[id]; found {
+		return keyed.DecodeMessage(text)
+	}
+	return nil
+}
+
+// add tells whether it has made a copy.
+func (c *copies) add(now time.Time, msg *keyed.Message) bool {
+	if _, has := c.byID[msg.ID]; has || len(msg.Payload) > keyed.MaxCopy || !c.makeRoom(now, msg) {
+		return false
+	}
+	text := msg.Encode()
+	c.memory.give(msg.Size() - len(text))
+	c.byID[msg.ID] = text
+	c.bytes += len(text) + copyOverhead
+	return true
+}
+
+// makeRoom takes memory for a copy. A schedule's may push out those of single messages.
+func (c *copies) makeRoom(now time.Time, msg *keyed.Message) bool {
+	size := msg.Size() + copyOverhead
+	if msg.Op != keyed.Repeat {
+		return c.memory.take(size, c.memory.limit/scheduleShare)
+	}
+	const mostLookedAt = 1000
+	lookedAt := 0
+	for id, text := range c.byID {
+		if c.memory.take(size, 0) {
+			return true
+		}
+		lookedAt++
+		if lookedAt > mostLookedAt {
+			return false
+		}
+		if keyed.DecodeMessage(text).Op != keyed.Repeat {
+			c.drop(now, id)
+		}
+	}
+	return c.memory.take(size, 0)
+}
+
+func (c *copies) drop(now time.Time, id uint64) {
+	if text, found := c.byID[id]; found {
+		delete(c.byID, id)
+		c.bytes -= len(text) + copyOverhead
+		c.memory.give(len(text) + copyOverhead)
+		c.countDead(now, len(text))
+	}
+}
+
+func (c *copies) countDead(now time.Time, bytes int) {
+	c.deadBytes += bytes
+	c.deadSince = earliest(c.deadSince, now)
+}
+
+// takeNew returns the bodies that add the unwritten copies to their queue.
+func (c *copies) takeNew(size int) [][]byte {
+	var texts []string
+	for _, id := range c.unwritten {
+		if text, found := c.byID[id]; found {
+			texts = append(texts, text)
+		}
+	}
+	c.unwritten = c.unwritten[:0]
+	return slices.Collect(keyed.JoinEncoded(texts, size))
+}
+
+func (m *Machine) keepCopy(msg *keyed.Message) {
+	if m.copies.add(m.now, msg) {
+		m.copies.unwritten = append(m.copies.unwritten, msg.ID)
+	}
+}
+
+// LoadCopies takes a bundle from the queue of copies.
+func (m *Machine) LoadCopies(now time.Time, bundle keyed.Bundle) {
+	m.setTime(now)
+	for _, item := range bundle.Items {
+		msg, isMessage := item.(*keyed.Message)
+		if !isMessage {
+			continue
+		}
+		e, found := m.findByID(msg.Topic, msg.Key, msg.ID)
+		if !found || isDetached(e.Position) || !m.copies.add(m.now, msg) {
+			m.copies.countDead(m.now, msg.Size())
+		}
+	}
+}
+
+// CopiesLoaded says that LoadCopies has had all that it will get. Calls that need a payload wait for this.
+func (m *Machine) CopiesLoaded() { m.copies.loaded = true }
+
+// RewriteCopiesAt is when the queue of copies should be written again, or zero.
+func (m *Machine) RewriteCopiesAt() time.Time {
+	c := &m.copies
+	wait := min(max(time.Duration(c.bytes/rewriteRate)*time.Second, soonestRewrite), latestRewrite)
+	switch {
+	case !c.loaded || c.deadBytes == 0:
+		return time.Time{}
+	case int64(c.deadBytes+c.bytes) > 2*c.memory.limit:
+		wait = 0
+	}
+	return m.clock.toLocal(c.deadSince.Add(wait))
+}
+
+// AllCopies returns the encoded messages that are to replace all that the queue of copies has now.
+func (m *Machine) AllCopies() []string {
+	m.copies.deadBytes = 0
+	m.copies.deadSince = time.Time{}
+	return slices.Collect(maps.Values(m.copies.byID))
+}

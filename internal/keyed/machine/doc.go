@@ -1,0 +1,33 @@
+// Package machine decides what a dispatcher does. It does no I/O and reads no
+// clock, so the real dispatcher and the test kit run the same code.
+//
+// # The life of a message
+//
+// A request gives the message an entry in the index, and sends it to the ladder in
+// a carrier. Cancelling or replacing it changes only the entry. When the carrier
+// comes back, the message counts if the entry still names it. It is then sent on,
+// or if it is due it becomes a delivery, and joins the line of its destination's
+// outlet. Its entry stays until the destination has taken it.
+//
+// A delivery that is not taken at once rests: it goes to the ladder again, so that
+// its carrier can be acked and the inbox can go on. It also stays in its line, as
+// far as memory allows, so it is released as soon as the destination recovers.
+//
+// A message that is due no longer blocks its key. If the key is used again, the
+// message's entry moves to a reserved topic, and the message is called detached.
+//
+// # Crashes
+//
+// A successor restores the index, and is given the unacked inputs again, in order.
+// These invariants make that safe:
+//
+//   - Every pending message is in a carrier that the broker has confirmed, or in
+//     an input that is not acked. Memory is never its only place.
+//   - An input is acked only after the chunk that has its effects.
+//   - A receipt in that chunk keeps a request from being applied twice. So no
+//     input that has a receipt is the only place of a message.
+//   - An answer is given at once if a successor would give the same. Otherwise
+//     it, and every answer after it, waits for its chunk.
+//   - If a destination may have a message, a successor knows that: its carrier is
+//     redelivered, or the entry says so before the message is offered.
+package machine

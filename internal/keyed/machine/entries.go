@@ -1,0 +1,124 @@
+package machine
+
+import (
+	"strings"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/codec"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/schedule"
+)
+
+// detachedTopics starts the topic of each entry that has no key. The message's own topic follows.
+const detachedTopics = keyed.ReservedTopics + "d"
+
+// detachedAt is the position of a message that has an entry and no key.
+func detachedAt(topic string, id uint64) index.Position {
+	return index.Position{Topic: detachedTopics + topic, Key: string(codec.AppendFixed(nil, id))}
+}
+
+func isDetached(at index.Position) bool { return strings.HasPrefix(at.Topic, detachedTopics) }
+
+// newEntry is the entry of a message that has a key.
+func newEntry(msg *keyed.Message) index.Entry {
+	e := index.Entry{Position: index.Position{Topic: msg.Topic, Key: msg.Key}, ID: msg.ID, Due: msg.Due}
+	if msg.Op == keyed.Repeat {
+		e.Rule = msg.Rule
+	} else {
+		e.UUID = msg.UUID
+	}
+	return e
+}
+
+// findByID returns the entry that names a message, under its key or detached.
+func (m *Machine) findByID(topic, key string, id uint64) (index.Entry, bool) {
+	if e, found := m.index.Get(index.Position{Topic: topic, Key: key}); found && e.ID == id {
+		return e, true
+	}
+	return m.index.Get(detachedAt(topic, id))
+}
+
+// entryOf tells whether a message that has come from the ladder still counts,
+// and gives it its entry's due time. A Pass with no ID always counts, and has no entry.
+func (m *Machine) entryOf(msg *keyed.Message) (e index.Entry, counts bool) {
+	if msg.Op == keyed.Pass && msg.ID == 0 {
+		return index.Entry{}, true
+	}
+	e, found := m.findByID(msg.Topic, msg.Key, msg.ID)
+	if !found || e.Due != msg.Due && !e.Is(index.Moved) {
+		return index.Entry{}, false
+	}
+	if msg.Due != e.Due {
+		msg.Due = e.Due
+		msg.Grace = 0
+	}
+	return e, true
+}
+
+// enter makes a message its key's, and sends it to the ladder. Even one that is
+// overdue goes to the back of the inbox, behind every cancel that was in time.
+func (m *Machine) enter(msg *keyed.Message) {
+	m.index.Put(newEntry(msg))
+	m.keepCopy(msg)
+	m.sendOn(msg)
+}
+
+// remove ends a message. Its carrier is dropped when it comes back.
+func (m *Machine) remove(e index.Entry) {
+	m.index.Remove(e.Position)
+	m.forgetPayload(e)
+}
+
+// forgetPayload drops what memory has of a message whose entry is removed or replaced.
+func (m *Machine) forgetPayload(e index.Entry) {
+	m.copies.drop(m.now, e.ID)
+	if d := m.outlets.byPosition[e.Position]; d != nil {
+		m.endDelivery(d)
+	}
+}
+
+// isDue tells whether a key's message was due when a request was made. It has then
+// left as far as that request can tell, however late the dispatcher is.
+func (m *Machine) isDue(e index.Entry, made int64) bool {
+	return min(made, m.now.UnixMilli()+1) > e.Due || e.Is(index.Resting) || m.outlets.byPosition[e.Position] != nil
+}
+
+// detach frees the key of a message that is due. The message goes on without it,
+// and of a schedule only that one tick does.
+func (m *Machine) detach(e index.Entry) {
+	d := m.outlets.byPosition[e.Position]
+	m.index.Remove(e.Position)
+	m.copies.drop(m.now, e.ID)
+	m.report(e, outcomeOf(e))
+
+	delete(m.outlets.byPosition, e.Position)
+	e.Position = detachedAt(e.Topic, e.ID)
+	m.index.Put(e)
+	if d == nil {
+		return
+	}
+	d.at = e.Position
+	m.outlets.byPosition[d.at] = d
+	if d.source == nil {
+		// Its carrier still names the key, so a successor of format 2 would drop it.
+		m.rest(d)
+	}
+}
+
+// uuidOf is the UUID of an entry's message, or of its next tick.
+func uuidOf(e index.Entry) string {
+	if e.Rule != "" {
+		return keyed.TickUUID(e.Topic, e.Key, e.Due)
+	}
+	return e.UUID
+}
+
+// public is an entry as callers see it.
+func public(e index.Entry) keyed.Entry {
+	entry := schedule.Entry{Topic: e.Topic, Key: e.Key, UUID: uuidOf(e), Due: time.UnixMilli(e.Due), Repeats: e.Rule}
+	if e.Is(index.Held) {
+		entry.State = schedule.Held
+	}
+	return keyed.Entry{Entry: entry, ID: e.ID}
+}

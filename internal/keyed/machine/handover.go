@@ -1,0 +1,46 @@
+package machine
+
+import (
+	"container/list"
+	"time"
+)
+
+const (
+	// A dispatcher with work that it cannot do keeps its job for a time between these, longer the
+	// older that work is. So if nobody can do it, the job does not go round every second.
+	shortestTenure = time.Second
+	longestTenure  = time.Minute
+
+	// A dispatcher that leaves sends up to handoverBytes of its resting deliveries to
+	// its successor. They wait for handoverWait, so that it is gone when they arrive.
+	handoverBytes = 1 << 20
+	handoverWait  = 200 * time.Millisecond
+)
+
+// askForSuccessor notes work that only another program can do, and that has been there since a time.
+func (m *Machine) askForSuccessor(since time.Time) {
+	tenure := min(max(m.now.Sub(since)/4, shortestTenure), longestTenure)
+	if m.next.ResignAfter == 0 || tenure < m.next.ResignAfter {
+		m.next.ResignAfter = tenure
+	}
+	m.flushWithin(0)
+}
+
+// HandOver prepares the last Flush of a term. Every input can then be acked, and the successor
+// gets the first of each line at once, and not when it comes back from its rest.
+func (m *Machine) HandOver(now time.Time) {
+	m.setTime(now)
+	for d := m.outlets.oldestUnacked(); d != nil; d = m.outlets.oldestUnacked() {
+		m.rest(d)
+	}
+	bytes := 0
+	for _, o := range m.outlets.byDestination {
+		for _, line := range []*list.List{&o.refused, &o.untried} {
+			for place := line.Front(); place != nil && bytes < handoverBytes; place = place.Next() {
+				d := place.Value.(*delivery)
+				bytes += d.message.Size()
+				m.next.resting = append(m.next.resting, resting{message: d.message, handover: true})
+			}
+		}
+	}
+}

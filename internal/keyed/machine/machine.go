@@ -1,0 +1,179 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// Config is what a Machine needs.
+type Config struct {
+	// Round returns how long a carrier that asks for a wait of up to a day will really wait.
+	Round func(wait time.Duration) (time.Duration, error)
+	// Random yields numbers that no other machine gets.
+	Random func() uint64
+	// Memory may be shared with other machines.
+	Memory *Memory
+	// MessageSize is how many bytes of items, or of entries, share a broker message.
+	MessageSize int
+	// Name is what Counts calls the dispatcher.
+	Name string
+	// WithEvents fills Batch.Events in.
+	WithEvents bool
+}
+
+// Machine is the dispatcher of one inbox, less its I/O. It is for one goroutine, which:
+//
+//   - gives it each message of the inbox, with Apply;
+//   - sends what Answers and Rounds return, and reports on each round with Settle;
+//   - stores what Flush returns, and reports on that with Committed;
+//   - calls Rounds again by the time of WakeAt.
+type Machine struct {
+	config Config
+	index  *index.Index
+	clock  clock
+	// now is the time of the call under way, as the clock has corrected it.
+	now time.Time
+	// tag is that of the input whose message is in hand, or 0 if that rests.
+	tag uint64
+
+	outlets outlets
+	copies  copies
+	outbox  outboxWatch
+	summary cachedCounts
+	// heldPace and burstPace are for destinations that have refused, and those that have not.
+	heldPace, burstPace restPace
+	// series caches recurring rules by their text.
+	series map[string]rule.Series
+	// lostIndexes are those whose loss has been reported.
+	lostIndexes map[uint64]bool
+	// lastFired is the time of the last extra run of a schedule.
+	lastFired int64
+	// lastRareFault is when faultRarely last let a fault through.
+	lastRareFault time.Time
+
+	// unacked is the inputs that no batch has acked yet, oldest first.
+	unacked []*input
+	// next gathers until the next Flush.
+	next gathering
+	// answers are safe to give now.
+	answers []keyed.Answer
+	// deferringBatches counts the batches that are flushed and not committed, and for which answers must wait.
+	deferringBatches int
+	// blockedUntil is when Apply will take the input that it last refused, at the latest.
+	blockedUntil time.Time
+}
+
+// input is a message of the inbox that is not acked yet.
+type input struct {
+	tag uint64
+	// deliveries counts those for which it is the only stored place.
+	deliveries int
+}
+
+// New returns the machine of an index that has just been restored. Call Close when its term ends.
+func New(config Config, x *index.Index, now time.Time) *Machine {
+	return &Machine{
+		config: config, index: x, now: now,
+		outlets: newOutlets(), copies: newCopies(config.Memory), outbox: newOutboxWatch(now),
+		series: map[string]rule.Series{}, lostIndexes: map[uint64]bool{},
+	}
+}
+
+// Close gives back what the machine has taken of its Memory.
+func (m *Machine) Close() {
+	m.config.Memory.copies.give(m.copies.bytes)
+	m.config.Memory.resting.give(m.outlets.restingBytes)
+}
+
+// Apply takes the next message of the inbox, and keeps its items. It returns false
+// if the outcome depends on something that is under way. The caller then tries
+// again after each other call, and by the time of WakeAt.
+func (m *Machine) Apply(now time.Time, in keyed.Input) (applied bool) {
+	term, _ := m.index.NextChunk()
+	m.clock.observe(now, in, term)
+	m.setTime(now)
+	m.blockedUntil = m.mustWaitUntil(in)
+	if m.blockedUntil.After(m.now) {
+		return false
+	}
+	m.blockedUntil = time.Time{}
+
+	source := m.addInput(in.Tag)
+	if len(in.Items) == 0 {
+		return true
+	}
+	m.next.cause = in.ID
+	if in.Redelivered {
+		m.index.NoteReplay(in.ID)
+		m.next.hasReplays = true
+	}
+	if in.Index == 0 && !in.Rescued {
+		m.applyRequests(in)
+	} else {
+		m.applyCarrier(in, source)
+	}
+	return true
+}
+
+// SetAside takes a message of the inbox that cannot be read, in place of Apply.
+func (m *Machine) SetAside(now time.Time, letter DeadLetter) {
+	m.setTime(now)
+	m.addInput(letter.Tag)
+	m.next.DeadLetters = append(m.next.DeadLetters, letter)
+}
+
+func (m *Machine) addInput(tag uint64) *input {
+	in := &input{tag: tag}
+	m.tag = tag
+	m.unacked = append(m.unacked, in)
+	m.next.inputs++
+	m.flushWithin(longestGathering)
+	return in
+}
+
+func (m *Machine) setTime(now time.Time) { m.now = now.Add(m.clock.correction()) }
+
+// Answers returns those that are safe to give now, once each.
+func (m *Machine) Answers() []keyed.Answer {
+	answers := m.answers
+	m.answers = nil
+	return answers
+}
+
+// WakeAt is when Rounds should be called even if nothing else happens, or zero.
+func (m *Machine) WakeAt() time.Time {
+	return m.clock.toLocal(earliest(m.blockedUntil, m.outlets.wakeAt()))
+}
+
+// Size counts the pending keys, and those of them that repeat.
+func (m *Machine) Size() (keys, schedules int) { return m.index.Size() }
+
+func (m *Machine) fault(err error) { m.next.Faults = append(m.next.Faults, err) }
+
+// faultRarely is for a fault that may be met thousands of times a second.
+func (m *Machine) faultRarely(err error) (reported bool) {
+	if m.now.Sub(m.lastRareFault) < time.Second {
+		return false
+	}
+	m.lastRareFault = m.now
+	m.fault(err)
+	return true
+}
+
+func (m *Machine) report(e index.Entry, outcome observe.Outcome) {
+	if m.config.WithEvents {
+		m.next.Events = append(m.next.Events, observe.Keyed{Topic: e.Topic, Key: e.Key, UUID: uuidOf(e), Outcome: outcome})
+	}
+}
+
+// earliest ignores zero times.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

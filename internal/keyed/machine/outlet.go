@@ -1,0 +1,263 @@
+package machine
+
+import (
+	"cmp"
+	"container/list"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+const (
+	// A destination that refuses is tested after pauses that grow from shortestBackoff.
+	shortestBackoff = 10 * time.Millisecond
+	longestBackoff  = 2 * time.Second
+	// longestCostlyBackoff is for one where a test in vain can leave a duplicate in some queue.
+	longestCostlyBackoff = 30 * time.Second
+	// backoffPerOutlet lengthens the pauses when many refuse, so that all tests together stay few.
+	backoffPerOutlet = 10 * time.Millisecond
+
+	// A round has at most this many messages and bytes, or one message.
+	maxRound      = 1024
+	maxRoundBytes = 1 << 20
+	// takenPerExtra is how many messages a destination that has refused must take for each more in a round.
+	takenPerExtra = 8
+	// forgetAfter is how long an outlet with no deliveries remembers that it was refused.
+	forgetAfter = time.Minute
+)
+
+// outlet is the way to one destination. It has one round under way at a time, so
+// its messages keep their order, and its trouble holds up no other outlet.
+type outlet struct {
+	to plan.Destination
+	// untried and refused are its lines of *delivery, oldest first.
+	untried, refused list.List
+	busy             bool
+
+	// cause is empty unless it refused in its last round. It has done nothing else since refusingSince.
+	cause         keyed.HoldCause
+	refusingSince time.Time
+	// It is next tested at testAt, after a pause of backoff.
+	testAt     time.Time
+	backoff    time.Duration
+	reportedAt time.Time
+	// hasRefused keeps its rounds small at first. taken counts the messages since it last did.
+	hasRefused bool
+	taken      int
+
+	// wakeAt is when it is to be tested, or with no deliveries forgotten. It is zero unless it is among the sleeping.
+	wakeAt time.Time
+	number uint64 // tells outlets with the same wakeAt apart
+}
+
+// isShared tells whether several queues may be behind the destination. When one of
+// them rejects a message or is silent, the others take it all the same.
+func (o *outlet) isShared() bool {
+	return o.to.Exchange != "" && (o.cause == keyed.Rejected || o.cause == keyed.Silent)
+}
+
+func (o *outlet) isEmpty() bool { return o.untried.Len()+o.refused.Len() == 0 }
+
+// nextRound takes the deliveries to offer now out of their lines.
+func (o *outlet) nextRound(now time.Time) (round []*delivery) {
+	bytes := 0
+	take := func(line *list.List, most int) {
+		for line.Len() > 0 && len(round) < most {
+			d := line.Front().Value.(*delivery)
+			bytes += d.message.Size()
+			// A large message goes alone. If the broker closes the channel over it, no other is in doubt.
+			if len(round) > 0 && (bytes > maxRoundBytes || max(d.message.Size(), round[0].message.Size()) > keyed.BundleSize) {
+				return
+			}
+			d.leaveLine()
+			round = append(round, d)
+		}
+	}
+	switch {
+	case o.cause == "" && !o.hasRefused:
+		take(&o.refused, maxRound)
+		take(&o.untried, maxRound)
+	case o.cause == "":
+		most := min(1+o.taken/takenPerExtra, maxRound)
+		take(&o.refused, most)
+		take(&o.untried, most)
+	case o.isShared() && o.untried.Len() > 0:
+		take(&o.untried, maxRound)
+	case !now.Before(o.testAt):
+		take(&o.refused, 1)
+		take(&o.untried, 1)
+	}
+	return round
+}
+
+func (d *delivery) joinLine(line *list.List, atFront bool) {
+	d.line = line
+	if atFront {
+		d.place = line.PushFront(d)
+	} else {
+		d.place = line.PushBack(d)
+	}
+}
+
+func (d *delivery) leaveLine() {
+	if d.line != nil {
+		d.line.Remove(d.place)
+		d.line = nil
+		d.place = nil
+	}
+}
+
+// outlets is all deliveries, by destination and by entry.
+type outlets struct {
+	byDestination map[plan.Destination]*outlet
+	byPosition    map[index.Position]*delivery
+	// changed lists the outlets that may have a round to start. One may be listed twice.
+	changed []*outlet
+	// sleeping has those that have refused, in order of wakeAt.
+	sleeping *btree.BTreeG[*outlet]
+	made     uint64
+	// rounds counts those under way.
+	rounds int
+
+	// unacked has the deliveries that have a source, oldest first, among some that no longer do.
+	unacked      []*delivery
+	unackedBytes int
+	// restingBytes is what those that rest have taken of the budget.
+	restingBytes int
+}
+
+func newOutlets() outlets {
+	byWakeAt := func(a, b *outlet) bool {
+		return cmp.Or(a.wakeAt.Compare(b.wakeAt), cmp.Compare(a.number, b.number)) < 0
+	}
+	return outlets{
+		byDestination: map[plan.Destination]*outlet{}, byPosition: map[index.Position]*delivery{},
+		sleeping: btree.NewBTreeGOptions(byWakeAt, btree.Options{NoLocks: true}),
+	}
+}
+
+func (all *outlets) add(d *delivery) {
+	o := all.byDestination[d.message.To]
+	if o == nil {
+		to := d.message.To
+		to = plan.Destination{Mode: plan.Mode(strings.Clone(string(to.Mode))), Exchange: strings.Clone(to.Exchange), Key: strings.Clone(to.Key), KeptKey: strings.Clone(to.KeptKey)}
+		all.made++
+		o = &outlet{to: to, number: all.made}
+		all.byDestination[to] = o
+	}
+	d.outlet = o
+	if d.refused {
+		d.joinLine(&o.refused, false)
+	} else {
+		d.joinLine(&o.untried, false)
+	}
+	all.touch(o)
+	if d.at != (index.Position{}) {
+		d.at.Topic = strings.Clone(d.at.Topic)
+		all.byPosition[d.at] = d
+	}
+	if d.source != nil {
+		d.source.deliveries++
+		all.unacked = append(all.unacked, d)
+		all.unackedBytes += d.message.Size()
+	}
+}
+
+func (all *outlets) remove(d *delivery) {
+	d.ended = true
+	d.leaveLine()
+	all.leaveInput(d)
+	delete(all.byPosition, d.at)
+	all.touch(d.outlet)
+}
+
+// leaveInput lets a delivery's input be acked, as far as the delivery goes.
+func (all *outlets) leaveInput(d *delivery) {
+	if d.source != nil {
+		d.source.deliveries--
+		d.source = nil
+		all.unackedBytes -= d.message.Size()
+	}
+}
+
+func (all *outlets) touch(o *outlet) {
+	if n := len(all.changed); n == 0 || all.changed[n-1] != o {
+		all.changed = append(all.changed, o)
+	}
+}
+
+func (all *outlets) oldestUnacked() *delivery {
+	for len(all.unacked) > 0 && all.unacked[0].source == nil {
+		all.unacked[0] = nil
+		all.unacked = all.unacked[1:]
+	}
+	if len(all.unacked) == 0 {
+		return nil
+	}
+	return all.unacked[0]
+}
+
+// sleep sets an outlet's wakeAt. Zero takes it from among the sleeping.
+func (all *outlets) sleep(o *outlet, until time.Time) {
+	if !o.wakeAt.IsZero() {
+		all.sleeping.Delete(o)
+	}
+	o.wakeAt = until
+	if !until.IsZero() {
+		all.sleeping.Set(o)
+	}
+}
+
+// wake marks the outlets as changed whose time has come.
+func (all *outlets) wake(now time.Time) {
+	for o, found := all.sleeping.Min(); found && !o.wakeAt.After(now); o, found = all.sleeping.Min() {
+		all.sleep(o, time.Time{})
+		all.touch(o)
+	}
+}
+
+// putAside deals with an outlet that has no round to start. One that has refused is kept
+// for a while even if it is empty, so that its next round is a test and not a full one.
+func (all *outlets) putAside(o *outlet, now time.Time) {
+	forgetAt := o.testAt.Add(forgetAfter)
+	switch {
+	case !o.isEmpty():
+		all.sleep(o, o.testAt)
+	case now.Before(forgetAt):
+		all.sleep(o, forgetAt)
+	default:
+		all.sleep(o, time.Time{})
+		delete(all.byDestination, o.to)
+	}
+}
+
+func (all *outlets) wakeAt() (at time.Time) {
+	if d := all.oldestUnacked(); d != nil {
+		at = d.since.Add(restAfter)
+	}
+	if o, found := all.sleeping.Min(); found {
+		at = earliest(at, o.wakeAt)
+	}
+	return at
+}
+
+// holds lists the destinations that have been refusing for longest.
+func (all *outlets) holds() (holds []keyed.Hold) {
+	for _, o := range all.byDestination {
+		if o.cause != "" && (o.busy || !o.isEmpty()) {
+			holds = append(holds, o.hold())
+		}
+	}
+	slices.SortFunc(holds, func(a, b keyed.Hold) int { return a.Since.Compare(b.Since) })
+	return holds[:min(len(holds), keyed.MaxHolds)]
+}
+
+func (o *outlet) hold() keyed.Hold {
+	return keyed.Hold{To: o.to, Cause: o.cause, Since: o.refusingSince}
+}

@@ -1,0 +1,137 @@
+package machine
+
+import (
+	"errors"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/codec"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// unknownItemPause is how long an item of a later release waits before a dispatcher sees it again.
+const unknownItemPause = 4 * time.Second
+
+var errUnknownItem = errors.New("a request is of a later release, and waits for a dispatcher that knows it: upgrade this program")
+
+// applyRequests does not apply a bundle twice, which could undo what came after it.
+// Its receipt has the outcome of each call that changes keys.
+func (m *Machine) applyRequests(in keyed.Input) {
+	if in.Made != 0 {
+		m.outbox.see(m.now, in.Made)
+	}
+	outcomes, applied := m.index.Receipt(in.ID)
+	receipt := codec.Reader{Rest: outcomes}
+	var (
+		results     []keyed.Result
+		newOutcomes []byte
+		changed     bool
+	)
+	for _, item := range in.Items {
+		switch item := item.(type) {
+		case *keyed.Message:
+			if !applied {
+				m.applyMessage(item)
+				changed = changed || item.Op != keyed.Pass
+			}
+		case *keyed.Call:
+			switch {
+			case !item.Changes():
+				results = append(results, m.query(item))
+			case applied:
+				results = append(results, resultOf(item, receipt.Count()))
+			default:
+				outcome := m.change(item)
+				results = append(results, resultOf(item, outcome))
+				newOutcomes = codec.AppendCount(newOutcomes, outcome)
+				changed = true
+			}
+		case *keyed.Unknown:
+			if item.HasResult() {
+				results = append(results, keyed.Result{Refusal: keyed.Unsupported})
+				m.askForSuccessor(m.now)
+			} else if !applied {
+				m.passOnUnknown(item, 0)
+				changed = true
+			}
+		}
+	}
+	if in.ReplyTo == "" {
+		newOutcomes = nil
+	} else {
+		m.answer(keyed.Answer{To: in.ReplyTo, Bundle: in.ID, Old: in.OldCaller, Results: results})
+	}
+	if changed {
+		m.index.AddReceipt(in.ID, string(newOutcomes))
+	}
+}
+
+func (m *Machine) answer(a keyed.Answer) {
+	if m.next.defersAnswers || m.deferringBatches > 0 {
+		m.next.Answers = append(m.next.Answers, a)
+		m.flushWithin(0)
+	} else {
+		m.answers = append(m.answers, a)
+	}
+}
+
+// deferAnswers is called when a successor could decide otherwise. Answers then wait for the next chunk.
+func (m *Machine) deferAnswers() {
+	m.next.defersAnswers = true
+	m.flushWithin(0)
+}
+
+// applyMessage follows a message's rule.
+func (m *Machine) applyMessage(msg *keyed.Message) {
+	if msg.Op == keyed.Pass {
+		m.countKeyless(msg)
+		m.sendOn(msg)
+		return
+	}
+	old, taken := m.index.Get(index.Position{Topic: msg.Topic, Key: msg.Key})
+	onlyIfFree := msg.Op == keyed.First || msg.Op == keyed.Adopt
+	if msg.Op == keyed.Adopt {
+		msg.Op = keyed.Repeat
+	}
+	isSchedule := old.Rule != ""
+	switch {
+	case !taken:
+	case onlyIfFree && (isSchedule || !m.isDue(old, msg.Made)):
+		m.report(newEntry(msg), observe.Dropped)
+		return
+	case msg.Op == keyed.Repeat && msg.Rule == old.Rule:
+		m.renew(old, msg)
+		return
+	default:
+		if msg.Op == keyed.Repeat && isSchedule {
+			m.keepLastBeat(old, msg)
+		}
+		m.vacate(old, msg.Made)
+	}
+	if msg.Op != keyed.Repeat || !m.hasEnded(msg) {
+		m.enter(msg)
+	} else if _, taken := m.index.Get(old.Position); taken {
+		m.index.Remove(old.Position)
+	}
+}
+
+// vacate frees a key for a request that was made at this time.
+func (m *Machine) vacate(old index.Entry, made int64) {
+	// A schedule holds one tick, and must not leave one more each time it is replaced.
+	heldTick := old.Rule != "" && old.Is(index.Held)
+	if m.isDue(old, made) && !heldTick {
+		m.detach(old)
+		return
+	}
+	m.forgetPayload(old)
+	m.report(old, observe.Replaced)
+}
+
+// passOnUnknown keeps an item for a dispatcher that can read it. It loses its place in the inbox's order.
+func (m *Machine) passOnUnknown(item *keyed.Unknown, indexID uint64) {
+	bundle := keyed.Bundle{ID: m.config.Random(), Index: indexID, Items: []keyed.Item{item}}
+	m.next.Carriers = append(m.next.Carriers, Carrier{Bundle: bundle, Wait: unknownItemPause, Tag: m.tag})
+	m.faultRarely(errUnknownItem)
+	m.askForSuccessor(m.now)
+}

@@ -1,0 +1,106 @@
+package machine
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+)
+
+// restWaits are one rung each. A message rests for the first that is long enough.
+var restWaits = []time.Duration{
+	time.Second, 2 * time.Second, 4 * time.Second, 8 * time.Second, 15 * time.Second, 30 * time.Second,
+	time.Minute, 2 * time.Minute, 4 * time.Minute, 8 * time.Minute, 15 * time.Minute, 30 * time.Minute, time.Hour,
+}
+
+const (
+	// A message rests for as long as it has been due, up to longestUsualRest, and
+	// longer only if there are so many that they would exceed these rates.
+	longestUsualRest = 30 * time.Second
+	// heldRate is in bytes a second, for all destinations that have refused. The
+	// broker writes each byte three times: to a rung, a lane and the inbox.
+	heldRate = 150 << 10
+	// burstRate is for those that are only slow to take a burst.
+	burstRate = 8 << 20
+	// messageCost is what each message counts for in those rates, besides its size.
+	messageCost = 256
+)
+
+// resting is a message that is due, and needs a carrier all the same.
+type resting struct {
+	message *keyed.Message
+	// delivery is nil if the message is not to be matched with its carrier.
+	delivery *delivery
+	tag      uint64
+	handover bool
+}
+
+// restPace spaces out the returns of resting messages, so that a backlog costs the
+// broker a fixed rate however large it is.
+type restPace struct {
+	// busyUntil is when the bytes that rest now will have come back, at that rate.
+	busyUntil time.Time
+}
+
+// add returns how long a message must rest at the least.
+func (p *restPace) add(now time.Time, size, rate int) time.Duration {
+	wait := min(max(p.busyUntil.Sub(now), 0), restWaits[len(restWaits)-1])
+	p.busyUntil = now.Add(wait + time.Duration(size+messageCost)*time.Second/time.Duration(rate))
+	return wait
+}
+
+// carryResting makes carriers of the resting messages that have not been taken or cancelled meanwhile.
+func (m *Machine) carryResting() {
+	type load struct {
+		messages   []waiting
+		deliveries []*delivery
+	}
+	byWait := map[time.Duration]*load{}
+	for _, r := range m.next.resting {
+		e, counts := m.entryOf(r.message)
+		if !counts || !e.Is(index.Resting) {
+			continue
+		}
+		wait := m.restWait(r, e)
+		e.BackBy = max(e.BackBy, m.now.Add(wait).UnixMilli())
+		m.index.Put(e)
+		if byWait[wait] == nil {
+			byWait[wait] = &load{}
+		}
+		l := byWait[wait]
+		l.messages = append(l.messages, waiting{Message: m.formToCarry(r.message, e), tag: r.tag})
+		l.deliveries = append(l.deliveries, r.delivery)
+	}
+	for _, wait := range slices.Sorted(maps.Keys(byWait)) {
+		l := byWait[wait]
+		for i, carrier := range m.carry(l.messages, route{wait: wait}, wait) {
+			if d := l.deliveries[i]; d != nil {
+				d.carrier = carrier
+			}
+		}
+	}
+}
+
+func (m *Machine) restWait(r resting, e index.Entry) time.Duration {
+	if r.handover {
+		return handoverWait
+	}
+	wait := min(m.now.Sub(time.UnixMilli(e.Due)), longestUsualRest)
+	if r.delivery == nil || r.delivery.outlet.hasRefused {
+		wait = max(wait, m.heldPace.add(m.now, r.message.Size(), heldRate))
+	} else {
+		wait = max(wait, m.burstPace.add(m.now, r.message.Size(), burstRate))
+	}
+	step, _ := slices.BinarySearch(restWaits, wait)
+	wait = restWaits[step]
+	if e.Rule == "" || !e.Is(index.Held) || isDetached(e.Position) {
+		return wait
+	}
+	// A held tick comes back when the next is due, which then takes its place.
+	if next, err := m.tickFrom(e, m.now.UnixMilli()+1); err == nil && !next.IsZero() {
+		return min(wait, next.Sub(m.now))
+	}
+	return wait
+}

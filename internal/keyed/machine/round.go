@@ -1,0 +1,222 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+const (
+	// A hold is reported once it has lasted reportAfter, and again every reportEvery.
+	reportAfter = time.Second
+	reportEvery = time.Minute
+)
+
+// ErrHeld marks the report of a destination that does not take its messages.
+var ErrHeld = errors.New("messages that are due are held")
+
+// Round is messages that are offered to one destination together.
+type Round struct {
+	To       plan.Destination
+	Messages []amqp091.Publishing
+	// Risky is set if the destination has closed or blocked a channel, so it must not share one.
+	Risky bool
+
+	outlet     *outlet
+	deliveries []*delivery
+	began      time.Time
+}
+
+// Outcome is what became of one message of a round. The zero value is one that was taken.
+type Outcome struct {
+	// Cause is set if the destination did not take it.
+	Cause keyed.HoldCause
+	// Invalid is set if the broker will never take it, and says why.
+	Invalid error
+}
+
+// Rounds returns what is to be offered to destinations now. Each needs one call of Settle.
+func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
+	m.setTime(now)
+	m.outlets.wake(m.now)
+	for i := 0; i < len(m.outlets.changed); i++ {
+		o := m.outlets.changed[i]
+		if o.busy || m.outlets.byDestination[o.to] != o {
+			continue
+		}
+		deliveries := o.nextRound(m.now)
+		if len(deliveries) == 0 {
+			m.outlets.putAside(o, m.now)
+			continue
+		}
+		round := m.startRound(o, deliveries)
+		switch {
+		case round == nil:
+		case slices.ContainsFunc(round.deliveries, func(d *delivery) bool { return d.source == nil }):
+			// No redelivery would tell a successor of this offer, so the index must first.
+			m.next.Rounds = append(m.next.Rounds, round)
+			m.flushWithin(0)
+		default:
+			rounds = append(rounds, round)
+		}
+	}
+	m.outlets.changed = nil
+	m.restOverdue()
+	return rounds
+}
+
+// startRound returns nil if none of the messages can be delivered at all.
+func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
+	round := &Round{To: o.to, Risky: o.cause == keyed.Silent || o.cause == keyed.Denied, outlet: o, began: m.now}
+	for _, d := range deliveries {
+		msg := *d.message
+		if msg.Op == keyed.Repeat {
+			m.standForMissedTicks(&msg)
+		}
+		p, err := msg.Open()
+		if err == nil {
+			err = wire.CheckLater(p)
+		}
+		if err != nil {
+			m.deadLetter(d, err)
+			continue
+		}
+		d.round = round
+		if d.source == nil {
+			m.saveState(d)
+		}
+		round.deliveries = append(round.deliveries, d)
+		round.Messages = append(round.Messages, p)
+	}
+	if len(round.deliveries) == 0 {
+		m.outlets.changed = append(m.outlets.changed, o) // It may have more.
+		return nil
+	}
+	o.busy = true
+	m.outlets.rounds++
+	return round
+}
+
+func (m *Machine) deadLetter(d *delivery, reason error) {
+	m.tag = d.tag()
+	m.giveUp(d.message, reason)
+	m.finish(d, m.now)
+}
+
+// Settle takes the outcome of each message of a round.
+func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
+	m.setTime(now)
+	o := round.outlet
+	o.busy = false
+	m.outlets.rounds--
+	m.outlets.touch(o)
+	wasTest := !round.began.Before(o.testAt)
+
+	var (
+		cause   keyed.HoldCause
+		taken   int
+		refused []*delivery
+	)
+	for i, d := range round.deliveries {
+		d.round = nil
+		outcome := outcomes[i]
+		if outcome.Cause != "" {
+			cause = outcome.Cause
+		} else if outcome.Invalid == nil {
+			taken++
+		}
+		switch {
+		case d.ended:
+		case outcome.Invalid != nil:
+			m.deadLetter(d, outcome.Invalid)
+		case outcome.Cause == "":
+			m.finish(d, round.began)
+		default:
+			d.refused = true
+			d.maybeDelivered = d.maybeDelivered || outcome.Cause == keyed.Silent
+			refused = append(refused, d)
+		}
+	}
+	m.learn(o, taken, cause, wasTest)
+	m.putBack(o, refused)
+	if cause == keyed.Denied {
+		m.askForSuccessor(time.UnixMilli(round.deliveries[len(round.deliveries)-1].message.Due))
+	}
+}
+
+// putBack returns refused deliveries to their line, and makes them rest.
+func (m *Machine) putBack(o *outlet, refused []*delivery) {
+	// Where other queues get each test, the tests take turns, so that no message comes many times.
+	atFront := !o.isShared()
+	if atFront {
+		slices.Reverse(refused)
+	}
+	for _, d := range refused {
+		d.joinLine(&o.refused, atFront)
+	}
+	if atFront {
+		slices.Reverse(refused)
+	}
+	for _, d := range refused {
+		if d.source != nil {
+			m.rest(d)
+			continue
+		}
+		m.saveState(d)
+		m.flushWithin(0)
+		if d.memory == 0 {
+			m.endDelivery(d)
+		}
+	}
+}
+
+// learn sets an outlet's pace from the outcome of a round.
+func (m *Machine) learn(o *outlet, taken int, cause keyed.HoldCause, wasTest bool) {
+	if taken > 0 {
+		o.cause = ""
+		o.taken += taken
+		o.backoff = 0
+	}
+	if cause == "" {
+		return
+	}
+	if o.cause == "" {
+		o.refusingSince = m.now
+	}
+	o.cause = cause
+	o.hasRefused = true
+	o.taken = 0
+	if wasTest || taken > 0 {
+		factor := time.Duration(2)
+		longest := max(longestBackoff, time.Duration(m.outlets.sleeping.Len())*backoffPerOutlet)
+		if o.isShared() || cause == keyed.Silent {
+			factor = 4
+			longest = max(longest, longestCostlyBackoff)
+		}
+		o.backoff = min(max(factor*o.backoff, shortestBackoff), longest)
+		o.testAt = m.now.Add(o.backoff)
+	}
+	lasting := cause == keyed.Silent || cause == keyed.Denied || m.now.Sub(o.refusingSince) >= reportAfter
+	if lasting && m.now.Sub(o.reportedAt) >= reportEvery && m.faultRarely(fmt.Errorf("%w: %s", ErrHeld, o.hold())) {
+		o.reportedAt = m.now
+		m.flushWithin(0)
+	}
+}
+
+// TestNow ends the pause of every destination that has refused. The next call of Rounds tests each.
+func (m *Machine) TestNow() {
+	for _, o := range m.outlets.byDestination {
+		o.testAt = earliest(o.testAt, m.now)
+		m.outlets.touch(o)
+	}
+}
+
+// Offering tells whether any round is not settled yet.
+func (m *Machine) Offering() bool { return m.outlets.rounds > 0 }

@@ -1,0 +1,133 @@
+package keyed
+
+import (
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/codec"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// The operations of a Message.
+const (
+	// Latest, First and Repeat are the rules of package schedule.
+	Latest Op = 'L'
+	First  Op = 'F'
+	Repeat Op = 'R'
+	// Pass has no key. Its payload is sealed already, and is released as it is.
+	Pass Op = 'P'
+	// Adopt is a Repeat that is dropped if its key is taken. It brings a schedule from another broker.
+	Adopt Op = 'O'
+
+	// newMessage wraps a message that format 2 would misread.
+	newMessage Op = 'X'
+)
+
+// Message is a user's message while a dispatcher looks after it.
+type Message struct {
+	Op         Op
+	Topic, Key string
+	// ID tells this message from others that have had its key. A Pass has one
+	// only once it has an entry in the index.
+	ID uint64
+	// UUID is the message's own. In a schedule it stands in for each tick's.
+	UUID string
+	// Rule is the text of a recurring rule.
+	Rule string
+	// Made is when the publisher asked for it, or 0 if that is not known.
+	Made int64
+	// Due is the earliest time of delivery.
+	Due int64
+	// TTL is the time to live in ms, or 0. It counts from Grace ms after Due, so
+	// that neither rounding nor an outbox uses it up.
+	TTL, Grace int64
+	To         plan.Destination
+	// Payload is the whole AMQP message, as Pack encodes it.
+	Payload string
+}
+
+// NewPass returns the request that has a dispatcher hold a sealed message that has no key.
+func NewPass(p amqp091.Publishing, to plan.Destination, now time.Time, wait time.Duration) *Message {
+	m := &Message{Op: Pass, Made: now.UnixMilli(), Due: now.UnixMilli(), To: to, Payload: Pack(p)}
+	if wait > 0 {
+		m.Due = Millis(now.Add(wait))
+	}
+	return m
+}
+
+// NewID returns a random ID for a message, which is never 0.
+func NewID() uint64 { return rand.Uint64() | 1 }
+
+// Size implements Item.
+func (m *Message) Size() int {
+	return itemOverhead + len(m.Topic) + len(m.Key) + len(m.UUID) + len(m.Rule) +
+		len(m.To.Exchange) + len(m.To.Key) + len(m.To.KeptKey) + len(m.Payload)
+}
+
+// HasResult implements Item.
+func (m *Message) HasResult() bool { return false }
+
+// IsNew implements Item.
+func (m *Message) IsNew() bool { return m.Op == Adopt || rule.IsNew(m.Rule) }
+
+// Encode returns the message as one text, which takes less memory than the
+// struct, and keeps no bundle's body alive.
+func (m *Message) Encode() string { return string(m.appendTo(make([]byte, 0, m.Size()))) }
+
+// DecodeMessage is the reverse of Encode.
+func DecodeMessage(text string) *Message {
+	return readItem(&codec.Reader{Rest: text}).(*Message)
+}
+
+// Clone returns a message that shares no memory with a bundle.
+func (m *Message) Clone() *Message { return DecodeMessage(m.Encode()) }
+
+func (m *Message) appendTo(b []byte) []byte {
+	if !m.IsNew() {
+		return m.appendFields(appendHead(b, m.Op, m.Topic, m.Key))
+	}
+	fields := m.appendFields([]byte{byte(m.Op)})
+	return append(codec.AppendCount(appendHead(b, newMessage, m.Topic, m.Key), len(fields)), fields...)
+}
+
+// appendFields gives times a fixed width. So a message that the broker took as a
+// request is no larger when it waits.
+func (m *Message) appendFields(b []byte) []byte {
+	b = codec.AppendFixed(b, m.ID)
+	for _, ms := range [...]int64{m.Due, m.Made, m.TTL, m.Grace} {
+		b = codec.AppendFixed(b, uint64(ms))
+	}
+	for _, text := range [...]string{m.UUID, m.Rule, string(m.To.Mode), m.To.Exchange, m.To.Key, m.To.KeptKey, m.Payload} {
+		b = codec.AppendText(b, text)
+	}
+	return b
+}
+
+func readMessage(r *codec.Reader, op Op, topic, key string) *Message {
+	if strings.HasPrefix(topic, ReservedTopics) {
+		r.Fail("its topic is not text")
+	}
+	m := &Message{Op: op, Topic: topic, Key: key, ID: r.Fixed()}
+	for _, ms := range [...]*int64{&m.Due, &m.Made, &m.TTL, &m.Grace} {
+		*ms = int64(r.Fixed())
+	}
+	m.UUID = readName(r)
+	m.Rule = r.Text()
+	m.To = plan.Destination{Mode: plan.Mode(r.Text()), Exchange: readName(r), Key: readName(r), KeptKey: readName(r)}
+	m.Payload = r.Text()
+	return m
+}
+
+// readNewMessage returns nil for an operation of a later release.
+func readNewMessage(r *codec.Reader, topic, key string) Item {
+	switch op := Op(r.Byte()); op {
+	case Latest, First, Repeat, Adopt:
+		return readMessage(r, op, topic, key)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,64 @@
+package keyed
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+	"github.com/millpond-go/millpond/internal/plan"
+)
+
+// ReservedTopics starts the topics under which a dispatcher keeps entries of its
+// own. It is not UTF-8, and sorts after every text that is.
+const ReservedTopics = "\xff"
+
+// Timing is when a message was asked for, and for when.
+type Timing struct {
+	// Made is when it got its rule. In an outbox that is long before it is Published.
+	Made, Published time.Time
+	// DelayEnds is zero for a message with no delay. It may be past.
+	DelayEnds time.Time
+}
+
+// NewCancel returns the request that a schedule.Cancellation stands for.
+func NewCancel(topic, key string, made time.Time) *Call {
+	return &Call{Op: Cancel, Topic: topic, Key: key, Time: made.UnixMilli()}
+}
+
+// NewMessage checks a rule, and returns the request of a message that has it.
+// The caller adds the UUID, the destination, the payload and the time to live.
+func NewMessage(topic string, r rule.Rule, timing Timing) (*Message, error) {
+	if err := rule.CheckKey(r.Key); err != nil {
+		return nil, err
+	}
+	if strings.HasPrefix(topic, ReservedTopics) {
+		return nil, fmt.Errorf("%w: topic %s is not UTF-8", rule.ErrInvalid, plan.Quote(topic))
+	}
+	m := &Message{Topic: topic, Key: r.Key, ID: NewID(), Made: timing.Made.UnixMilli()}
+	// With no delay it is due as it is made. Rounding that up would cost it a wait.
+	m.Due = m.Made
+	if timing.DelayEnds.After(timing.Made) {
+		m.Due = Millis(timing.DelayEnds)
+	}
+	switch r.Text {
+	case rule.Latest:
+		m.Op = Latest
+	case rule.First:
+		m.Op = First
+	default:
+		series, err := rule.ParsePublished(r.Text)
+		if err != nil {
+			return nil, err
+		}
+		first := series.First(time.UnixMilli(m.Made), timing.DelayEnds)
+		if first.IsZero() {
+			return nil, fmt.Errorf("%w: %s does not fire in the next years: check its day against its month", rule.ErrInvalid, r)
+		}
+		m.Op = Repeat
+		m.Rule = series.String()
+		m.Due = Millis(first)
+	}
+	m.Grace = max(timing.Published.UnixMilli()-m.Due, 0)
+	return m, nil
+}
