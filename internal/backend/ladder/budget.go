@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"sync"
 
+	"github.com/rabbitmq/amqp091-go"
+
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -23,6 +25,7 @@ const (
 
 // budgets is what one connection has learnt about which routing keys have a lane.
 // Only Config.MaxDestinations of an exchange's keys, or of a queue's retries, get one.
+// The broker keeps the count, in slots, so that it holds across restarts and replicas.
 type budgets struct {
 	mu      sync.RWMutex
 	byOwner map[plan.Destination]*budget
@@ -163,4 +166,28 @@ func (l *Ladder) makeLane(ctx context.Context, link *transport.Link, b *budget, 
 		b.taken[slot.Name] = true
 	}
 	return !b.spent, nil
+}
+
+var errNoSlot = errors.New("every slot for such a lane is taken")
+
+// claimSlot takes the first of the slots that is free, or was claimed for these lanes
+// before, and returns its place. It makes the lanes, and binds the slot to them so
+// that it goes when they do. Each slot that it finds taken is a line in the broker's log.
+func (l *Ladder) claimSlot(ctx context.Context, link *transport.Link, slots []plan.Object, lanes []plan.Hop) (int, error) {
+	for i, slot := range slots {
+		err := declare.Unsaved(ctx, link, slot)
+		if transport.Code(err) == amqp091.PreconditionFailed {
+			continue
+		}
+		if err == nil {
+			err = l.Declared.Ensure(ctx, link, lanes)
+		}
+		for _, hop := range lanes {
+			if err == nil {
+				err = declare.Unsaved(ctx, link, plan.SlotBinding(slot, hop.Lane))
+			}
+		}
+		return i, err
+	}
+	return len(slots) - 1, errNoSlot
 }

@@ -1,121 +1,130 @@
 package ladder
 
 import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
+
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// speedUp moves busy delays to their own lanes, and spreads busy queues over their
-// shards. The messages of one call take the same shard, so they keep their order.
-// It returns the flows that left the usual way, with their usual standing.
-func (c *call) speedUp(messages []*backend.Message, routes []plan.Route) map[flowID]standing {
+// Each hop costs the broker a write, and a queue passes on only 32 messages at a
+// time. So a busy delay gets a lane of its own, and a busy queue gets shards. The
+// messages of one call make the same choices, and so keep their order.
+
+// speedUp changes the routes of busy flows, and returns those flows.
+func (c *call) speedUp(messages []*backend.Message, routes []plan.Route) []flow {
 	if c.Spreading == plan.SpreadNever {
 		return nil
 	}
-	s := &speeding{call: c, messages: messages, routes: routes, now: time.Now(), moved: map[flowID]standing{}}
-	s.spreadHops(s.takeOwnLanes())
-	return s.moved
-}
-
-// speeding is the work of one speedUp.
-type speeding struct {
-	*call
-	messages []*backend.Message
-	routes   []plan.Route
-	now      time.Time
-	moved    map[flowID]standing
-}
-
-// takeOwnLanes returns the places of the messages that wait, and stay on the ladder.
-func (s *speeding) takeOwnLanes() (usual []int) {
-	loads := map[flowID]int{}
-	for i, m := range s.messages {
+	loads := map[flow]int{}
+	for i, m := range messages {
+		f, has := laneFlow(m, &routes[i])
 		// Waits that count down to a point in time are never whole, and do not recur.
-		if id, has := ownLane(m, &s.routes[i]); has && m.Wait%time.Millisecond == 0 {
-			loads[id] += loadOf(m)
+		// They earn no lane, but take one that others have earned.
+		load := 0
+		if m.Wait%time.Millisecond == 0 {
+			load = loadOf(m)
+		}
+		if has {
+			loads[f] += load
 		}
 	}
-	choices := map[flowID]choice{}
-	for i, m := range s.messages {
-		id, has := ownLane(m, &s.routes[i])
-		if !has {
-			if m.Wait > 0 {
-				usual = append(usual, i)
-			}
-			continue
-		}
-		least := onLadder
-		if s.routes[i].Lane().Wait > 0 {
-			least = oneQueue // It is a fixed delay.
-		}
-		chosen, made := choices[id]
-		if !made {
-			chosen = s.choose(id, least, loads[id])
-			choices[id] = chosen
-		}
-		switch {
-		case chosen.standing > least:
-			spec := id.lane
-			spec.Destination = m.To
-			spec.Shard = chosen.shard
-			s.routes[i] = s.OneHop(spec)
-			s.moved[id] = least
-		case least == onLadder && !chosen.asking: // One that is about to leave the rungs must not spread them.
-			usual = append(usual, i)
-		}
-	}
-	return usual
-}
+	lanes := c.chooseAll(loads)
 
-// spreadHops picks a shard for each rung and lane on the routes of some messages.
-func (s *speeding) spreadHops(places []int) {
-	loads := map[flowID]int{}
-	for _, i := range places {
-		for _, hop := range s.routes[i].Hops() {
-			loads[flowOf(hop)] += loadOf(s.messages[i])
+	clear(loads)
+	for i, m := range messages {
+		f, has := laneFlow(m, &routes[i])
+		lane := lanes[f]
+		if has && lane.granted {
+			f.wantsLane.Destination = m.To
+			routes[i] = c.OneHop(f.wantsLane)
 		}
-	}
-	shards := map[flowID]uint8{}
-	for id, load := range loads {
-		if shard := s.choose(id, oneQueue, load).shard; shard > 0 {
-			shards[id] = shard
-			s.moved[id] = oneQueue
-		}
-	}
-	if len(shards) == 0 {
-		return
-	}
-	for _, i := range places {
-		for n, hop := range s.routes[i].Hops() {
-			if shard := shards[flowOf(hop)]; shard > 0 {
-				s.routes[i].Replace(n, s.Shard(hop, shard))
+		// A flow that is about to leave the rungs must not have them spread.
+		if m.Wait > 0 && !lane.pending {
+			for _, hop := range routes[i].Hops() {
+				loads[shardFlow(hop)] += loadOf(m)
 			}
 		}
 	}
+	shards := c.chooseAll(loads)
+	for i, m := range messages {
+		for n, hop := range routes[i].Hops() {
+			if shard := shards[shardFlow(hop)].shard; shard > 0 && m.Wait > 0 {
+				routes[i].Replace(n, c.Shard(hop, shard))
+			}
+		}
+	}
+	return slices.AppendSeq(slices.Collect(maps.Keys(lanes)), maps.Keys(shards))
 }
 
 func loadOf(m *backend.Message) int { return 1 + len(m.Body)/bytesPerLoad }
 
-// ownLane is the lane in which a message could do all of its waiting.
-func ownLane(m *backend.Message, route *plan.Route) (flowID, bool) {
+// laneFlow is the flow of the messages with the same delay and destination, if they pass any rung.
+func laneFlow(m *backend.Message, route *plan.Route) (flow, bool) {
 	spec := plan.LaneSpec{Destination: route.Lane().Destination, Wait: route.Total, Urgent: plan.IsUrgent(m.Priority)}
-	return flowID{lane: spec}, route.Total > 0 && route.Total < plan.MaxDelay
+	return flow{wantsLane: spec}, len(route.Hops()) > 1 && route.Total < plan.MaxDelay
 }
 
-func flowOf(hop plan.Hop) flowID {
-	if hop.Lane != nil {
-		return flowID{lane: hop.Lane.LaneSpec}
+// shardFlow is the flow of all messages into a hop's queue, from whichever level.
+func shardFlow(hop plan.Hop) flow { return flow{hop: plan.Hop{Rung: hop.Rung, Lane: hop.Lane}} }
+
+// chooseAll returns the choices of the flows that have more queues, or are getting them.
+// Those are made in the background, so that no call waits for them.
+func (c *call) chooseAll(loads map[flow]int) map[flow]choice {
+	now := time.Now()
+	choices := map[flow]choice{}
+	for f, load := range loads {
+		chosen := c.traffic.choose(f, load, now)
+		if chosen.makeQueues {
+			c.tasks.Go(func() { c.makeQueues(c.tasks.Context(), f) })
+		}
+		if chosen.granted || chosen.pending {
+			choices[f] = chosen
+		}
 	}
-	return flowID{rung: hop.Rung}
+	return choices
 }
 
-// choose makes new queues in the background, so that no call waits for them.
-func (s *speeding) choose(id flowID, least standing, load int) choice {
-	chosen := s.traffic.choose(id, least, load, s.now)
-	if chosen.ask {
-		s.tasks.Go(func() { s.promote(s.link, id, chosen.standing) })
+// makeQueues gives a busy flow its lane or its shards.
+func (c *call) makeQueues(ctx context.Context, f flow) {
+	hops := []plan.Hop{f.hop}
+	if f.wantsLane.Wait > 0 {
+		hops[0].Lane = c.Lane(f.wantsLane)
 	}
-	return chosen
+	for shard := uint8(1); f.wantsLane.Wait == 0 && shard < plan.Shards; shard++ {
+		hops = append(hops, c.Shard(f.hop, shard))
+	}
+	err := c.ensureBusyQueues(ctx, hops)
+	if err == nil {
+		c.traffic.grant(f)
+		return
+	}
+	// Its messages lose nothing but speed.
+	c.config.Logger.Info("A busy delay stays on its usual way", watermill.LogFields{"queue": c.Prefix.Queue(hops[0]), "reason": err.Error()})
+	until := time.Now()
+	if declare.IsRefusal(err) || errors.Is(err, errNoSlot) {
+		until = until.Add(refusalLasts)
+	}
+	c.traffic.refuse(f, until)
+}
+
+// ensureBusyQueues makes the shards of a rung, or a busy lane and its shards, which need a slot.
+func (c *call) ensureBusyQueues(ctx context.Context, hops []plan.Hop) error {
+	if !c.MayDeclare() || hops[0].Lane == nil {
+		return c.Declared.Ensure(ctx, c.link, hops)
+	}
+	_, err := c.claimSlot(ctx, c.link, c.Prefix.BusySlots(hops[0].Lane), hops)
+	for _, hop := range hops {
+		if err == nil && !hop.Lane.Native {
+			err = declare.Unsaved(ctx, c.link, c.Prefix.Shortcut(hop.Lane))
+		}
+	}
+	return err
 }

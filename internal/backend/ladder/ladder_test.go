@@ -61,8 +61,8 @@ func TestARouteGoesRoundEachQueueThatHasNoLeaderAndWaitsAsLong(t *testing.T) {
 func TestOnlyARepeatedDelayTakesItsLaneAndNeverWaitsLess(t *testing.T) {
 	l := New(unusedConn(), testConfig())
 	l.Close() // So that nothing is asked of a broker.
-	l.traffic.choose(halfHour, onLadder, earningLoad, time.Now())
-	l.traffic.grant(halfHour, oneQueue)
+	l.traffic.choose(halfHour, laneLoad, time.Now())
+	l.traffic.grant(halfHour)
 
 	for wait, hops := range map[time.Duration]int{
 		30 * time.Minute: 1, 30*time.Minute - time.Millisecond/2: 1, 30*time.Minute + time.Millisecond: 3, time.Hour: 2, 0: 1,

@@ -133,8 +133,8 @@ func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([
 		return routes, err
 	}
 	// What was only for speed must not fail the call.
-	for id, usual := range moved {
-		c.traffic.refuse(id, usual, time.Now().Add(refusalLasts))
+	for _, f := range moved {
+		c.traffic.refuse(f, time.Now().Add(refusalLasts))
 	}
 	return c.ensureRoutes(ctx, messages)
 }

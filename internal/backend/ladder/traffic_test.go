@@ -14,16 +14,17 @@ import (
 var (
 	epoch    = time.Unix(1_800_000_000, 0)
 	orders   = plan.Destination{Mode: plan.Hold, Key: "orders"}
-	halfHour = flowID{lane: plan.LaneSpec{Destination: orders, Wait: 30 * time.Minute}}
+	halfHour = flow{wantsLane: plan.LaneSpec{Destination: orders, Wait: 30 * time.Minute}}
+	intoRung = flow{hop: plan.Hop{Rung: plan.Rungs(false)[0]}}
 )
 
 // run sends calls of 10 messages at a rate, grants what is asked, and returns the shards that were used.
-func run(tr *traffic, from time.Time, perSecond int, lasting time.Duration) (last choice, shards map[uint8]bool) {
+func run(tr *traffic, f flow, from time.Time, perSecond int, lasting time.Duration) (last choice, shards map[uint8]bool) {
 	shards = map[uint8]bool{}
 	for now := from; now.Before(from.Add(lasting)); now = now.Add(10 * time.Second / time.Duration(perSecond)) {
-		last = tr.choose(halfHour, onLadder, 10, now)
-		if last.ask {
-			tr.grant(halfHour, last.standing+1)
+		last = tr.choose(f, 10, now)
+		if last.makeQueues {
+			tr.grant(f)
 		}
 		shards[last.shard] = true
 	}
@@ -31,36 +32,38 @@ func run(tr *traffic, from time.Time, perSecond int, lasting time.Duration) (las
 }
 
 func TestAFlowGetsOnlyTheQueuesThatItsRateNeeds(t *testing.T) {
-	for perSecond, want := range map[int]standing{1: onLadder, 90: onLadder, 110: oneQueue, 900: oneQueue, 1100: allShards} {
-		last, _ := run(newTraffic(), epoch, perSecond, 10*time.Minute)
-		assert.Equal(t, want, last.standing, "%d a second", perSecond)
+	for f, leastRate := range map[flow]int{halfHour: 100, intoRung: 1000} {
+		for _, perSecond := range []int{1, 90, 110, 900, 1100} {
+			last, _ := run(newTraffic(), f, epoch, perSecond, 10*time.Minute)
+			assert.Equal(t, perSecond > leastRate, last.granted, "%d a second", perSecond)
+		}
 	}
 }
 
-func TestAFlowThatCalmsDownKeepsItsLaneAndReturnsToOneShard(t *testing.T) {
+func TestAFlowThatCalmsDownReturnsToOneShard(t *testing.T) {
 	tr := newTraffic()
-	_, shards := run(tr, epoch, 5000, 5*time.Second)
+	_, shards := run(tr, intoRung, epoch, 5000, 5*time.Second)
 	assert.Len(t, shards, plan.Shards)
-	last, shards := run(tr, epoch.Add(time.Hour), 50, time.Minute)
-	assert.Equal(t, allShards, last.standing)
+	last, shards := run(tr, intoRung, epoch.Add(time.Hour), 50, time.Minute)
+	assert.True(t, last.granted)
 	assert.Equal(t, map[uint8]bool{0: true}, shards)
 }
 
 func TestARefusedFlowAsksAgainOnlyLater(t *testing.T) {
 	tr := newTraffic()
-	require.True(t, tr.choose(halfHour, onLadder, earningLoad, epoch).ask)
-	assert.False(t, tr.choose(halfHour, onLadder, earningLoad, epoch).ask, "it is asking already")
-	tr.refuse(halfHour, onLadder, epoch.Add(refusalLasts))
-	assert.False(t, tr.choose(halfHour, onLadder, earningLoad, epoch.Add(refusalLasts/2)).ask)
-	assert.True(t, tr.choose(halfHour, onLadder, earningLoad, epoch.Add(refusalLasts)).ask)
+	require.True(t, tr.choose(halfHour, laneLoad, epoch).makeQueues)
+	assert.False(t, tr.choose(halfHour, laneLoad, epoch).makeQueues, "it is asking already")
+	tr.refuse(halfHour, epoch.Add(refusalLasts))
+	assert.False(t, tr.choose(halfHour, laneLoad, epoch.Add(refusalLasts/2)).makeQueues)
+	assert.True(t, tr.choose(halfHour, laneLoad, epoch.Add(refusalLasts)).makeQueues)
 }
 
 func TestScatteredDelaysEarnNothingInBoundedMemory(t *testing.T) {
 	tr := newTraffic()
 	random := rand.New(rand.NewPCG(1, 1))
 	for i := range 100_000 {
-		id := flowID{lane: plan.LaneSpec{Destination: orders, Wait: time.Duration(1+random.IntN(86400)) * time.Second}}
-		require.False(t, tr.choose(id, onLadder, 1, epoch.Add(time.Duration(i)*time.Millisecond/2)).ask)
-		require.LessOrEqual(t, len(tr.flows), mostFlows)
+		id := flow{wantsLane: plan.LaneSpec{Destination: orders, Wait: time.Duration(1+random.IntN(86400)) * time.Second}}
+		require.False(t, tr.choose(id, 1, epoch.Add(time.Duration(i)*time.Millisecond/2)).makeQueues)
+		require.LessOrEqual(t, len(tr.meters), mostFlows)
 	}
 }
