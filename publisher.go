@@ -24,7 +24,8 @@ import (
 // delay contexts. It is safe for concurrent use.
 type Publisher struct {
 	client
-	exchanges sync.Map // name to the *transport.Link on which it was declared
+	// exchanges has the names of those that it has declared.
+	exchanges transport.PerLink[sync.Map]
 	// watched has the plan.Destination.Owner of each inbox that it watches for.
 	watched      sync.Map
 	watchedCount atomic.Int32
@@ -35,6 +36,7 @@ var _ message.Publisher = (*Publisher)(nil)
 // NewPublisher connects to the broker. A nil logger is silent.
 func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Publisher, error) {
 	p := &Publisher{}
+	p.exchanges.New = func() *sync.Map { return &sync.Map{} }
 	err := p.init(config, logger, options, role{
 		check: checkPublisher, describesQueues: true,
 		main: func(pair transport.Pair) *transport.Conn { return pair.Publish },
@@ -141,12 +143,12 @@ func (p *Publisher) watchInbox(to plan.Destination) {
 
 // declareOnce declares an exchange, unless this publisher has done so on this connection.
 func (p *Publisher) declareOnce(link *transport.Link, exchange string) error {
-	if on, _ := p.exchanges.Load(exchange); on == link {
+	if _, declared := p.exchanges.Of(link).Load(exchange); declared {
 		return nil
 	}
 	err := p.declarer.Exchange(p.calls, link, p.config, exchange)
 	if err == nil {
-		p.exchanges.Store(exchange, link)
+		p.exchanges.Of(link).Store(exchange, true)
 	}
 	return err
 }
@@ -161,6 +163,7 @@ func (p *Publisher) Close() error {
 		consume.AwaitHandlers(p.config.Connection.AmqpURI)
 	}
 	p.close()
+	p.exchanges.Reset(p.main.Current())
 	return nil
 }
 

@@ -21,7 +21,8 @@ const autoSave = 1200 * time.Millisecond
 // permission or at a limit on queues.
 var ErrCannotSave = errors.New("the broker refuses a scratch queue")
 
-// saver lets the callers of one link share scratch queues.
+// saver lets the callers of one link share scratch queues. Each that it makes is a
+// round, which saves the queues of every caller that came before it began.
 type saver struct {
 	begun    atomic.Uint64   // counts rounds
 	lock     *transport.Lock // guards the fields below
@@ -55,12 +56,12 @@ func Save(ctx context.Context, link *transport.Link, prefix plan.Prefix) error {
 // starting a quorum queue looks its name up. So this makes one, and deletes it.
 func TrySave(ctx context.Context, link *transport.Link, prefix plan.Prefix) error {
 	s := savers.Of(link)
-	tooEarly := s.begun.Load()
+	begunBefore := s.begun.Load()
 	if err := s.lock.Acquire(ctx, link); err != nil {
 		return err
 	}
 	defer s.lock.Release()
-	if s.finished > tooEarly {
+	if s.finished > begunBefore {
 		return nil
 	}
 	if s.refused[prefix] {

@@ -23,7 +23,7 @@ func invalid(key, value, want string) error {
 	return fmt.Errorf("%w: %s is %s, which is not %s", ErrInvalidDelay, key, plan.Quote(value), want)
 }
 
-// stampedWait reads Watermill's two delay keys. The duration is exact for a
+// stampedWait reads Watermill's two delay keys, which together are a stamp. The duration is exact for a
 // fresh message, and the time is right for one that sat in an outbox.
 func stampedWait(metadata message.Metadata, now time.Time) (time.Duration, error) {
 	forText := strings.TrimSpace(metadata[delay.DelayedForKey])
@@ -71,6 +71,7 @@ func hasRunOut(metadata message.Metadata) bool {
 	return until.UTC().Format(wire.ExactStamp) != untilText
 }
 
+// nowhere is a publisher that drops what it gets.
 type nowhere struct{}
 
 func (nowhere) Publish(string, ...*message.Message) error { return nil }
@@ -84,10 +85,10 @@ func contextStamp(ctx context.Context) message.Metadata {
 	if ctx == context.Background() {
 		return nil
 	}
-	probe := message.Message{Metadata: message.Metadata{}}
-	probe.SetContext(ctx)
-	_ = stamper.Publish("", &probe)
-	return probe.Metadata
+	empty := message.Message{Metadata: message.Metadata{}}
+	empty.SetContext(ctx)
+	_ = stamper.Publish("", &empty)
+	return empty.Metadata
 }
 
 // millisecondsField reads a count of ms, as the plugin's header and the AMQP

@@ -92,6 +92,7 @@ func (m *Message) delayEnds() time.Time {
 	return time.Time{}
 }
 
+// checkKeyed refuses what a dispatcher could not store or deliver.
 func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {
 	if len(uuid) > plan.MaxName {
 		return wire.CheckName("the UUID of a keyed message", uuid)

@@ -1,5 +1,8 @@
 // Package outbound turns a Watermill message into an AMQP one, and works out
-// how long it has to wait.
+// how long it has to wait. It does no I/O.
+//
+// The caller's message is never changed. A message that passes here is one that
+// the broker will take, now and when it is due, as far as a client can tell.
 package outbound
 
 import (
@@ -31,7 +34,7 @@ type Message struct {
 	// Wait is zero for an ordinary publish.
 	Wait time.Duration
 
-	now    time.Time
+	now    time.Time // when Publish was called, from which Wait counts
 	ttl    time.Duration
 	hasTTL bool
 	// overdue is set if the message has a delay that has run out.
@@ -40,7 +43,7 @@ type Message struct {
 	lateBy time.Duration
 }
 
-// draft is a caller's message, which must be left as it was.
+// draft is a caller's message, which must be left as it was. It is copied when it is first edited.
 type draft struct {
 	*message.Message
 	copied bool
@@ -81,7 +84,8 @@ func prepare(msg draft, marshaler amqp.Marshaler, now time.Time, frame int) (Mes
 	return out, nil
 }
 
-// readMetadata also makes the stamps of msg exact.
+// readMetadata finds the delay and the time to live. It rewrites Watermill's due time
+// with milliseconds, so that the message asks for no new delay if it is forwarded.
 func (m *Message) readMetadata(msg *draft) error {
 	wait, err := stampedWait(msg.Metadata, m.now)
 	m.lateBy = -wait

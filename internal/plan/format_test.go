@@ -46,7 +46,7 @@ func TestTheLadderOfFormatVersion2IsUnchanged(t *testing.T) {
 	minute, _ := ParseRung("1m")
 	shortened.add(Hop{Rung: minute})
 	shortened.add(Hop{From: minute.Level, Lane: planner.Lane(LaneSpec{Destination: orders, Wait: 30 * time.Second})})
-	shortened.spell()
+	shortened.writeKey()
 	objects = append(objects, prefix.Shortcut(shortened.Lane()))
 	fmt.Fprintln(&text, "route", shortened.Key)
 	for _, o := range Unique(objects) {

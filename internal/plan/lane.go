@@ -112,7 +112,7 @@ func (p Prefix) Lane(spec LaneSpec) *Lane {
 		spec.Destination = Destination{Mode: ToTemporary}
 	}
 	exchange, objects := p.behindLane(spec.Destination)
-	arguments := waiting(spec.Wait, exchange)
+	arguments := waitingArguments(spec.Wait, exchange)
 	switch spec.Mode {
 	case ToTemporary: // The message keeps its key, whose last word finds the queue.
 	case Discard:

@@ -100,8 +100,8 @@ func AtLeastOnce(arguments amqp091.Table) amqp091.Table {
 // IsQuorum tells whether these arguments declare a quorum queue.
 func IsQuorum(arguments amqp091.Table) bool { return arguments[ArgQueueType] == "quorum" }
 
-// waiting is the arguments of a queue that passes messages on after wait.
-func waiting(wait time.Duration, exchange string) amqp091.Table {
+// waitingArguments is the arguments of a queue that passes messages on after wait.
+func waitingArguments(wait time.Duration, exchange string) amqp091.Table {
 	// int64, because amqp091 cuts an int to 32 bits.
 	ttl := ceil(wait, time.Millisecond).Milliseconds()
 	if ttl > 0 {

@@ -84,14 +84,6 @@ func NewPlanner(config Config) *Planner {
 	return &Planner{Config: config, entry: config.Prefix.Entry(), native: config.Prefix.NativeExchange().Name, lanes: map[LaneSpec]*Lane{}}
 }
 
-// Check refuses a wait that the ladder cannot hold.
-func (p *Planner) Check(wait time.Duration) error {
-	if wait > MaxDelay {
-		return fmt.Errorf("%w: %s is above the limit of 3650 days (10 years)", ErrDelayTooLong, wait)
-	}
-	return nil
-}
-
 // Fixed returns the fixed delay that wait rounds up to, if there is one.
 func (p *Planner) Fixed(wait time.Duration) (time.Duration, bool) {
 	i, _ := slices.BinarySearch(p.FixedDelays, wait)
@@ -103,8 +95,11 @@ func (p *Planner) Fixed(wait time.Duration) (time.Duration, bool) {
 
 // Round returns the Total of a route for wait, which is the same for every destination.
 func (p *Planner) Round(wait time.Duration) (time.Duration, error) {
-	if err := p.Check(wait); err != nil || wait <= 0 {
-		return 0, err
+	if wait > MaxDelay {
+		return 0, fmt.Errorf("%w: %s is above the limit of 3650 days (10 years)", ErrDelayTooLong, wait)
+	}
+	if wait <= 0 {
+		return 0, nil
 	}
 	if fixed, found := p.Fixed(wait); found {
 		return fixed, nil
@@ -136,7 +131,7 @@ func (p *Planner) Route(wait time.Duration, to Destination, urgent bool) (Route,
 		}
 	}
 	route.add(Hop{From: from, Lane: p.Lane(LaneSpec{Destination: to})})
-	route.spell()
+	route.writeKey()
 	return route, nil
 }
 
@@ -147,7 +142,7 @@ func (p *Planner) OneHop(spec LaneSpec) Route {
 		route.Exchange = p.native
 	}
 	route.add(Hop{Lane: p.Lane(spec)})
-	route.spell()
+	route.writeKey()
 	return route
 }
 

@@ -29,6 +29,7 @@ func round(wait, slack time.Duration) time.Duration {
 	return best
 }
 
+// hops counts the rungs of a route, which are the non-zero digits of its delay.
 func hops(total time.Duration) (n int) {
 	for _, level := range levels[1:] {
 		if total >= level.unit {

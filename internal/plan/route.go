@@ -62,7 +62,7 @@ func (r *Route) Lane() *Lane { return r.hops[r.count-1].Lane }
 func (r *Route) Replace(i int, hop Hop) {
 	if r.hops[i] != hop {
 		r.hops[i] = hop
-		r.spell()
+		r.writeKey()
 	}
 }
 
@@ -71,9 +71,9 @@ func (r *Route) add(hop Hop) {
 	r.count++
 }
 
-// spell writes the routing key. Each level reads one word of it, which names
+// writeKey sets the routing key. Each level reads one word of it, which names
 // the next queue, so a message is routed once per hop.
-func (r *Route) spell() {
+func (r *Route) writeKey() {
 	var (
 		byWord [levelCount]*Hop
 		words  int
@@ -148,7 +148,7 @@ func (p Prefix) HopObjects(hop Hop) []Object {
 	if hop.Lane != nil {
 		objects = append(objects, hop.Lane.Objects...)
 	} else {
-		arguments := AtLeastOnce(waiting(hop.Rung.Wait(), p.Level(hop.Rung.Level)))
+		arguments := AtLeastOnce(waitingArguments(hop.Rung.Wait(), p.Level(hop.Rung.Level)))
 		objects = append(objects, p.LevelExchange(hop.Rung.Level), Object{Kind: Queue, Name: p.Rung(hop.Rung), Arguments: arguments})
 	}
 	if hop.Lane != nil && hop.Lane.entersNatively() {

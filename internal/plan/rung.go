@@ -1,6 +1,10 @@
 // Package plan turns a delay and a destination into a route and the broker
 // objects that the route needs. It does no I/O. Declaring, exporting, checking
 // and repairing all read this one description.
+//
+// A route is a few rungs, each with a fixed TTL, and then its destination's lane.
+// Its TTLs add up to at least the delay. Messages wait under these names and
+// arguments for years, so none may change: testdata pins them.
 package plan
 
 import (
@@ -25,6 +29,7 @@ type Level uint8
 // Start is the level before the first rung. The others follow it, longest first.
 const Start Level = 0
 
+// levels describes each Level.
 var levels = [...]struct {
 	unit   time.Duration
 	digits int64 // the highest digit

@@ -36,7 +36,7 @@ func (p Prefix) RegistryObjects() []Object {
 	}
 }
 
-// Probe names the queue that reveals a drop-head policy.
+// Probe names the queue that reveals a drop-head policy, by how many messages it keeps.
 func (p Prefix) Probe() string { return p.Root() + "probe" }
 
 // ProbeObjects is the probe and the way to it. A queue that rejects at a length of

@@ -19,8 +19,8 @@ import (
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// Declarer declares the user's objects through the Config's TopologyBuilder,
-// exactly as watermill-amqp would. What the broker might answer by closing the
+// Declarer declares the user's objects through the Config's TopologyBuilder, exactly
+// as watermill-amqp would. It owns nothing. What the broker might answer by closing the
 // connection is tried on a spare one first.
 type Declarer struct {
 	Conn           *transport.Conn
@@ -33,16 +33,16 @@ type Declarer struct {
 	KeepDeadLetters func(queue string)
 }
 
-// learnt is what a link's broker has shown, so that declaring again costs no new
-// connection.
-type learnt struct {
-	exchangeTypes sync.Map // the unusual ones that it knows
+// brokerFacts is what one connection has shown, so that declaring again costs no spare one.
+type brokerFacts struct {
+	exchangeTypes sync.Map // the unusual ones that the broker knows
 	// allowsTransient is set once it has taken a queue that is neither durable nor exclusive.
 	allowsTransient atomic.Bool
-	destinations    singleflight.Group
+	// destinations lets the publishers that miss one queue share its declaration.
+	destinations singleflight.Group
 }
 
-var learntOn = transport.PerLink[learnt]{New: func() *learnt { return &learnt{} }}
+var factsOn = transport.PerLink[brokerFacts]{New: func() *brokerFacts { return &brokerFacts{} }}
 
 // Queue declares a subscription's queue, exchange and binding. Calling it again
 // restores what was deleted.
@@ -51,7 +51,7 @@ func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) erro
 	if _, known := d.Saved.Load(q.Name); known {
 		isNew = !d.WithoutDeclare && isMissing(ctx, link, q)
 	}
-	if err := d.provide(ctx, link, q); err != nil || !isNew {
+	if err := d.ensure(ctx, link, q); err != nil || !isNew {
 		return err
 	}
 	if !d.WithoutDeclare && q.mayBeQuorum() {
@@ -85,8 +85,8 @@ func (d Declarer) Destination(ctx context.Context, link *transport.Link, config 
 		return fmt.Errorf("queue %s is %w, and the Config describes only %s: subscribe to it first",
 			plan.Quote(key), transport.ErrMissing, plan.Quote(q.Name))
 	}
-	_, err, _ = learntOn.Of(link).destinations.Do(q.Name, func() (any, error) {
-		err := d.provide(ctx, link, q)
+	_, err, _ = factsOn.Of(link).destinations.Do(q.Name, func() (any, error) {
+		err := d.ensure(ctx, link, q)
 		if transport.Code(err) == amqp091.PreconditionFailed && declare.Verify(ctx, link, q.object()) == nil {
 			err = nil // A subscriber has just made it in its own way.
 		}
@@ -98,7 +98,8 @@ func (d Declarer) Destination(ctx context.Context, link *transport.Link, config 
 	return err
 }
 
-func (d Declarer) provide(ctx context.Context, link *transport.Link, q Queue) error {
+// ensure declares a queue with its exchange and its dead letters, or looks it up under WithoutDeclare.
+func (d Declarer) ensure(ctx context.Context, link *transport.Link, q Queue) error {
 	if d.WithoutDeclare {
 		return declare.Verify(ctx, link, q.object())
 	}
@@ -108,7 +109,8 @@ func (d Declarer) provide(ctx context.Context, link *transport.Link, q Queue) er
 		}
 	}
 	if builder, ours := q.Config.TopologyBuilder.(DeadLetterBuilder); ours {
-		// Out here a dead-letter queue that exists with other settings can be accepted.
+		// The builder has one channel, which a refusal closes. Declared here, a
+		// dead-letter queue that exists with other settings can be accepted.
 		var objects []plan.Object
 		objects, q.Config = withDeadLetters(q.Name, q.Config)
 		if err := declare.Unsaved(ctx, link, objects...); err != nil || plan.IsDead(q.Name) {
@@ -124,13 +126,15 @@ func (d Declarer) provide(ctx context.Context, link *transport.Link, q Queue) er
 	return declare.Advise("declare queue "+plan.Quote(q.Name), err)
 }
 
+// build runs the TopologyBuilder. RabbitMQ 4.3 closes the connection that declares a
+// queue which is neither durable nor exclusive, so the first such one is tried on a spare.
 func (d Declarer) build(ctx context.Context, link *transport.Link, q Queue) error {
 	build := func(link *transport.Link) error {
 		return runBuilder(ctx, link, func(ch *amqp091.Channel) error {
 			return q.Config.TopologyBuilder.BuildTopology(ch, q.Name, q.Exchange, q.Config, d.Logger)
 		})
 	}
-	allowed := &learntOn.Of(link).allowsTransient
+	allowed := &factsOn.Of(link).allowsTransient
 	if q.Config.Queue.Durable || q.Config.Queue.Exclusive || !link.AtLeast(4, 0) || allowed.Load() {
 		return build(link)
 	}
@@ -153,7 +157,7 @@ func (d Declarer) Exchange(ctx context.Context, link *transport.Link, config amq
 			return config.TopologyBuilder.ExchangeDeclare(ch, name, config)
 		}))
 	}
-	types := &learntOn.Of(link).exchangeTypes
+	types := &factsOn.Of(link).exchangeTypes
 	if _, known := types.Load(config.Exchange.Type); known || !isUnusual(config) {
 		return onLink(link)
 	}

@@ -1,5 +1,8 @@
 // Package topology reads a watermill-amqp Config: which of the user's own
 // exchanges and queues a topic stands for, and how they are declared.
+//
+// Those get the names and arguments that watermill-amqp would give them, so that
+// stock clients and millpond's can share them. Only [Declarer] does I/O.
 package topology
 
 import (
@@ -67,7 +70,8 @@ func (q Queue) mayBeQuorum() bool {
 
 func (q Queue) object() plan.Object { return plan.Object{Kind: plan.Queue, Name: q.Name} }
 
-// Back is the destination of the queue's retries, short of their routing key.
+// Back is the destination of the queue's retries. Where the queue's own dead-letter
+// exchange needs each message's routing key, the caller adds that as KeptKey.
 func (q Queue) Back() plan.Destination {
 	back := plan.Back(q.Name, q.Temporary())
 	arguments := q.Config.Queue.Arguments

@@ -77,8 +77,12 @@ type PerLink[T any] struct {
 func (p *PerLink[T]) Of(link *Link) *T { return p.in(&link.values) }
 
 // Reset discards the link's value, so that Of makes a new one. An owner that ends
-// before the link does calls it to free the memory.
-func (p *PerLink[T]) Reset(link *Link) { link.values.Delete(p) }
+// before the link does calls it to free the memory. The link may be nil.
+func (p *PerLink[T]) Reset(link *Link) {
+	if link != nil {
+		link.values.Delete(p)
+	}
+}
 
 // PerConn holds one value for all the links that a Conn makes in turn.
 type PerConn[T any] PerLink[T]

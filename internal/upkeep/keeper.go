@@ -105,10 +105,8 @@ func New(conn *transport.Conn, config Config) *Keeper {
 // Close stops the goroutines and waits for them.
 func (k *Keeper) Close() {
 	k.tasks.Close()
-	if link := k.conn.Current(); link != nil {
-		k.Declared.ForgetAll(link)
-		k.foreign.ForgetAll(link)
-	}
+	k.Declared.ForgetAll(k.conn.Current())
+	k.foreign.ForgetAll(k.conn.Current())
 }
 
 // start begins the upkeep of a ladder that is known to exist.

@@ -62,7 +62,5 @@ func (l *Ladder) Limit() time.Duration { return plan.MaxDelay }
 func (l *Ladder) Close() {
 	l.tasks.Close()
 	l.Keeper.Close()
-	if link := l.conn.Current(); link != nil {
-		l.learnt.Reset(link)
-	}
+	l.learnt.Reset(l.conn.Current())
 }

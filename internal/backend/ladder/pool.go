@@ -19,6 +19,7 @@ type Pool struct {
 	shared map[string]*shared // by what shapes a ladder
 }
 
+// shared is a ladder, with the Config of each client that holds it.
 type shared struct {
 	ladder  *Ladder
 	holders map[*Config]bool

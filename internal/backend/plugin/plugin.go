@@ -1,5 +1,6 @@
 // Package plugin is the backend on RabbitMQ's delayed-message plugin. A message
 // waits in the plugin's exchange, and then passes its lane as on the ladder.
+// While it waits it is on one node only, and nothing can count it.
 package plugin
 
 import (
