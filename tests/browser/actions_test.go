@@ -55,23 +55,32 @@ func behindProxy(t *testing.T, home string, onAnswer func(*http.Response)) strin
 	return proxy.URL + target.Path
 }
 
-// doubleClick sends a form twice. The second click comes a second after the
-// first, whose answer the browser never gets.
+// doubleClick sends a form twice. The second click comes when the dashboard has
+// answered the first, and the browser does not have that answer.
 func (v visitor) doubleClick(home, path, question string) {
 	var posts atomic.Int32
+	firstAnswered := make(chan struct{})
 	held := behindProxy(v.t, home, func(response *http.Response) {
-		if response.Request.Method == http.MethodPost && posts.Add(1) == 1 {
-			<-response.Request.Context().Done()
+		request := response.Request
+		switch {
+		case request.URL.RawQuery == "first-answered":
+			select {
+			case <-firstAnswered:
+			case <-request.Context().Done():
+			}
+		case request.Method == http.MethodPost && posts.Add(1) == 1:
+			close(firstAnswered)
+			<-request.Context().Done()
 		}
 	})
 	v.open(held+path, question)
 	// While a navigation is pending the driver cannot reach the page, so the page clicks by itself.
 	evaluate[bool](v, `(button => {
+		fetch(document.querySelector(".brand img").src.split("?")[0] + "?first-answered").then(() => button.click());
 		setTimeout(() => button.click());
-		setTimeout(() => button.click(), 1000);
 		return true;
 	})(document.querySelector("form[method=post] button"))`)
-	require.Eventually(v.t, func() bool { return posts.Load() == 2 }, brokertest.Patience, 20*time.Millisecond)
+	require.True(v.t, brokertest.Within(brokertest.Patience, func() bool { return posts.Load() == 2 }))
 }
 
 func TestBackTicksTheSameLettersThoughOthersHaveGone(t *testing.T) {
@@ -145,7 +154,9 @@ func TestASecondOperatorIsToldOfAPacedRequeueAndSeesItsBannerClear(t *testing.T)
 	first.click("form button")
 	first.sees("Requeued 1 of 20 dead letters")
 	second.do(page.BringToFront())
-	env.Eventually("the banner clears", func() bool { return !strings.Contains(evaluate[string](second, "document.body.innerText"), "Requeuing") })
+	env.Eventually("the banner clears", func() bool {
+		return !strings.Contains(evaluate[string](second, "document.body.innerText"), "Requeuing")
+	})
 	second.sees("1 selected")
 	env.AwaitReady("payments.dead", 19)
 }
