@@ -14,6 +14,11 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
+// An action on dead letters takes two requests. The first, a GET, reads the queue and
+// asks about the letters that it found. The second brings their fingerprint back, and
+// starts a job. The job reads the queue again, gives up unless it finds the same
+// letters, claims them against other jobs, and then acts on their IDs alone.
+
 // action is something that is done to dead letters, and the words for it.
 type action struct {
 	Path, Verb, Doing, Did string
@@ -30,7 +35,7 @@ var paces = []string{"1 min", "10 min", "1 h", "6 h"}
 // askPage is the question before an action.
 type askPage struct {
 	selection
-	survey
+	matches
 	Action action
 	// Read is when the queue was read.
 	Read  time.Time
@@ -49,8 +54,8 @@ func (d *Dashboard) ask(a action) http.HandlerFunc {
 		if !d.awaitSnapshot(w, r, c) {
 			return
 		}
-		counting := c.surveys.find(s.query().Encode(), func(ctx context.Context) (survey, error) {
-			return s.survey(ctx, c.opening.value, c.opening.ended, 0)
+		counting := c.questions.find(s.query().Encode(), func(ctx context.Context) (matches, error) {
+			return s.findMatches(ctx, c.opening.value, c.opening.ended, 0)
 		})
 		if !counting.await(r.Context(), time.Now().Add(patience)) {
 			n := waitingFor("Counting the letters to "+a.Path, "Nothing is changed until you have seen how many there are.", c.progress())
@@ -64,15 +69,15 @@ func (d *Dashboard) ask(a action) http.HandlerFunc {
 			return
 		}
 		render(d, w, r, view{Template: "ask", Title: a.Verb + " dead letters of " + s.Queue, Section: deadSection},
-			askPage{selection: s, survey: counting.value, Action: a, Read: c.opening.ended, Paces: paces})
+			askPage{selection: s, matches: counting.value, Action: a, Read: c.opening.ended, Paces: paces})
 	}
 }
 
-// order is an action that someone has agreed to.
-type order struct {
+// jobSpec is an action that someone has agreed to.
+type jobSpec struct {
 	selection
 	Action action
-	Agreed tally
+	Agreed fingerprint
 	// Pace is as it was chosen, and empty for all at once.
 	Pace   string
 	period time.Duration
@@ -80,26 +85,26 @@ type order struct {
 	from string
 }
 
-func orderOf(r *http.Request, a action) (order, error) {
+func jobSpecOf(r *http.Request, a action) (jobSpec, error) {
 	s, selectionErr := selectionOf(r)
-	agreed, wasAsked := tallyOf(r)
+	agreed, wasAsked := fingerprintOf(r)
 	if !wasAsked {
-		return order{}, errors.New("this was not confirmed: use the page that says how many letters there are")
+		return jobSpec{}, errors.New("this was not confirmed: use the page that says how many letters there are")
 	}
 	pace := strings.TrimSpace(r.PostFormValue("spread"))
 	period, paceErr := wording.ParseDuration(cmp.Or(pace, "0"))
-	return order{selection: s, Action: a, Agreed: agreed, Pace: pace, period: period, from: r.RemoteAddr}, errors.Join(selectionErr, paceErr)
+	return jobSpec{selection: s, Action: a, Agreed: agreed, Pace: pace, period: period, from: r.RemoteAddr}, errors.Join(selectionErr, paceErr)
 }
 
 // perform starts a job, and sends the browser to its page.
 func (d *Dashboard) perform(a action) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		o, err := orderOf(r, a)
+		spec, err := jobSpecOf(r, a)
 		if err != nil {
 			d.showNotice(w, r, deadSection, badRequest(err))
 			return
 		}
-		id, err := d.once(r, func(context.Context) (string, error) { return d.jobs.start(o, d.runJob) })
+		id, err := d.once(r, func(context.Context) (string, error) { return d.jobs.start(spec, d.runJob) })
 		if err != nil {
 			d.showNotice(w, r, deadSection, notice{status: http.StatusTooManyRequests, Icon: "clock", Heading: "Too much is under way", Text: sentence(err.Error())})
 			return
@@ -109,27 +114,27 @@ func (d *Dashboard) perform(a action) http.HandlerFunc {
 }
 
 func (d *Dashboard) runJob(ctx context.Context, j *job) (int, error) {
-	o := j.order
+	spec := j.spec
 	n, err := d.carryOut(ctx, j)
-	d.snapshots.drop(o.Queue)
+	d.snapshots.drop(spec.Queue)
 	d.status.forget()
-	d.config.Logger.Info(o.Action.Did+" dead letters", watermill.LogFields{
-		"queue": o.Queue, "count": n, "agreed": o.Agreed.Count, "from": o.from, "error": errorText(err),
+	d.config.Logger.Info(spec.Action.Did+" dead letters", watermill.LogFields{
+		"queue": spec.Queue, "count": n, "agreed": spec.Agreed.Count, "from": spec.from, "error": errorText(err),
 	})
 	return n, err
 }
 
 func (d *Dashboard) carryOut(ctx context.Context, j *job) (int, error) {
-	o := j.order
+	spec := j.spec
 	client, err := d.deadLetters(ctx)
 	if err != nil {
 		return 0, err
 	}
-	snapshot, err := client.Snapshot(ctx, o.Queue)
+	snapshot, err := client.Snapshot(ctx, spec.Queue)
 	if err != nil {
 		return 0, err
 	}
-	filter, err := o.findAgain(ctx, snapshot, o.Agreed)
+	filter, err := spec.findAgain(ctx, snapshot, spec.Agreed)
 	_ = snapshot.Close()
 	if err != nil {
 		return 0, err
@@ -138,8 +143,8 @@ func (d *Dashboard) carryOut(ctx context.Context, j *job) (int, error) {
 		return 0, err
 	}
 	defer d.jobs.dropClaim(j)
-	if o.Action == purge {
-		return client.Purge(ctx, o.Queue, filter)
+	if spec.Action == purge {
+		return client.Purge(ctx, spec.Queue, filter)
 	}
-	return client.Requeue(ctx, o.Queue, millpond.RequeueParams{Filter: filter, Pace: o.period})
+	return client.Requeue(ctx, spec.Queue, millpond.RequeueParams{Filter: filter, Pace: spec.period})
 }

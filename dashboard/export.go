@@ -43,30 +43,30 @@ func exportFilter(r *http.Request, s selection, snapshot *millpond.DeadLetterSna
 	now := time.Now()
 	filter := s.filter(now)
 	var (
-		found survey
+		found matches
 		err   error
 	)
-	agreed, wasAsked := tallyOf(r)
+	agreed, wasAsked := fingerprintOf(r)
 	switch {
 	case wasAsked:
 		filter, err = s.findAgain(r.Context(), snapshot, agreed)
-		found.Tally = agreed
+		found.Fingerprint = agreed
 	case len(s.Ticked) > 0:
-		found, err = s.survey(r.Context(), snapshot, now, 0)
+		found, err = s.findMatches(r.Context(), snapshot, now, 0)
 	default:
-		found, err = s.survey(r.Context(), snapshot, now, 1)
+		found, err = s.findMatches(r.Context(), snapshot, now, 1)
 	}
 	n := notice{status: http.StatusNotFound, Icon: "search", Links: []link{{"Back to the queue", s.Back(to)}}}
 	switch {
 	case err != nil:
 		n = s.explainFailure(to, "export", err)
-	case found.Tally.Count == 0:
+	case found.Fingerprint.Count == 0:
 		n.Heading = "There is nothing to export"
 		n.Text = "No such dead letter is in the queue now. Those that you saw may have been requeued or purged."
 	case found.Gone > 0:
 		n.Heading = fmt.Sprintf("%d of the %d selected letters can no longer be exported", found.Gone, len(s.Ticked))
 		n.Text = "Someone has requeued or purged them, or they have expired."
-		n.Links = append(n.Links, link{"Export the rest", s.ExportAddress(to, found.Tally)})
+		n.Links = append(n.Links, link{"Export the rest", s.ExportAddress(to, found.Fingerprint)})
 	default:
 		return filter, nil
 	}

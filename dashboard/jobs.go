@@ -29,11 +29,11 @@ type jobs struct {
 	kept []*job // oldest first
 }
 
-// job is an order that is being carried out. Its value is how many letters it dealt with.
+// job is an action that is being carried out. Its value is how many letters it dealt with.
 type job struct {
 	*task[int]
-	id    string
-	order order
+	id   string
+	spec jobSpec
 	// claimed has the sorted IDs of the letters that it is at work on. The lock of jobs guards it.
 	claimed []string
 }
@@ -44,7 +44,7 @@ type overlapError struct{ jobID string }
 func (*overlapError) Error() string { return "another action is at work on some of these letters" }
 
 // start returns the id of a new job.
-func (js *jobs) start(o order, work func(context.Context, *job) (int, error)) (string, error) {
+func (js *jobs) start(spec jobSpec, work func(context.Context, *job) (int, error)) (string, error) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	if len(js.runningLocked()) == mostRunningJobs {
@@ -54,7 +54,7 @@ func (js *jobs) start(o order, work func(context.Context, *job) (int, error)) (s
 		oldest := slices.IndexFunc(js.kept, (*job).isDone)
 		js.kept = slices.Delete(js.kept, oldest, oldest+1)
 	}
-	j := &job{id: rand.Text(), order: o}
+	j := &job{id: rand.Text(), spec: spec}
 	j.task = start(js.workers, func(ctx context.Context) (int, error) { return work(ctx, j) })
 	js.kept = append(js.kept, j)
 	return j.id, nil
@@ -70,7 +70,7 @@ func (js *jobs) claim(j *job, ids []string) error {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	for _, other := range js.kept {
-		if other.order.Queue == j.order.Queue && slices.ContainsFunc(other.claimed, isOurs) {
+		if other.spec.Queue == j.spec.Queue && slices.ContainsFunc(other.claimed, isOurs) {
 			return &overlapError{jobID: other.id}
 		}
 	}
@@ -110,7 +110,7 @@ func (js *jobs) runningLocked() (views []jobView) {
 
 // jobView is a job at one moment.
 type jobView struct {
-	order
+	jobSpec
 	ID       string
 	Running  bool
 	Progress millpond.Progress
@@ -122,7 +122,7 @@ type jobView struct {
 }
 
 func (j *job) view() jobView {
-	return jobView{order: j.order, ID: j.id, Running: !j.isDone(), Progress: *j.progress.Load()}
+	return jobView{jobSpec: j.spec, ID: j.id, Running: !j.isDone(), Progress: *j.progress.Load()}
 }
 
 func (d *Dashboard) showJob(w http.ResponseWriter, r *http.Request) {

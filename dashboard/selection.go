@@ -66,10 +66,10 @@ func (s selection) Address(to links, action string) string {
 // Back is the address of the list.
 func (s selection) Back(to links) string { return s.List.On(to.Queue(s.Queue)) }
 
-// tally identifies the letters that a selection had at one moment. A question
+// fingerprint identifies the letters that a selection had at one moment. A question
 // hands it to the browser and the answer brings it back, so that no other letter
 // is touched, and no state is kept in between.
-type tally struct {
+type fingerprint struct {
 	Count int
 	// Digest covers the letters' IDs, in order.
 	Digest string
@@ -77,51 +77,51 @@ type tally struct {
 	AsOf int64
 }
 
-// takeTally passes each letter that it counts to each.
-func takeTally(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter,
+// takeFingerprint passes each letter that it counts to each.
+func takeFingerprint(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter,
 	each func(id string, letter millpond.DeadLetter),
-) (tally, error) {
+) (fingerprint, error) {
 	hash := sha256.New()
 	count := 0
 	for letter, err := range snapshot.List(ctx, filter) {
 		if err != nil {
-			return tally{}, err
+			return fingerprint{}, err
 		}
 		id := letter.ID()
 		each(id, letter)
 		_, _ = io.WriteString(hash, id)
 		count++
 	}
-	return tally{Count: count, Digest: hex.EncodeToString(hash.Sum(nil)[:16]), AsOf: filter.AsOf.UnixMilli()}, nil
+	return fingerprint{Count: count, Digest: hex.EncodeToString(hash.Sum(nil)[:16]), AsOf: filter.AsOf.UnixMilli()}, nil
 }
 
-// Fields is the tally as a form or a link carries it.
-func (t tally) Fields() url.Values {
-	return url.Values{"count": {strconv.Itoa(t.Count)}, "digest": {t.Digest}, "as-of": {strconv.FormatInt(t.AsOf, 10)}}
+// Fields is the fingerprint as a form or a link carries it.
+func (f fingerprint) Fields() url.Values {
+	return url.Values{"count": {strconv.Itoa(f.Count)}, "digest": {f.Digest}, "as-of": {strconv.FormatInt(f.AsOf, 10)}}
 }
 
-// tallyOf is the reverse of Fields. It returns false if the request has none.
-func tallyOf(r *http.Request) (tally, bool) {
+// fingerprintOf is the reverse of Fields. It returns false if the request has none.
+func fingerprintOf(r *http.Request) (fingerprint, bool) {
 	count, _ := strconv.Atoi(r.FormValue("count"))
 	asOf, err := strconv.ParseInt(r.FormValue("as-of"), 10, 64)
-	return tally{Count: count, Digest: r.FormValue("digest"), AsOf: asOf}, count > 0 && err == nil
+	return fingerprint{Count: count, Digest: r.FormValue("digest"), AsOf: asOf}, count > 0 && err == nil
 }
 
-// findAgain returns a filter for exactly the letters of a tally, or errChanged if some have gone.
-func (s selection) findAgain(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, agreed tally) (millpond.DeadLetterFilter, error) {
+// findAgain returns a filter for exactly the letters of a fingerprint, or errChanged if some have gone.
+func (s selection) findAgain(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, agreed fingerprint) (millpond.DeadLetterFilter, error) {
 	filter := s.filter(time.UnixMilli(agreed.AsOf))
 	filter.Limit = agreed.Count // Those that have come since stand behind them.
 	exact := millpond.DeadLetterFilter{Limit: agreed.Count}
-	found, err := takeTally(ctx, snapshot, filter, func(id string, _ millpond.DeadLetter) { exact.IDs = append(exact.IDs, id) })
+	found, err := takeFingerprint(ctx, snapshot, filter, func(id string, _ millpond.DeadLetter) { exact.IDs = append(exact.IDs, id) })
 	if err == nil && found != agreed {
 		err = errChanged
 	}
 	return exact, err
 }
 
-// survey is a selection as someone is asked about it.
-type survey struct {
-	Tally tally
+// matches is what a selection finds in a snapshot, for someone to be asked about.
+type matches struct {
+	Fingerprint fingerprint
 	// Rows has the first of the letters.
 	Rows []letterRow
 	// Gone counts the ticked letters that are no longer there.
@@ -129,14 +129,14 @@ type survey struct {
 }
 
 // Unlisted is how many letters follow those in Rows.
-func (s survey) Unlisted() int { return s.Tally.Count - len(s.Rows) }
+func (m matches) Unlisted() int { return m.Fingerprint.Count - len(m.Rows) }
 
-// survey stops after limit letters, unless that is 0.
-func (s selection) survey(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, asOf time.Time, limit int) (found survey, err error) {
+// findMatches stops after limit letters, unless that is 0.
+func (s selection) findMatches(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, asOf time.Time, limit int) (found matches, err error) {
 	filter := s.filter(time.UnixMilli(asOf.UnixMilli()))
 	filter.Limit = limit
 	missing := slices.Clone(s.Ticked)
-	found.Tally, err = takeTally(ctx, snapshot, filter, func(id string, letter millpond.DeadLetter) {
+	found.Fingerprint, err = takeFingerprint(ctx, snapshot, filter, func(id string, letter millpond.DeadLetter) {
 		missing = slices.DeleteFunc(missing, func(ticked string) bool { return ticked == id })
 		if len(found.Rows) < pageSize {
 			found.Rows = append(found.Rows, newLetterRow(letter))
@@ -146,9 +146,9 @@ func (s selection) survey(ctx context.Context, snapshot *millpond.DeadLetterSnap
 	return found, err
 }
 
-// ExportAddress downloads the letters of a tally, and no others.
-func (s selection) ExportAddress(to links, t tally) string {
-	return withQuery(to.Queue(s.Queue)+"/export", s.query(), t.Fields())
+// ExportAddress downloads the letters of a fingerprint, and no others.
+func (s selection) ExportAddress(to links, f fingerprint) string {
+	return withQuery(to.Queue(s.Queue)+"/export", s.query(), f.Fields())
 }
 
 // explainFailure says why an action or an export did not go through, and what to do.

@@ -50,9 +50,9 @@ type cachedSnapshot struct {
 	// lastUsed is when a request last let go of it, in Unix ms.
 	lastUsed atomic.Int64
 
-	pages   *taskCache[[]letterRow]
-	counts  *taskCache[counts]
-	surveys *taskCache[survey]
+	pages     *taskCache[[]letterRow]
+	counts    *taskCache[counts]
+	questions *taskCache[matches]
 }
 
 // recent returns a snapshot that may be as old as snapshotLife. The caller must release it.
@@ -86,10 +86,10 @@ func (cache *snapshotCache) newSnapshot(queue string) *cachedSnapshot {
 	w := background.NewGroup(cache.workers.Context())
 	c := &cachedSnapshot{
 		queue: queue, workers: w,
-		opening: start(w, func(ctx context.Context) (*millpond.DeadLetterSnapshot, error) { return cache.open(ctx, queue) }),
-		pages:   newTaskCache[[]letterRow](w, mostSearches),
-		counts:  newTaskCache[counts](w, mostSearches),
-		surveys: newTaskCache[survey](w, mostSearches),
+		opening:   start(w, func(ctx context.Context) (*millpond.DeadLetterSnapshot, error) { return cache.open(ctx, queue) }),
+		pages:     newTaskCache[[]letterRow](w, mostSearches),
+		counts:    newTaskCache[counts](w, mostSearches),
+		questions: newTaskCache[matches](w, mostSearches),
 	}
 	c.users.Store(1)
 	c.lastUsed.Store(time.Now().UnixMilli())
