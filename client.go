@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-go/millpond/internal/inboxes"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/sender"
+	"github.com/millpond-go/millpond/internal/setup"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
@@ -33,7 +34,7 @@ type client struct {
 	settings   settings
 	logger     watermill.LoggerAdapter
 	hooks      observe.Hooks
-	connection *Connection
+	connection *setup.Connection
 	main       *transport.Conn // the connection whose state the client reports
 	backend    *sender.Sender
 	inboxes    *inboxes.Client // stores requests in inboxes, and stands for election
@@ -59,9 +60,9 @@ type role struct {
 }
 
 func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, options []Option, r role) error {
-	s, err := newSettings(options)
-	s.inQueue = s.inQueue && r.describesQueues
-	if s.inQueue {
+	s, err := setup.Resolve(options)
+	s.InQueue = s.InQueue && r.describesQueues
+	if s.InQueue {
 		err = errors.Join(err, inqueue.Check(config.Queue))
 	}
 	if err := errors.Join(err, r.check(config)); err != nil {
@@ -70,20 +71,20 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	c.config = withDefaults(config)
 	c.settings = s
 	c.logger = orSilent(logger)
-	c.connection = s.connection
+	c.connection = s.Connection
 	if c.connection == nil {
-		c.connection, err = newConnection(config.Connection, c.logger, s)
+		c.connection, err = setup.NewConnection(config.Connection, c.logger, s)
 		if err != nil {
 			return fmt.Errorf("millpond: %w", err)
 		}
 	}
-	c.open, c.closing = context.WithCancel(c.connection.ctx)
-	c.hooks = hooks.Guard(s.hooks, c.open.Done())
-	c.main = r.main(c.connection.pair)
+	c.open, c.closing = context.WithCancel(c.connection.Open)
+	c.hooks = hooks.Guard(s.Hooks, c.open.Done())
+	c.main = r.main(c.connection.Pair)
 	c.calls, c.abort = context.WithCancelCause(context.Background())
-	c.ladder = c.borrowLadder(s.plan)
+	c.ladder = c.borrowLadder(s.Plan)
 	c.declarer = topology.Declarer{
-		Conn: c.main, Logger: c.logger, Prefix: s.plan.Prefix, WithoutDeclare: s.withoutDeclare,
+		Conn: c.main, Logger: c.logger, Prefix: s.Plan.Prefix, WithoutDeclare: s.WithoutDeclare,
 		Saved: &sync.Map{}, KeepDeadLetters: c.ladder.KeepDeadLetters,
 	}
 	if err := c.openBackend(); err != nil {
@@ -99,10 +100,10 @@ func (c *client) openBackend() error {
 		return err
 	}
 	var delayer sender.Delayer = c.ladder
-	if c.settings.inQueue {
+	if c.settings.InQueue {
 		delayer = inqueue.Delayer{Ladder: c.ladder, Config: c.config}
 	}
-	if c.settings.plugin {
+	if c.settings.Plugin {
 		if err := plugin.Require(c.calls, c.ladder); err != nil {
 			return err
 		}
@@ -111,15 +112,15 @@ func (c *client) openBackend() error {
 	c.openInboxes()
 	c.backend = &sender.Sender{
 		Delayer: delayer, Ladder: c.ladder, Inboxes: c.inboxes,
-		Bounded: topology.RejectsWhenFull(c.config.Queue), WithoutDispatching: c.settings.withoutDispatching,
+		Bounded: topology.RejectsWhenFull(c.config.Queue), WithoutDispatching: c.settings.WithoutDispatching,
 	}
 	return nil
 }
 
 // borrowLadder returns the connection's ladder of this shape, which close gives back.
 func (c *client) borrowLadder(shape plan.Config) *ladder.Ladder {
-	l, release := c.connection.ladders.Get(ladder.Config{
-		Config: shape, WithoutDeclare: c.settings.withoutDeclare, Logger: c.logger, OnError: c.hooks.Error,
+	l, release := c.connection.Ladders.Get(ladder.Config{
+		Config: shape, WithoutDeclare: c.settings.WithoutDeclare, Logger: c.logger, OnError: c.hooks.Error,
 	})
 	c.releases = append(c.releases, release)
 	return l
@@ -128,15 +129,15 @@ func (c *client) borrowLadder(shape plan.Config) *ladder.Ladder {
 func (c *client) openInboxes() {
 	s := c.settings
 	// As a dispatcher it has other programs' messages too, so its own rounding must not apply.
-	shape := s.plan
+	shape := s.Plan
 	shape.MaxRounding = plan.DefaultMaxRounding
 	carriers := c.ladder
-	if s.plan.MaxRounding != shape.MaxRounding {
+	if s.Plan.MaxRounding != shape.MaxRounding {
 		carriers = c.borrowLadder(shape)
 	}
-	c.inboxes = inboxes.New(inboxes.Config{WithoutDispatching: s.withoutDispatching, Config: election.Config{
-		Ladder: carriers, CopyBytes: s.copyBytes, Logger: c.logger, Hooks: c.hooks,
-		WithEvents: slices.ContainsFunc(s.hooks, func(h observe.Hooks) bool { return h.Keyed != nil }),
+	c.inboxes = inboxes.New(inboxes.Config{WithoutDispatching: s.WithoutDispatching, Config: election.Config{
+		Ladder: carriers, CopyBytes: s.CopyBytes, Logger: c.logger, Hooks: c.hooks,
+		WithEvents: slices.ContainsFunc(s.Hooks, func(h observe.Hooks) bool { return h.Keyed != nil }),
 	}})
 }
 
@@ -173,8 +174,8 @@ func (c *client) close() {
 		for _, release := range c.releases {
 			release()
 		}
-		if c.settings.connection == nil {
-			_ = c.connection.Close()
+		if c.settings.Connection == nil {
+			c.connection.Close()
 		}
 	})
 }

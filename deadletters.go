@@ -41,7 +41,7 @@ func NewDeadLetters(config amqp.Config, logger watermill.LoggerAdapter, options 
 	if err := d.init(config, logger, options, role{check: func(amqp.Config) error { return nil }, main: consuming}); err != nil {
 		return nil, err
 	}
-	d.store = rabbit.Store{Conn: d.main, Prefix: d.settings.plan.Prefix, WithoutDeclare: d.settings.withoutDeclare}
+	d.store = rabbit.Store{Conn: d.main, Prefix: d.settings.Plan.Prefix, WithoutDeclare: d.settings.WithoutDeclare}
 	d.service = letters.New(d.calls, letters.Config{Store: d.store, Backend: d.backend, OnError: d.logPutBack})
 	return d, nil
 }

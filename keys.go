@@ -22,14 +22,14 @@ var _ schedule.Keys = (*Publisher)(nil)
 // dispatcher, which holds its keys in memory and releases its keyed messages.
 // Some other publisher or subscriber of the topic must then run.
 func WithoutDispatching() Option {
-	return Option{func(s *settings) { s.withoutDispatching = true }}
+	return newOption(func(s *settings) { s.WithoutDispatching = true })
 }
 
 // WithCopyMemory sets how many bytes this client may use, while it is a dispatcher, for
 // copies of pending messages. [Publisher.Peek], [Publisher.Fire] and a [Publisher.Move] to
 // an earlier time need a copy. The default is 64 MiB. Give it to every program that dispatches.
 func WithCopyMemory(bytes int) Option {
-	return Option{func(s *settings) { s.copyBytes = bytes }}
+	return newOption(func(s *settings) { s.CopyBytes = bytes })
 }
 
 // Cancel cancels what is pending under a key, and tells whether anything was.
@@ -95,7 +95,7 @@ func (p *Publisher) asker(topic string) keyed.Asker {
 			return keyed.Result{}, err
 		}
 		defer p.busy.Done()
-		to, err := topology.DestinationOf(p.config, topic, p.settings.discard)
+		to, err := topology.DestinationOf(p.config, topic, p.settings.Discard)
 		if err != nil {
 			return keyed.Result{}, err
 		}

@@ -72,7 +72,7 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 		return err
 	}
 	defer p.busy.Done()
-	to, err := topology.DestinationOf(p.config, topic, p.settings.discard)
+	to, err := topology.DestinationOf(p.config, topic, p.settings.Discard)
 	if err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		return nil, err
 	}
 	source := consume.NewQueue(consume.QueueConfig{
-		Queue: queue, Declarer: s.declarer, Prefix: s.settings.plan.Prefix, UnknownLimit: s.settings.brokerLimit,
+		Queue: queue, Declarer: s.declarer, Prefix: s.settings.Plan.Prefix, UnknownLimit: s.settings.BrokerLimit,
 		OnError: func(err error) {
 			s.logger.Error("Cannot declare a subscription's objects again", err, watermill.LogFields{"topic": topic})
 			s.hooks.Error(observe.Error{Operation: observe.Consuming, Topic: topic, Queue: queue.Name, Err: err})
@@ -103,7 +103,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	s.inboxes.Watch(queue.Dispatched()...)
 	return s.subscriptions.Subscribe(ctx, s.calls, consume.Config{
 		Topic: topic, Back: queue.Back(), Source: source, Backend: s.backend,
-		Concurrency: s.settings.concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,
+		Concurrency: s.settings.Concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,
 		NoRequeueOnNack: s.config.Consume.NoRequeueOnNack, Unmarshal: unmarshaler(s.config.Marshaler),
 		Broker: s.config.Connection.AmqpURI, Hooks: s.hooks, Logger: s.logger,
 	}, s.busy.Done)
@@ -142,7 +142,7 @@ func (s *Subscriber) Ready() error {
 	if s.Closed() {
 		return fmt.Errorf("millpond: %w", ErrClosed)
 	}
-	if err := cmp.Or(s.main.Ready(), s.subscriptions.Ready(), s.connection.pair.Publish.Ready()); err != nil {
+	if err := cmp.Or(s.main.Ready(), s.subscriptions.Ready(), s.connection.Pair.Publish.Ready()); err != nil {
 		return fmt.Errorf("millpond: %w", err)
 	}
 	return nil

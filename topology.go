@@ -7,8 +7,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
-	"github.com/millpond-go/millpond/internal/backend/plugin"
-	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/setup"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -22,7 +21,7 @@ import (
 // as the default TopologyBuilder declares them. Add [WithHighPriority] if the
 // program delays messages of AMQP priority 5 and above.
 func Topology(config amqp.Config, topics []string, options ...Option) (json.RawMessage, error) {
-	description, optionsErr := describe(options)
+	description, optionsErr := setup.Describe(options)
 	uri, urlErr := transport.URIOf(config.Connection)
 	if err := errors.Join(optionsErr, urlErr); err != nil {
 		return nil, fmt.Errorf("millpond: topology: %w", err)
@@ -37,23 +36,5 @@ func Topology(config amqp.Config, topics []string, options ...Option) (json.RawM
 // WithHighPriority makes [Topology] include the rungs and lanes in which messages
 // of AMQP priority 5 and above wait. Clients declare those when they need them.
 func WithHighPriority() Option {
-	return Option{func(s *settings) { s.highPriority = true }}
-}
-
-// describe keeps what shapes a topology.
-func describe(options []Option) (topology.Description, error) {
-	s, err := newSettings(options)
-	if err != nil {
-		return topology.Description{}, err
-	}
-	planner := plan.NewPlanner(s.plan)
-	var layout plan.Layout = planner
-	if s.plugin {
-		layout = plugin.NewLayout(planner)
-	}
-	return topology.Description{Prefix: s.plan.Prefix, Layout: layout, Discard: s.discard, Urgent: s.highPriority, InQueue: s.inQueue}, nil
-}
-
-func init() {
-	topology.DescriptionOf = func(options any) (topology.Description, error) { return describe(options.([]Option)) }
+	return newOption(func(s *settings) { s.HighPriority = true })
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/topology"
+	"github.com/millpond-go/millpond/internal/setup"
 )
 
 // wayOfDelays makes the test that a program makes, and returns Diagnosis.Delays and its reason.
@@ -31,7 +31,7 @@ func (c *Client) wayOfDelays(ctx context.Context) (way, reason string) {
 func (d *Diagnosis) checkDelaysInQueues(s *survey, set policySet, programs []Program) {
 	var described []string
 	for _, program := range programs {
-		if description, _ := topology.DescriptionOf(program.options(s.prefix)); !description.InQueue {
+		if description, _ := setup.Describe(program.options(s.prefix)); !description.InQueue {
 			continue
 		}
 		objects, _ := program.objects(s.prefix) // The survey has reported an error.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/setup"
 	"github.com/millpond-go/millpond/internal/topology"
 )
 
@@ -36,7 +37,7 @@ func (p Program) options(prefix plan.Prefix) []millpond.Option {
 }
 
 func (p Program) objects(prefix plan.Prefix) ([]plan.Object, error) {
-	description, err := topology.DescriptionOf(p.options(prefix))
+	description, err := setup.Describe(p.options(prefix))
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ type Hop struct {
 // Explain returns the route that a program gives a delay. Of config it uses
 // the prefix. It makes no connection.
 func Explain(config Config, program Program, delay time.Duration) (Explanation, error) {
-	description, err := topology.DescriptionOf(program.options(config.prefix()))
+	description, err := setup.Describe(program.options(config.prefix()))
 	switch {
 	case err != nil:
 		return Explanation{}, err

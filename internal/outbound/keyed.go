@@ -106,5 +106,5 @@ func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {
 		_, err := waiter.Round(m.Wait)
 		return err
 	}
-	return wire.CheckLater(m.Publishing)
+	return nil
 }

@@ -25,9 +25,6 @@ import (
 // TTLKey is the metadata key of a message's time to live, a Go duration.
 const TTLKey = "_millpond_ttl"
 
-// directReplyTo is the reply-to that asks for RabbitMQ's direct replies.
-const directReplyTo = "amq.rabbitmq.reply-to"
-
 // Message is a marshalled message that has not been sealed yet.
 type Message struct {
 	amqp091.Publishing
@@ -146,18 +143,12 @@ func (m *Message) readProperties(msg *message.Message) (err error) {
 		}
 		m.overdue = m.overdue && m.Wait == 0
 	}
-	if m.ReplyTo == directReplyTo {
-		return fmt.Errorf("%w: the broker takes the reply-to %s only on the channel that consumes the replies: name a queue instead", wire.ErrInvalid, directReplyTo)
-	}
 	if m.Expiration != "" {
 		ms, err := strconv.ParseUint(m.Expiration, 10, 63)
 		if err != nil {
 			return invalid("the AMQP expiration", m.Expiration, "a whole number of milliseconds")
 		}
 		ttl := wire.Milliseconds(int64(ms))
-		if ttl > plan.MaxDelay {
-			return fmt.Errorf("%w: the AMQP expiration is %s ms, and RabbitMQ allows 10 years at most", wire.ErrInvalid, m.Expiration)
-		}
 		if (m.Wait > 0 || m.overdue) && (!m.hasTTL || ttl < m.ttl) {
 			m.ttl = ttl
 			m.hasTTL = true
@@ -172,7 +163,7 @@ func (m *Message) readProperties(msg *message.Message) (err error) {
 		}
 		m.overdue = false
 	}
-	return nil
+	return wire.CheckLater(m.Publishing)
 }
 
 // isHeldThoughOverdue is true if the message's delay has run out, and the
