@@ -40,7 +40,7 @@ type channel struct {
 
 // openChannel opens a channel for publishing.
 func (l *Link) openChannel(w *waiter, kind channelKind) (*channel, error) {
-	ch, err := l.Open(w.ctx, func(ch *amqp091.Channel) error {
+	ch, err := l.open(w.ctx, func(ch *amqp091.Channel) error {
 		if kind == transacting {
 			return ch.Tx()
 		}

@@ -41,7 +41,7 @@ type ConsumerChannel struct {
 // openCountedChannel opens a channel that the link has counted already, and counts it
 // out when it ends.
 func (l *Link) openCountedChannel(ctx context.Context) (*ConsumerChannel, error) {
-	ch, err := l.Open(ctx, func(*amqp091.Channel) error { return nil })
+	ch, err := l.open(ctx, func(*amqp091.Channel) error { return nil })
 	if err != nil {
 		l.consumerChannels.Add(-1)
 		return nil, err
@@ -102,13 +102,22 @@ func (c *ConsumerChannel) Close() { c.CloseAfter(func() {}) }
 // CloseAfter is Close after some last requests, which go straight to the embedded channel.
 func (c *ConsumerChannel) CloseAfter(last func()) {
 	c.lose(ErrClosed)
-	c.link.Finish(c.Channel, func() {
+	done := make(chan struct{})
+	started := c.link.workers.Go(func() {
+		defer close(done)
 		// A request that its caller gave up on may still await its answer.
 		if c.requests.Acquire(context.Background(), c.link) == nil {
 			defer c.requests.Release()
 			last()
 		}
+		_ = c.Channel.Close()
 	})
+	if started {
+		select {
+		case <-done:
+		case <-time.After(closeGrace):
+		}
+	}
 }
 
 // ConsumeOptions describes a consumer.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 )
@@ -76,8 +75,8 @@ func (l *Link) Do(ctx context.Context, use func(*amqp091.Channel) error) error {
 	})
 }
 
-// Open returns a channel that setup has prepared. The caller ends it with Finish.
-func (l *Link) Open(ctx context.Context, setup func(*amqp091.Channel) error) (*amqp091.Channel, error) {
+// open returns a channel that setup has prepared. The caller closes it.
+func (l *Link) open(ctx context.Context, setup func(*amqp091.Channel) error) (*amqp091.Channel, error) {
 	var (
 		ch      *amqp091.Channel
 		decided atomic.Bool // by whichever comes first: the channel, or the caller giving up
@@ -97,22 +96,6 @@ func (l *Link) Open(ctx context.Context, setup func(*amqp091.Channel) error) (*a
 		return nil, err
 	}
 	return ch, nil
-}
-
-// Finish runs last and closes the channel, waiting a short while at most.
-func (l *Link) Finish(ch *amqp091.Channel, last func()) {
-	done := make(chan struct{})
-	started := l.workers.Go(func() {
-		defer close(done)
-		last()
-		_ = ch.Close()
-	})
-	if started {
-		select {
-		case <-done:
-		case <-time.After(closeGrace):
-		}
-	}
 }
 
 // Call bounds a request to the broker, which amqp091 would await for ever.
