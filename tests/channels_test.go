@@ -2,20 +2,26 @@ package tests
 
 import (
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	sched "github.com/millpond-go/millpond/schedule"
 )
 
 // withChannelMax negotiates a lower limit, which the broker then enforces as it would its own.
-func withChannelMax(url string, limit int) string { return url + "?channel_max=" + strconv.Itoa(limit) }
+func withChannelMax(url string, limit int) string {
+	url, _, _ = strings.Cut(url, "?")
+	return url + "?channel_max=" + strconv.Itoa(limit)
+}
 
 func TestMoreSubscriptionsThanChannelsAreServedAndComeBackAfterACut(t *testing.T) {
 	w := ladder(t)
@@ -87,4 +93,42 @@ func TestExclusiveQueuesBeyondTheLimitAreRefusedAndTheRestGoOn(t *testing.T) {
 
 	require.NoError(t, w.pub(config).Publish(w.Name("first"), delayed("m", 10*ms)))
 	assert.Equal(t, "m", acked(t, first).UUID)
+}
+
+func TestFortyFiveKeyedTopicsFitOneConnectionOf64ChannelsAndMoreAreServedOrRefused(t *testing.T) {
+	w := managed(t)
+	limitConnections := func(n int) {
+		w.Must(w.API.PutVhostLimits(w.Vhost, rabbithole.VhostLimitsValues{"max-connections": n}))
+	}
+	// Every topic's exchange leads to one queue.
+	config := amqp.NewDurablePubSubConfig(withChannelMax(w.URL, 64), func(string) string { return "all" })
+	sub := w.sub(config, millpond.WithoutDispatching())
+	messages := subscribe(t, sub, "plain")
+	pub := w.pub(config)
+	publishKeyed := func(i int) error {
+		topic := "t" + strconv.Itoa(i)
+		require.NoError(t, sub.SubscribeInitialize(topic))
+		return pub.Publish(topic, ruled(topic, 10*ms, sched.Latest("key")))
+	}
+	arrives := func(i int) { assert.Equal(t, "t"+strconv.Itoa(i), acked(t, messages).UUID) }
+
+	require.NoError(t, publishKeyed(0))
+	arrives(0)
+	limitConnections(0)
+	served := 1
+	for ; served < 64; served++ {
+		if err := publishKeyed(served); err != nil {
+			require.ErrorIs(t, err, millpond.ErrNoChannel)
+			break
+		}
+		arrives(served)
+	}
+	require.GreaterOrEqual(t, served, 45)
+	require.Less(t, served, 64)
+	require.NoError(t, pub.Publish("plain", plain("m")))
+	assert.Equal(t, "m", acked(t, messages).UUID)
+
+	limitConnections(100)
+	w.Eventually("an extra connection", func() bool { return publishKeyed(served) == nil })
+	arrives(served)
 }

@@ -51,6 +51,14 @@ func (in *inbox) Provide(ctx context.Context, link *transport.Link) error {
 	return nil
 }
 
+// prepare is Provide for a caller that is about to write to the inbox.
+func (in *inbox) prepare(ctx context.Context, link *transport.Link) error {
+	if err := in.Provide(ctx, link); err != nil || in.client.config.WithoutDispatching {
+		return err
+	}
+	return in.client.candidates.AwaitChannel(ctx, in.Inbox)
+}
+
 // Forget makes the next use provide the inbox again.
 func (in *inbox) Forget() { in.providedOn.Store(nil) }
 
@@ -95,7 +103,7 @@ func (in *inbox) send(ctx context.Context, bundles []keyed.Bundle) error {
 	if err != nil {
 		return err
 	}
-	if err := in.Provide(ctx, link); err != nil {
+	if err := in.prepare(ctx, link); err != nil {
 		return err
 	}
 	batch := backend.Batch{Redeclare: func(ctx context.Context) error {

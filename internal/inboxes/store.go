@@ -12,7 +12,7 @@ import (
 
 // Provide makes sure of a destination's inbox, and stands for election as its dispatcher.
 func (c *Client) Provide(ctx context.Context, link *transport.Link, to plan.Destination) error {
-	return c.inboxOf(to).Provide(ctx, link)
+	return c.inboxOf(to).prepare(ctx, link)
 }
 
 // Forget makes the next Provide declare the inbox again, after a sign that it may have been deleted.

@@ -24,6 +24,8 @@ const (
 	largestReserve = maxCalls + sharedChannels + privateChannels
 	// maxExtraLinks bounds the extra connections of a link.
 	maxExtraLinks = 32
+	// extraRetry is how long a failure to make one is remembered.
+	extraRetry = 5 * time.Second
 	// channelPoll is how often a call looks for a free channel while there is none.
 	channelPoll = 5 * time.Millisecond
 )
@@ -43,7 +45,7 @@ type budget struct {
 func newBudget(channelMax int, publishes bool) budget {
 	reserve := channelMax / 16
 	if publishes {
-		reserve = channelMax / 4
+		reserve = channelMax / 5
 	}
 	reserve = min(max(reserve, 2), largestReserve)
 	return budget{
@@ -53,6 +55,18 @@ func newBudget(channelMax int, publishes bool) budget {
 		consumers: channelMax - reserve/2,
 	}
 }
+
+// extraLinks is a link's connections for consumers beyond its budget.
+type extraLinks struct {
+	lock     *Lock // guards the rest, and is held during a dial
+	links    []*Link
+	failure  error // of the last dial
+	failedAt time.Time
+}
+
+// ChannelsArePlenty is true while consumers have used little of their share. After
+// that, those that share a fate anyway should share a channel too.
+func (l *Link) ChannelsArePlenty() bool { return int(l.consumerChannels.Load()) < l.budget.movable/8 }
 
 // newAMQPChannel opens every channel of the link. At the limit it closes the idle
 // ones, and waits for a call to be done with its own.
@@ -110,22 +124,31 @@ func (l *Link) OpenMovableChannel(ctx context.Context) (*ConsumerChannel, error)
 
 // countOnExtraLink counts a consumers' channel on an extra connection, which it makes if all are full.
 func (l *Link) countOnExtraLink(ctx context.Context) (*Link, error) {
-	if err := l.extraLock.Acquire(ctx, l); err != nil {
+	if err := l.extra.lock.Acquire(ctx, l); err != nil {
 		return nil, err
 	}
-	defer l.extraLock.Release()
-	l.extra = slices.DeleteFunc(l.extra, func(extra *Link) bool { return extra.amqp.IsClosed() })
-	for _, extra := range l.extra {
+	defer l.extra.lock.Release()
+	l.extra.links = slices.DeleteFunc(l.extra.links, func(extra *Link) bool { return extra.amqp.IsClosed() })
+	for _, extra := range l.extra.links {
 		if extra.countConsumerChannel(extra.budget.consumers) {
 			return extra, nil
 		}
 	}
-	if len(l.extra) == maxExtraLinks {
+	if len(l.extra.links) == maxExtraLinks {
 		return nil, l.noChannelError()
+	}
+	if time.Since(l.extra.failedAt) < extraRetry {
+		return nil, l.extra.failure
 	}
 	extra, err := l.config.dialOne(ctx, "extra consumers", l.address)
 	if err != nil {
-		return nil, fmt.Errorf("%w: another connection failed: %w", l.noChannelError(), err)
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		// The dial's own error stays text, or its code would pass for a refusal of the caller's request.
+		l.extra.failure = fmt.Errorf("%w; another connection failed: %s", l.noChannelError(), err.Error())
+		l.extra.failedAt = time.Now()
+		return nil, l.extra.failure
 	}
 	lost := extra.amqp.NotifyClose(make(chan *amqp091.Error, 1))
 	owned := l.workers.Go(func() {
@@ -139,7 +162,7 @@ func (l *Link) countOnExtraLink(ctx context.Context) (*Link, error) {
 		extra.close()
 		return nil, ErrNotConnected
 	}
-	l.extra = append(l.extra, extra)
+	l.extra.links = append(l.extra.links, extra)
 	extra.consumerChannels.Add(1)
 	return extra, nil
 }

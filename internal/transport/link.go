@@ -41,9 +41,7 @@ type Link struct {
 
 	budget           budget
 	consumerChannels atomic.Int32 // those that are open, or being opened
-	// extra is the connections for consumers beyond the budget, and extraLock guards it.
-	extra     []*Link
-	extraLock *Lock
+	extra            extraLinks
 
 	// These tell watchNode how the node is doing. lastConfirm is in Unix nanoseconds.
 	lastConfirm atomic.Int64
@@ -63,7 +61,7 @@ type alarm struct {
 func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Authentication) *Link {
 	return &Link{
 		config: config, address: address, uri: uri, sasl: sasl,
-		calls: NewSharedLock(maxCalls), extraLock: NewLock(), stalled: make(chan struct{}, 1),
+		calls: NewSharedLock(maxCalls), extra: extraLinks{lock: NewLock()}, stalled: make(chan struct{}, 1),
 		renewer: &renewer{lock: NewLock(), answered: map[string]bool{}}, workers: background.NewGroup(context.Background()),
 	}
 }

@@ -96,18 +96,20 @@ func (b *broker) lost() error {
 	return context.Cause(b.ctx)
 }
 
-// consume starts a consumer on a channel of its own, whose loss ends the term. The caller closes that.
-func (b *broker) consume(queue string, prefetch int) (*consumer, error) {
+// openChannel returns a channel whose loss ends the term. The caller closes it.
+func (b *broker) openChannel() (*transport.ConsumerChannel, error) {
 	ch, err := b.link.OpenMovableChannel(b.ctx)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		b.endWith(ch)
 	}
+	return ch, err
+}
+
+func (b *broker) consume(ch *transport.ConsumerChannel, queue string, prefetch int) (*consumer, error) {
 	started, err := ch.Consume(b.ctx, transport.ConsumeOptions{Queue: queue, Prefetch: prefetch})
 	if err != nil {
-		ch.Close()
 		return nil, declare.Advise("consume queue "+plan.Quote(queue), err)
 	}
-	b.endWith(ch)
 	return &consumer{Consumer: started, deliveries: started.Deliveries}, nil
 }
 

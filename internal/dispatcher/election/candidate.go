@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -45,6 +46,21 @@ type candidate struct {
 	permittedOn *transport.Link
 	// duty is what it last told the Dispatcher hook.
 	duty observe.Duty
+	// tried ends once it has asked for a channel, or failed before that. noChannel is
+	// set while it is refused one.
+	tried     context.Context
+	markTried context.CancelFunc
+	noChannel atomic.Pointer[error]
+}
+
+// noteChannel is told the outcome of asking for a channel.
+func (c *candidate) noteChannel(err error) {
+	if errors.Is(err, transport.ErrNoChannel) {
+		c.noChannel.Store(&err)
+	} else {
+		c.noChannel.Store(nil)
+	}
+	c.markTried()
 }
 
 func (c *candidate) run() {
@@ -58,6 +74,7 @@ func (c *candidate) run() {
 		if err == nil {
 			err = c.stand(link)
 		}
+		c.markTried()
 		if open.Err() != nil || errors.Is(err, transport.ErrClosed) {
 			return
 		}
@@ -90,19 +107,24 @@ func (c *candidate) stand(link *transport.Link) error {
 	if err := c.inbox.Provide(open, link); err != nil {
 		return err
 	}
-	if err := c.checkPermission(link); err != nil {
-		return err
-	}
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	ctx, end := context.WithCancelCause(c.all.terms)
 	defer end(nil)
 	b := &broker{candidate: c, link: link, ctx: ctx, end: end}
-	requests, err := b.consume(c.name.Name(), keyed.Prefetch)
+	ch, err := b.openChannel()
+	c.noteChannel(err)
 	if err != nil {
 		return err
 	}
-	defer requests.Channel.Close()
+	defer ch.Close()
+	if err := c.checkPermission(link); err != nil {
+		return err
+	}
+	requests, err := b.consume(ch, c.name.Name(), keyed.Prefetch)
+	if err != nil {
+		return err
+	}
 	b.inbox = requests
 	helpers.Go(func() { end(c.probe(ctx, link)) })
 
@@ -124,11 +146,18 @@ func (c *candidate) stand(link *transport.Link) error {
 }
 
 func (c *candidate) serve(b *broker, first amqp091.Delivery) (err error) {
-	b.index, err = b.consume(c.name.Index(), allMessages)
+	// On a channel that they share, the inbox's acks cost more.
+	ch := b.inbox.Channel
+	if b.link.ChannelsArePlenty() {
+		if ch, err = b.openChannel(); err != nil {
+			return err
+		}
+		defer ch.Close()
+	}
+	b.index, err = b.consume(ch, c.name.Index(), allMessages)
 	if err != nil {
 		return err
 	}
-	defer b.index.Channel.Close()
 	config := c.all.config
 	config.Logger.Info("Dispatching keyed messages", watermill.LogFields{"queue": c.name.Name()})
 	return dispatcher.Serve(b.ctx, b, dispatcher.Config{

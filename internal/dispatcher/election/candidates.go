@@ -3,8 +3,9 @@
 //
 // To stand is to consume an inbox. That has a single active consumer, so the
 // broker delivers to one candidate at a time, and the first delivery starts a
-// term. All of a term's work goes over the connection on which it was elected,
-// so a dispatcher that has lost that connection can do nothing more.
+// term. All of a term's work goes over the link on which it stood, so a dispatcher
+// that has lost that link can do nothing more. Where channels are few, its consumers
+// may be on an extra connection of that link, whose loss ends the term too.
 package election
 
 import (
@@ -101,7 +102,7 @@ type Candidates struct {
 	endTerms context.CancelCauseFunc
 
 	mu       sync.Mutex
-	standing map[plan.Inbox]bool
+	standing map[plan.Inbox]*candidate
 }
 
 // New returns Candidates that stand for nothing yet.
@@ -111,7 +112,7 @@ func New(config Config, deliver func(keyed.Answer) bool) *Candidates {
 	return &Candidates{
 		config: config, name: fmt.Sprintf("%s, process %d", host, os.Getpid()), deliver: deliver,
 		memory: machine.NewMemory(cmp.Or(config.CopyBytes, machine.DefaultCopyBytes)), offers: newOfferLimits(), rescuer: newRescuer(),
-		workers: background.NewGroup(context.Background()), terms: terms, endTerms: endTerms, standing: map[plan.Inbox]bool{},
+		workers: background.NewGroup(context.Background()), terms: terms, endTerms: endTerms, standing: map[plan.Inbox]*candidate{},
 	}
 }
 
@@ -120,16 +121,37 @@ func New(config Config, deliver func(keyed.Answer) bool) *Candidates {
 func (all *Candidates) Stand(name plan.Inbox, sample plan.Destination, inbox Inbox) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.standing[name] {
+	if all.standing[name] != nil {
 		return nil
 	}
 	if len(all.standing) >= MaxCandidates {
 		return fmt.Errorf("%w: one client can dispatch for %d exchanges or queues: use fewer, with ids in routing keys, or use WithoutDispatching",
 			plan.ErrTooManyDestinations, MaxCandidates)
 	}
-	all.standing[name] = true
 	c := &candidate{all: all, name: name, sample: sample, inbox: inbox, limits: dispatcher.NewLimits()}
+	c.tried, c.markTried = context.WithCancel(all.workers.Context())
+	all.standing[name] = c
 	all.workers.Go(c.run)
+	return nil
+}
+
+// AwaitChannel fails if the inbox's candidate cannot stand because the broker has no
+// channel for it. Its messages would then be stored, and perhaps never dispatched.
+func (all *Candidates) AwaitChannel(ctx context.Context, name plan.Inbox) error {
+	all.mu.Lock()
+	c := all.standing[name]
+	all.mu.Unlock()
+	if c == nil {
+		return nil
+	}
+	select {
+	case <-c.tried.Done():
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if err := c.noChannel.Load(); err != nil {
+		return fmt.Errorf("cannot dispatch for %s (if other programs do, use WithoutDispatching): %w", plan.Quote(name.Name()), *err)
+	}
 	return nil
 }
 

@@ -2,6 +2,7 @@ package election
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -46,11 +47,18 @@ func (b *broker) consumeCopies(ctx context.Context, n, prefetch int, use func(am
 	if n == 0 {
 		return nil
 	}
-	consumer, err := b.link.Consume(ctx, transport.ConsumeOptions{Queue: b.name.Copies(), Prefetch: prefetch})
+	ch, err := b.link.OpenMovableChannel(ctx)
+	if errors.Is(err, transport.ErrNoChannel) {
+		ch, err = b.link.OpenConsumerChannel(ctx) // It dips into the reserve, but not for long.
+	}
+	if err != nil {
+		return err
+	}
+	defer ch.Close()
+	consumer, err := ch.Consume(ctx, transport.ConsumeOptions{Queue: b.name.Copies(), Prefetch: prefetch})
 	if err != nil {
 		return publishFault(err)
 	}
-	defer consumer.Channel.Close()
 	for range n {
 		one, err := consumer.Batch(ctx, 1, 0, time.After(copiesPatience))
 		if len(one) == 0 {
