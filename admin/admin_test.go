@@ -129,6 +129,7 @@ func TestEveryShardOfARungOrLaneIsKnown(t *testing.T) {
 	}
 	var status Status
 	status.countLadder(s)
+	status.addKeys(s, nil)
 	assert.Equal(t, 2*plan.Shards, status.Waiting)
 	assert.Equal(t, "2h", status.Rungs[plan.Shards-1].Rung)
 	for _, l := range s.lanes() {
@@ -158,5 +159,38 @@ func TestTheSoonestKeysAreThoseThatAFullSortPutsFirst(t *testing.T) {
 		kept.trim()
 		slices.SortFunc(all, byDue)
 		require.Equal(t, all[:min(len(all), kept.most)], kept.keys)
+	}
+}
+
+func TestCarriersLeaveTheCountsExactlyAndNoneGoesNegative(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 200 {
+		var st Status
+		onLadder := 0
+		for _, r := range plan.Rungs(false) {
+			n := random.IntN(4) * random.IntN(2)
+			st.Rungs = append(st.Rungs, RungStatus{Wait: r.Wait(), Occupancy: Occupancy{Waiting: n}})
+			onLadder += n
+		}
+		var in InboxStatus
+		carriers := random.IntN(onLadder + 10)
+		for range carriers {
+			in.summary.Carriers[random.IntN(len(in.summary.Carriers))]++
+		}
+		in.summary.Waiting.Add(time.Hour, 1000)
+		st.addKeys(&survey{}, []InboxStatus{in})
+		require.Equal(t, max(onLadder-carriers, 0)+1000, st.Waiting)
+		require.False(t, slices.ContainsFunc(st.Rungs, func(r RungStatus) bool { return r.Waiting < 0 }))
+	}
+}
+
+func TestAMessageInARungIsDueWithinTheTimeUnderWhichItIsCounted(t *testing.T) {
+	rungs := plan.Rungs(false)
+	for i, rung := range rungs[:len(rungs)-1] {
+		st := Status{Rungs: []RungStatus{{Wait: rung.Wait(), Occupancy: Occupancy{Waiting: 1}}}}
+		st.addKeys(&survey{}, nil)
+		due := st.Due[slices.IndexFunc(st.Due, func(d DueCount) bool { return d.Plain > 0 })]
+		// What is left after a rung is less than it takes to reach the next one.
+		assert.True(t, due.Within == 0 || rungs[i+1].Wait() <= due.Within, rung)
 	}
 }

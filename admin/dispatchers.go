@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
@@ -12,7 +13,11 @@ import (
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
-var errNoCandidate = errors.New("it has no dispatcher")
+var (
+	errNoCandidate = errors.New("it has no dispatcher")
+	// errOutdated is known by entries with no id. Such a dispatcher would never answer the newer calls.
+	errOutdated = fmt.Errorf("%w: the dispatcher is of an older release, so upgrade the programs of its topics", errors.ErrUnsupported)
+)
 
 // dispatchers reaches inboxes for the length of one call. It owns a client that
 // only asks, and one that also stands in where an inbox has no dispatcher.
@@ -83,9 +88,8 @@ func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) [
 			return transport.ErrBlocked
 		}
 		counts, err := dispatchers.of(in).Counts(ctx)
-		status.KeyCounts = KeyCounts{Keys: counts.Keys, Schedules: counts.Schedules, Overdue: counts.Overdue}
-		if status.Candidates > 0 {
-			status.Dispatcher = counts.Dispatcher
+		if err == nil {
+			status.addCounts(counts)
 		}
 		return err
 	})

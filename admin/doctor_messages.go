@@ -124,6 +124,9 @@ func (s *survey) servedQueues() map[string]bool {
 func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 	for _, in := range inboxes {
 		names := []string{in.Queue}
+		if in.Held > 0 {
+			d.addHeldKeys(in)
+		}
 		switch {
 		case errors.Is(in.Err, errNoCandidate):
 			d.add(Problem, CheckDispatcher, in.Unread, names,
@@ -140,4 +143,17 @@ func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 					"If a rung was purged or deleted they are lost: see `millpond scheduled list`, and cancel or publish them again.")
 		}
 	}
+}
+
+// addHeldKeys only warns of a full queue, since a dispatcher feeds it as it drains.
+func (d *Diagnosis) addHeldKeys(in InboxStatus) {
+	severity := Warning
+	if slices.ContainsFunc(in.summary.Holds, func(h keyed.Hold) bool { return h.Cause != keyed.Rejected }) {
+		severity = Problem
+	}
+	advice := "Their dispatcher keeps trying, and those with a key can still be cancelled."
+	if len(in.Holds) > 0 {
+		advice = "The cause is that " + wording.Some(in.Holds) + ". " + advice
+	}
+	d.add(severity, CheckHeld, in.Held, []string{in.Queue}, wording.Counted(in.Held, "message")+" held for "+in.Destination, advice)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wording"
 )
@@ -14,7 +15,7 @@ type KeyCounts struct {
 	// Keys counts them all, and Schedules those that repeat.
 	Keys      int `json:"keys"`
 	Schedules int `json:"schedules"`
-	// Overdue counts those that were due more than a minute ago.
+	// Overdue counts those that were due more than a minute ago, and are not held.
 	Overdue int `json:"overdue"`
 }
 
@@ -24,6 +25,13 @@ type InboxStatus struct {
 	// Destination names that exchange or queue, for people.
 	Destination string `json:"destination"`
 	KeyCounts
+	// Waiting and Held count the messages that its dispatcher looks after, with a key or without.
+	Waiting int `json:"waiting"`
+	Held    int `json:"held"`
+	// Holds says for people which destinations do not take their messages, why, and what to do.
+	Holds []string `json:"holds,omitempty"`
+	// Outdated is true if the dispatcher is of an older release, which counts only keys.
+	Outdated bool `json:"outdated,omitempty"`
 	// Candidates is how many clients stand for election. With none, keyed messages are late.
 	Candidates int `json:"candidates"`
 	// Dispatcher names the process that was elected, or is empty.
@@ -32,6 +40,28 @@ type InboxStatus struct {
 	Unread int `json:"unread"`
 	// Err says why the keys could not be counted, or is nil.
 	Err error `json:"-"`
+
+	summary keyed.Summary
+}
+
+// addCounts takes in a dispatcher's answer.
+func (in *InboxStatus) addCounts(counts keyed.Counts) {
+	in.KeyCounts = KeyCounts{Keys: counts.Keys, Schedules: counts.Schedules, Overdue: counts.Overdue}
+	if in.Candidates > 0 {
+		in.Dispatcher = counts.Dispatcher
+	}
+	if counts.Summary == nil {
+		in.Outdated = true
+		return
+	}
+	in.summary = *counts.Summary
+	for _, topic := range in.summary.Topics {
+		in.Waiting += topic.Waiting
+		in.Held += topic.Held
+	}
+	for _, hold := range in.summary.Holds {
+		in.Holds = append(in.Holds, hold.String())
+	}
 }
 
 // inbox is an inbox's queue, read back from the broker.

@@ -1,9 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -11,8 +16,13 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// ErrAmbiguous is a topic and a key that are pending under several exchanges.
-var ErrAmbiguous = errors.New("the key is pending under more than one exchange")
+// Match these with errors.Is.
+var (
+	// ErrAmbiguous is a topic and a key that are pending under several exchanges.
+	ErrAmbiguous = errors.New("the key is pending under more than one exchange")
+	// ErrReplaced is a key that no longer names the message of Scope.Version. Nothing was done.
+	ErrReplaced = errors.New("the key's message has been replaced or moved")
+)
 
 // Pending is a pending key, and where it was found.
 type Pending struct {
@@ -21,10 +31,21 @@ type Pending struct {
 	Exchange string
 	// Inbox is the queue of its dispatcher. A [Scope] with it leads straight back to the key.
 	Inbox string
+
+	// id is the dispatcher's for the message. One of an older release gives 0.
+	id uint64
 }
 
-func (in inbox) pending(entry schedule.Entry) Pending {
-	return Pending{Entry: entry, Exchange: in.owner.Exchange, Inbox: in.queue.Name}
+// Version tells this message from any that later takes its key. A schedule's stays the same as it ticks.
+func (p Pending) Version() string {
+	if p.id == 0 {
+		return cmp.Or(p.Repeats, p.UUID+" "+strconv.FormatInt(p.Due.UnixMilli(), 10))
+	}
+	return strconv.FormatUint(p.id, 16)
+}
+
+func (in inbox) pending(entry keyed.Entry) Pending {
+	return Pending{Entry: entry.Entry, Exchange: in.owner.Exchange, Inbox: in.queue.Name, id: entry.ID}
 }
 
 // Lookup returns what is pending under a key of the scope's topic. It fails with
@@ -46,17 +67,83 @@ func (c *Client) Find(ctx context.Context, scope Scope, key string) (pending Pen
 	return pending, err
 }
 
+// Peek is [Client.Find] that also returns the message, as a Marshaler would get it.
+// With schedule.ErrNotKept it still returns the key.
+func (c *Client) Peek(ctx context.Context, scope Scope, key string) (pending Pending, delivery amqp091.Delivery, err error) {
+	err = c.withKey(ctx, "read", scope, key, func(ask keyed.Asker, found Pending) error {
+		pending = found
+		if found.id == 0 {
+			return errOutdated
+		}
+		entry, message, err := ask.Peek(ctx, scope.Topic, key)
+		if err == nil { // It may have been replaced since it was found.
+			pending.Entry = entry.Entry
+			pending.id = entry.ID
+			delivery = message
+		}
+		return err
+	})
+	return pending, delivery, err
+}
+
 // Cancel cancels what is pending under a key of the scope's topic, and tells
 // whether anything was. True means that it will never be delivered.
-func (c *Client) Cancel(ctx context.Context, scope Scope, key string) (cancelled bool, err error) {
-	err = c.withKey(ctx, "cancel", scope, key, func(ask keyed.Asker, _ Pending) (err error) {
-		cancelled, err = ask.Cancel(ctx, scope.Topic, key)
-		return err
+func (c *Client) Cancel(ctx context.Context, scope Scope, key string) (bool, error) {
+	return c.change(ctx, "cancel", scope, key, func(ask keyed.Asker, id uint64) (bool, error) {
+		return cancelOne(ctx, ask, scope.Topic, key, id)
+	})
+}
+
+// cancelOne cancels only the message with this id, or with 0 whichever the key has.
+func cancelOne(ctx context.Context, ask keyed.Asker, topic, key string, id uint64) (bool, error) {
+	if id == 0 {
+		return ask.Cancel(ctx, topic, key)
+	}
+	return ask.CancelIf(ctx, topic, key, id)
+}
+
+// Move is millpond.Publisher.Move for a key of the scope's topic.
+func (c *Client) Move(ctx context.Context, scope Scope, key string, due time.Time) (bool, error) {
+	return c.change(ctx, "move", scope, key, func(ask keyed.Asker, id uint64) (bool, error) {
+		return ask.Move(ctx, scope.Topic, key, id, due)
+	})
+}
+
+// Fire is millpond.Publisher.Fire for a key of the scope's topic.
+func (c *Client) Fire(ctx context.Context, scope Scope, key string) (bool, error) {
+	return c.change(ctx, "run", scope, key, func(ask keyed.Asker, id uint64) (bool, error) {
+		return ask.Fire(ctx, scope.Topic, key, id)
+	})
+}
+
+// change is withKey for a call that tells whether the key was pending. do gets the
+// id of the scope's Version, or 0, so that the dispatcher checks it in the same step.
+func (c *Client) change(ctx context.Context, verb string, scope Scope, key string, do func(keyed.Asker, uint64) (bool, error)) (done bool, err error) {
+	err = c.withKey(ctx, verb, scope, key, func(ask keyed.Asker, found Pending) (err error) {
+		if found.id == 0 && verb != "cancel" {
+			return errOutdated
+		}
+		if scope.Version == "" {
+			done, err = do(ask, 0)
+			return err
+		}
+		if found.Version() != scope.Version {
+			return ErrReplaced
+		}
+		done, err = do(ask, found.id)
+		if done || err != nil {
+			return err
+		}
+		// It has gone this very moment, and another may have taken its place.
+		if _, err := ask.Lookup(ctx, scope.Topic, key); err != nil {
+			return err
+		}
+		return ErrReplaced
 	})
 	if errors.Is(err, schedule.ErrNotFound) {
 		return false, nil
 	}
-	return cancelled, err
+	return done, err
 }
 
 // withKey finds a key, and calls do with its dispatcher. verb starts the error.
@@ -80,7 +167,7 @@ func (c *Client) withKey(ctx context.Context, verb string, scope Scope, key stri
 }
 
 // find returns the one inbox in which a key is seen to be pending.
-func (o *openScope) find(ctx context.Context, key string) (holder inbox, entry schedule.Entry, err error) {
+func (o *openScope) find(ctx context.Context, key string) (holder inbox, entry keyed.Entry, err error) {
 	var owners []string
 	for _, in := range o.inboxes {
 		found, err := o.of(in).Lookup(ctx, o.topic, key)
@@ -91,7 +178,7 @@ func (o *openScope) find(ctx context.Context, key string) (holder inbox, entry s
 			return holder, entry, err
 		}
 		holder = in
-		entry = found.Entry
+		entry = found
 		owners = append(owners, describeInbox(in.Inbox, in.owner))
 	}
 	switch {

@@ -28,6 +28,9 @@ type Scope struct {
 	Exchange string
 	// Inbox looks only in the inbox that a [Pending] names. It overrides Exchange.
 	Inbox string
+	// Version makes Cancel, Move and Fire act only on the message that had this
+	// [Pending.Version], and otherwise fail with [ErrReplaced].
+	Version string
 	// OnlyDispatched never stands in for a missing dispatcher, so that looking
 	// releases nothing, and waits only 3 s for a silent one. Their keys are unseen.
 	OnlyDispatched bool

@@ -93,7 +93,7 @@ func (c *Client) Search(ctx context.Context, params SearchParams) (Found, error)
 				continue
 			}
 			found.Total++
-			matches.add(in.pending(entry.Entry))
+			matches.add(in.pending(entry))
 		}
 	}
 	matches.trim()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,18 +12,23 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// Status is where a ladder's messages are. The counts of held and natively delayed
-// ones come from the management API's statistics, which are up to 10 s old. The rest are live.
+// Status is where a ladder's messages are. It counts users' messages, each once,
+// however they are packed on the broker. The broker's counts of held and natively
+// delayed messages are up to 10 s old, and the rest are live.
 type Status struct {
-	// Waiting is the sum over Rungs, Lanes and Queues. Keyed messages that are due
-	// together may wait as one, and a cancelled one waits until it is due.
+	// Waiting is the sum over Due, and also that over Rungs, Lanes, Queues and Inboxes.
 	Waiting int `json:"waiting"`
-	// Held is the sum over Rungs, Lanes and Queues.
+	// Held is the sum over Rungs, Lanes, Queues and Inboxes.
 	Held int `json:"held"`
 	// Parked messages found their next hop missing.
 	Parked int `json:"parked"`
 	// KeyCounts is the sum over Inboxes.
 	KeyCounts
+
+	// Due sorts the waiting messages by the time that they have left, soonest first.
+	Due []DueCount `json:"due"`
+	// Topics counts by topic where that is known, which is in dispatchers.
+	Topics []TopicCount `json:"topics"`
 
 	// Rungs lists those that exist, shortest first.
 	Rungs   []RungStatus  `json:"rungs"`
@@ -40,6 +46,9 @@ type Status struct {
 	WaitingUnknown bool `json:"waiting_unknown"`
 	// KeysUnknown is true if KeyCounts may leave an inbox out.
 	KeysUnknown bool `json:"keys_unknown"`
+	// Inexact is true if some dispatcher has not counted its messages. Held then lacks
+	// them, and Waiting has the broker messages that carry them in their place.
+	Inexact bool `json:"inexact"`
 	// Unused is set if the vhost has nothing under the prefix, which may be mistyped.
 	Unused *Finding `json:"unused,omitempty"`
 	// Unseen says what could not be counted, and why.
@@ -49,7 +58,7 @@ type Status struct {
 // Occupancy is what a queue has in it.
 type Occupancy struct {
 	Queue string `json:"queue"`
-	// Waiting messages have time left here.
+	// Waiting messages have time left here. Those that a dispatcher counts are left out.
 	Waiting int `json:"waiting"`
 	// Held messages have none, and the next queue has not taken them yet.
 	Held int `json:"held"`
@@ -115,9 +124,16 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 	if err != nil {
 		return Status{}, fmt.Errorf("status: %w", err)
 	}
+	inboxes := countKeys(s.inboxes())
+	// A dispatcher that stood in, or was catching up, has put more on the ladder since.
+	if slices.ContainsFunc(inboxes, func(in InboxStatus) bool { return in.Unread > 0 && in.Err == nil }) {
+		if err := s.recount(ctx, s.queuesWhere(s.owns)); err != nil {
+			return Status{}, fmt.Errorf("status: %w", err)
+		}
+	}
 	status := Status{
-		Parked: s.ready(c.prefix.Parked()),
-		Rungs:  []RungStatus{}, Lanes: []LaneStatus{}, Inboxes: []InboxStatus{}, Queues: []Occupancy{}, DeadLetters: []DeadCount{},
+		Parked: s.ready(c.prefix.Parked()), Topics: []TopicCount{},
+		Rungs: []RungStatus{}, Lanes: []LaneStatus{}, Inboxes: []InboxStatus{}, Queues: []Occupancy{}, DeadLetters: []DeadCount{},
 		Partial: s.apiErr != nil, HeldUnknown: s.apiErr != nil || s.noStatistics, Unused: c.unusedPrefix(s),
 		Unseen: s.unseen("lanes, held messages, keys, and the dead letters of queues that were not named"),
 	}
@@ -127,7 +143,7 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 		status.Unseen = append(status.Unseen, "some messages that wait in native lanes: only the management API's metrics count them, from a lane's first seconds on")
 	}
 	status.countDeadLetters(s)
-	status.addKeys(s, countKeys(s.inboxes()))
+	status.addKeys(s, inboxes)
 	if _, exists := s.exchanges[plugin.Exchange(c.prefix).Name]; exists {
 		status.Unseen = append(status.Unseen, "messages that wait in the delayed-message plugin: they are in no queue")
 	}
@@ -136,7 +152,6 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 
 func (st *Status) countLadder(s *survey) {
 	count := func(q *queueInfo) Occupancy {
-		st.Waiting += q.MessagesReady + q.Delayed
 		st.Held += q.Held
 		return Occupancy{Queue: q.Name, Waiting: q.MessagesReady + q.Delayed, Held: q.Held}
 	}
@@ -178,21 +193,7 @@ func (st *Status) countDeadLetters(s *survey) {
 	}) {
 		if q.Held+q.Delayed > 0 {
 			st.Held += q.Held
-			st.Waiting += q.Delayed
 			st.Queues = append(st.Queues, Occupancy{Queue: q.Name, Waiting: q.Delayed, Held: q.Held})
 		}
 	}
-}
-
-func (st *Status) addKeys(s *survey, inboxes []InboxStatus) {
-	_, hasKeys := s.exchanges[s.prefix.Keyed()]
-	st.KeysUnknown = hasKeys && s.apiErr != nil
-	for _, inbox := range inboxes {
-		st.Keys += inbox.Keys
-		st.Schedules += inbox.Schedules
-		st.Overdue += inbox.Overdue
-		st.KeysUnknown = st.KeysUnknown || inbox.Err != nil
-		st.Inboxes = append(st.Inboxes, inbox)
-	}
-	st.Unseen = append(st.Unseen, unseenKeys(inboxes)...)
 }

@@ -61,4 +61,4 @@ func (s *survey) rungs() []rung {
 }
 
 // ladderQueue matches millpond's queues under any prefix.
-var ladderQueue = regexp.MustCompile(`\.v1\.(?:(?:rung|lane|inbox|index)\.|(?:parked|registry|probe)$)`)
+var ladderQueue = regexp.MustCompile(`\.v1\.(?:(?:rung|lane|inbox|index|copies)\.|(?:parked|registry|probe)$)`)

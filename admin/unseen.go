@@ -43,6 +43,8 @@ func plainCause(err error) string {
 			strings.Replace(detail, ErrNoManagement.Error()+": ", "", 1)
 	case errors.Is(err, ErrNoStatistics):
 		return err.Error() + ". Switch them on in the broker's configuration."
+	case errors.Is(err, errOutdated):
+		return "the dispatcher is of an older release. Upgrade the programs of its topics."
 	case errors.Is(err, errBeingRead):
 		return err.Error() + ". Look again in a few seconds."
 	case errors.Is(err, errUnavailable):

@@ -43,3 +43,13 @@ func (c *taskCache[T]) find(key string, work func(context.Context) (T, error)) *
 	c.kept = append(c.kept, keyedTask[T]{key: key, task: t})
 	return t
 }
+
+// get returns the task with this key, or nil.
+func (c *taskCache[T]) get(key string) *task[T] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.IndexFunc(c.kept, func(t keyedTask[T]) bool { return t.key == key }); i >= 0 {
+		return c.kept[i].task
+	}
+	return nil
+}

@@ -3,10 +3,8 @@ package dashboard
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
@@ -18,21 +16,6 @@ const (
 	// thinnestBar keeps one message visible beside a million.
 	thinnestBar = 2
 )
-
-// nativeWait is all that is known of a message that waits natively: it is due within a day.
-const nativeWait = plan.MaxNativeDelay - 1
-
-// horizon is a column of the chart. Each limit is a whole number of every unit
-// below it, so a message in a shorter rung is due before the limit.
-type horizon struct {
-	limit time.Duration
-	label string
-}
-
-var horizons = []horizon{
-	{time.Second, "1 s"}, {10 * time.Second, "10 s"}, {time.Minute, "1 min"}, {10 * time.Minute, "10 min"}, {time.Hour, "1 h"},
-	{6 * time.Hour, "6 h"}, {day, "1 d"}, {7 * day, "7 d"}, {30 * day, "30 d"}, {forEver, "later"},
-}
 
 // chart is the waiting messages, by how long they have left.
 type chart struct {
@@ -49,33 +32,21 @@ type bar struct {
 }
 
 func chartOf(s admin.Status) chart {
-	counts := make([]int, len(horizons))
-	add := func(wait time.Duration, n int) {
-		counts[slices.IndexFunc(horizons, func(h horizon) bool { return wait < h.limit || h.limit == forEver })] += n
-	}
-	for _, rung := range s.Rungs {
-		add(rung.Wait, rung.Waiting)
-	}
-	for _, lane := range s.Lanes {
-		if lane.Native {
-			lane.Wait = nativeWait
-		}
-		add(lane.Wait, lane.Waiting)
-	}
-	for _, queue := range s.Queues {
-		add(nativeWait, queue.Waiting)
+	counts := make([]int, len(s.Due))
+	for i, due := range s.Due {
+		counts[i] = due.Plain + due.Keyed
 	}
 
 	const plot = chartFloor - chartTop
 	c := chart{Floor: chartFloor, Height: chartHeight, LabelY: chartHeight - 4, Grid: []int{chartTop, chartTop + plot/3, chartTop + 2*plot/3}}
-	share := func(columns float64) string { return fmt.Sprintf("%.2f%%", 100*columns/float64(len(horizons))) }
-	for i, h := range horizons {
+	share := func(columns float64) string { return fmt.Sprintf("%.2f%%", 100*columns/float64(len(counts))) }
+	for i, due := range s.Due {
 		height := max(counts[i]*plot/max(slices.Max(counts), 1), thinnestBar)
-		when := "within " + h.label
-		tick := wording.FormatDuration(h.limit) // Short enough for a phone.
-		if h.limit == forEver {
-			when = h.label
-			tick = h.label
+		tick := wording.FormatDuration(due.Within) // Short enough for a phone.
+		when := "within " + tick
+		if due.Within == 0 {
+			tick = "later"
+			when = tick
 		}
 		c.Bars = append(c.Bars, bar{
 			Label: tick, Title: counted(counts[i], "message") + " due " + when, Short: compact(counts[i]), Count: counts[i],

@@ -33,12 +33,12 @@ import (
 type Config struct {
 	// Broker names the broker, its management API and the prefix.
 	Broker admin.Config
-	// Marshaler decodes dead letters. Default millpond.Marshaler.
+	// Marshaler decodes dead letters and pending messages. Default millpond.Marshaler.
 	Marshaler amqp.Marshaler
 	// Queues have their dead letters counted even without the management API,
 	// which is what finds all others. Default none.
 	Queues []string
-	// ReadOnly removes requeue, purge, export and cancel. Default false.
+	// ReadOnly removes requeue, purge, export, cancel, move and run. Default false.
 	ReadOnly bool
 	// Logger gets a line for each action. Default silent.
 	Logger watermill.LoggerAdapter
@@ -63,6 +63,8 @@ type Dashboard struct {
 	jobs      *jobs
 	// submissions has the outcome of each form that was sent lately.
 	submissions *taskCache[string]
+	// chosenKeys has the keys of each recent question about cancelling many.
+	chosenKeys *taskCache[admin.Found]
 	// secret signs the proof that a form is ours.
 	secret string
 	closed sync.Once
@@ -95,6 +97,7 @@ func New(config Config) (*Dashboard, error) {
 	d.client = newLatest(w, forEver, limit, d.connect)
 	d.snapshots = &snapshotCache{workers: w, open: d.snapshot}
 	d.submissions = newTaskCache[string](w, keptSubmissions)
+	d.chosenKeys = newTaskCache[admin.Found](w, keptChoices)
 	d.secret = rand.Text()
 	d.handler = d.routes()
 	return d, nil

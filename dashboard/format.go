@@ -58,10 +58,13 @@ func sentence(text string) string {
 
 // rule writes "every 1h0m0s" as "every 1h".
 func rule(repeats string) string {
-	if interval, err := time.ParseDuration(strings.TrimPrefix(repeats, "every ")); err == nil {
-		return "every " + wording.FormatDuration(interval)
+	words := strings.Split(repeats, " ")
+	for i, word := range words {
+		if interval, err := time.ParseDuration(word); err == nil && i == 1 && words[0] == "every" {
+			words[i] = wording.FormatDuration(interval)
+		}
 	}
-	return repeats
+	return strings.Join(words, " ")
 }
 
 // number groups the thousands of a count.

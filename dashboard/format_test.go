@@ -9,9 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/millpond-go/millpond/admin"
-	"github.com/millpond-go/millpond/internal/plan"
 )
 
 func TestTimesAndCountsReadAsPeopleSayThem(t *testing.T) {
@@ -52,18 +49,5 @@ func TestAHugeOrDeepPayloadMakesASmallPage(t *testing.T) {
 		assert.Equal(t, kind, p.Kind)
 		assert.Less(t, p.Shown, p.Size)
 		assert.Less(t, len(shown(p)), 2<<20)
-	}
-}
-
-func TestAMessageIsDueWithinTheTimeOfItsBar(t *testing.T) {
-	rungs := plan.Rungs(false)
-	for i, rung := range rungs[:len(rungs)-1] {
-		// What is left after a rung is less than it takes to reach the next one.
-		latest := rungs[i+1].Wait()
-		for column, b := range chartOf(admin.Status{Rungs: []admin.RungStatus{{Wait: rung.Wait(), Occupancy: admin.Occupancy{Waiting: 1}}}}).Bars {
-			if b.Count > 0 {
-				assert.LessOrEqual(t, latest, horizons[column].limit, rung)
-			}
-		}
 	}
 }

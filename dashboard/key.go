@@ -1,17 +1,18 @@
 package dashboard
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"net/url"
 	"strings"
 
-	"github.com/ThreeDotsLabs/watermill"
-
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/schedule"
 )
+
+// outcomeUnknown ends the notice of a change that has failed.
+const outcomeUnknown = " It is not known whether this took effect, and it is not tried again."
 
 // keyRequest is the key that a page is about, and the list from which it was reached.
 type keyRequest struct {
@@ -30,47 +31,48 @@ func keyOf(r *http.Request) keyRequest {
 	}
 }
 
-// keyPage is a page about one key.
+// keyPage is a page about one key: its message in full, or a question.
 type keyPage struct {
 	keyRow
 	// Back is the list.
-	Back string
+	Back   string
+	Action keyAction
+
+	// Metadata and Payload are empty if NotKept says why.
+	Metadata []fact
+	Payload  payload
+	NotKept  string
 }
 
-func (d *Dashboard) askCancel(w http.ResponseWriter, r *http.Request) {
+func newKeyPage(r *http.Request, pending admin.Pending) keyPage {
+	list := keyOf(r).list
+	return keyPage{keyRow: newKeyRow(pending, list), Back: list.On(linksFrom(r).Page("scheduled"))}
+}
+
+func (d *Dashboard) showKey(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := d.bounded(r.Context())
 	defer cancel()
 	k := keyOf(r)
-	pending, err := d.admin.Find(ctx, k.scope, k.key)
-	if err != nil {
+	pending, delivery, err := d.admin.Peek(ctx, k.scope, k.key)
+	p := newKeyPage(r, pending)
+	switch {
+	case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
+		p.NotKept = errorText(errors.Unwrap(err))
+	case err != nil:
 		d.showKeyError(w, r, err)
 		return
-	}
-	render(d, w, r, view{Template: "cancel", Title: "Cancel " + k.key, Section: scheduledSection},
-		keyPage{keyRow: newKeyRow(pending, k.list), Back: k.list.address(linksFrom(r), "", "")})
-}
-
-func (d *Dashboard) cancel(w http.ResponseWriter, r *http.Request) {
-	k := keyOf(r)
-	k.scope.OnlyDispatched = false // A cancel must not fail because the dispatcher has just gone.
-	address, err := d.once(r, func(ctx context.Context) (string, error) {
-		ctx, cancel := d.bounded(ctx)
-		defer cancel()
-		cancelled, err := d.admin.Cancel(ctx, k.scope, k.key)
-		d.withKeys.forget()
-		d.config.Logger.Info("Asked to cancel a key", watermill.LogFields{
-			"topic": k.scope.Topic, "key": k.key, "cancelled": cancelled, "from": r.RemoteAddr, "error": errorText(err),
-		})
-		if err == nil && !cancelled {
-			err = schedule.ErrNotFound
+	default:
+		// What the Marshaler cannot read is shown as a dead letter's would be: raw.
+		content := millpond.DeadLetter{Delivery: delivery}
+		if msg, err := (millpond.Marshaler{Base: d.config.Marshaler}).Unmarshal(delivery); err == nil {
+			content.Message = msg
 		}
-		return k.list.address(linksFrom(r), "cancelled", k.key), err
-	})
-	if err != nil {
-		d.showKeyError(w, r, err)
-		return
+		p.Payload = layOut(content.Payload())
+		for _, f := range metadataOf(content, "") {
+			p.Metadata = append(p.Metadata, fact{Name: f.Name, Value: f.Value})
+		}
 	}
-	redirect(w, address)
+	render(d, w, r, view{Template: "key", Title: k.key, Section: scheduledSection}, p)
 }
 
 func (d *Dashboard) showKeyError(w http.ResponseWriter, r *http.Request, err error) {
@@ -83,9 +85,16 @@ func (d *Dashboard) showKeyError(w http.ResponseWriter, r *http.Request, err err
 			status: http.StatusNotFound, Icon: "search", Heading: "Nothing is pending under " + k.key,
 			Text: "Its message has been released or cancelled already.",
 		}
+	case errors.Is(err, admin.ErrReplaced):
+		n = notice{
+			status: http.StatusConflict, Icon: "search", Heading: k.key + " has changed since you were asked",
+			Text: "Its message has been replaced or moved, so nothing was done.",
+		}
+	case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
+		n = notice{status: http.StatusConflict, Icon: "alert", Heading: "That cannot be done to " + k.key, Text: sentence(errorText(errors.Unwrap(err))) + "."}
 	case errors.Is(err, admin.ErrAmbiguous):
 		n = notice{
-			status: http.StatusConflict, Icon: "search", Heading: "This key is pending under several exchanges",
+			status: http.StatusBadRequest, Icon: "search", Heading: "This key is pending under several exchanges",
 			Text: "Choose it from the list, which shows the exchange of each.",
 		}
 	case errors.As(err, &unseen):
@@ -93,12 +102,12 @@ func (d *Dashboard) showKeyError(w http.ResponseWriter, r *http.Request, err err
 			status: http.StatusServiceUnavailable, refresh: refreshIdle, Icon: "alert", Heading: k.key + " may still be pending",
 			Text: "Nothing was changed. " + "Could not see " + strings.Join(unseen.Unseen, " Nor "),
 		}
-	case r.Method == http.MethodPost:
-		n.Text += " It is not known whether this took effect, and it is not tried again. Look at the key again to see."
+	case r.Method == http.MethodPost && n.status != http.StatusBadRequest:
+		n.Text += outcomeUnknown
 	}
-	if r.Method == http.MethodPost && n.status >= http.StatusInternalServerError {
-		n.Links = []link{{"Look at the key again", withQuery(linksFrom(r).Page("scheduled/cancel"), r.URL.Query())}}
+	if r.Method == http.MethodPost && n.status != http.StatusNotFound {
+		n.Links = []link{{"Look at the key again", withQuery(linksFrom(r).Page("scheduled/key"), r.URL.Query())}}
 	}
-	n.Links = append(n.Links, link{"Back to the list", k.list.address(linksFrom(r), "", "")})
+	n.Links = append(n.Links, link{"Back to the list", k.list.On(linksFrom(r).Page("scheduled"))})
 	d.showNotice(w, r, scheduledSection, n)
 }

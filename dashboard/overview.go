@@ -32,6 +32,9 @@ type overviewPage struct {
 	// Inboxes has those with no dispatcher first.
 	Inboxes, MoreInboxes []admin.InboxStatus
 
+	// Topics has those with the most held messages first, and then the most waiting.
+	Topics []admin.TopicCount
+
 	// Diagnosis is nil while the doctor is at work, or has failed with DoctorFailure.
 	Diagnosis     *admin.Diagnosis
 	DoctorFailure *notice
@@ -45,6 +48,8 @@ type stat struct {
 	Count       int
 	// Incomplete makes Count a lower bound, and a zero unknown.
 	Incomplete bool
+	// Rough makes Count an estimate, and a zero unknown.
+	Rough bool
 	// Tone is the style of a count above zero.
 	Tone string
 	// Path is the page that says more, if there is one.
@@ -89,6 +94,10 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 		Inboxes: inboxes[:min(len(inboxes), shownRows)], MoreInboxes: inboxes[min(len(inboxes), shownRows):],
 	}
 	p.Dead.Failing = p.Dead.Failing[:min(len(p.Dead.Failing), shownRows)]
+	p.Topics = slices.SortedStableFunc(slices.Values(status.Topics), func(a, b admin.TopicCount) int {
+		return cmp.Or(b.Held-a.Held, b.Waiting-a.Waiting)
+	})
+	p.Topics = p.Topics[:min(len(p.Topics), 2*shownRows)]
 	v := view{Template: "overview", Title: "Overview", Section: overviewSection, Refresh: refreshIdle}
 	if !counted {
 		v.Refresh = refreshBusy
@@ -122,8 +131,8 @@ func statsOf(s admin.Status) []stat {
 		keysNote = number(s.Schedules) + " recurring"
 	}
 	return []stat{
-		{Label: "Waiting", Count: s.Waiting, Incomplete: s.Partial || s.WaitingUnknown, Note: "delays and retries"},
-		{Label: "Held", Count: s.Held, Incomplete: s.HeldUnknown, Tone: "warn", Note: "due, but not taken"},
+		{Label: "Waiting", Count: s.Waiting, Incomplete: (s.Partial || s.WaitingUnknown) && !s.Inexact, Rough: s.Inexact, Note: "delays and retries"},
+		{Label: "Held", Count: s.Held, Incomplete: s.HeldUnknown || s.Inexact, Tone: "warn", Note: "due, but not taken"},
 		{Label: "Parked", Count: s.Parked, Tone: "warn", Note: "lost their way"},
 		{Label: "Keyed", Count: s.Keys, Incomplete: s.KeysUnknown, Path: "scheduled", Note: keysNote},
 		{Label: "Dead", Count: dead, Incomplete: s.Partial, Tone: "bad", Path: "dead", Note: "given up on"},

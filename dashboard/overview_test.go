@@ -52,7 +52,7 @@ func TestTheOverviewCountsAndNamesTheDispatcherAndTheCure(t *testing.T) {
 
 	p := s.get("").shows(`held for queue "gone", which does not exist`).shows("Keyed 1 ").shows("Waiting 4 ")
 	for _, text := range []string{
-		"Parked 0 ", "Keyed 1 ", "Dead 2 ", "2 messages due within 1 h", "1 message due within 6 h", "1 message due within 7 d",
+		"Parked 0 ", "Keyed 1 ", "Dead 2 ", "2 messages due within 1h", "1 message due within 6h", "1 message due within 7d",
 		fmt.Sprintf("process %d", os.Getpid()), "Declare it",
 	} {
 		assert.Contains(t, p.text, text)
@@ -65,7 +65,7 @@ func TestWithoutTheManagementAPIUnknownIsNotShownAsZero(t *testing.T) {
 	s.bury("orders", letter("a", "why"))
 	require.NoError(t, s.publisher().Publish("orders", delayed(time.Hour), keyed(time.Hour, schedule.Latest("k"))))
 
-	p := s.get("").shows("Waiting 2 or more")
+	p := s.get("").shows("Waiting about 2")
 	for _, text := range []string{"The management API is away", "Held unknown", "Keyed unknown", "Dead unknown", "Parked 0"} {
 		assert.Contains(t, p.text, text)
 	}
@@ -110,4 +110,22 @@ func TestHeldMessagesAreNeverSummedUpAsNoProblems(t *testing.T) {
 	require.NoError(t, publisher.Publish("full", delayed(10*time.Millisecond)))
 	assert.NotContains(t, p.shows("Held 1 ").text, "No problems found", "before the next diagnosis")
 	assert.NotContains(t, s.with().get("").shows(`1 message held for queue "full"`).text, "No problems found")
+}
+
+func TestEachKeyedMessageCountsOnceAtItsDueTimeUntilItIsCancelled(t *testing.T) {
+	s := newSite(t)
+	publisher := s.publisher()
+	var orders []*message.Message
+	for i := range 500 {
+		orders = append(orders, keyed(time.Duration(2+i%2*70)*time.Hour, schedule.Latest(fmt.Sprint("order-", i))))
+	}
+	require.NoError(t, publisher.Publish("orders", append(orders, delayed(20*time.Minute), delayed(3*time.Hour))...))
+	p := s.get("").shows("Waiting 502 ")
+	for _, text := range []string{"1 message due within 1h", "251 messages due within 6h", "250 messages due within 7d", "orders 500 waiting"} {
+		assert.Contains(t, p.text, text)
+	}
+	cancelled, err := publisher.CancelAll(t.Context(), "orders", "order-")
+	require.NoError(t, err)
+	require.Equal(t, 500, cancelled)
+	assert.Contains(t, p.shows("Waiting 2 ").text, "0 messages due within 7d")
 }

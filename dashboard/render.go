@@ -165,7 +165,7 @@ func explain(err error) notice {
 		n.refresh = 0
 		n.Heading = "The broker refuses this user"
 		n.Text = "The dashboard's user lacks a permission on the queue or exchange that is named below. Grant it, or use another user."
-	case errors.Is(err, millpond.ErrInvalidMessage), errors.Is(err, schedule.ErrInvalidRule):
+	case errors.Is(err, millpond.ErrInvalidMessage), errors.Is(err, schedule.ErrInvalidRule), errors.Is(err, millpond.ErrDelayTooLong):
 		return badRequest(err)
 	default:
 		n.status = http.StatusBadGateway

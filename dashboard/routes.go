@@ -25,19 +25,26 @@ func (d *Dashboard) routes() http.Handler {
 	mux.HandleFunc("GET /dead/{queue}", d.showLetters)
 	mux.HandleFunc("GET /dead/{queue}/letters/{id}", d.showLetter)
 	mux.HandleFunc("GET /scheduled", d.showScheduled)
+	mux.HandleFunc("GET /scheduled/key", d.showKey)
 	mux.HandleFunc("GET /assets/{name}", serveAsset)
 	mux.HandleFunc("GET /", d.showNotFound)
 	for pattern, action := range map[string]http.HandlerFunc{
-		"GET /dead/{queue}/export":   d.export,
-		"GET /dead/{queue}/requeue":  d.ask(requeue),
-		"POST /dead/{queue}/requeue": d.perform(requeue),
-		"GET /dead/{queue}/purge":    d.ask(purge),
-		"POST /dead/{queue}/purge":   d.perform(purge),
-		"GET /jobs":                  d.showJobs,
-		"GET /jobs/{id}":             d.showJob,
-		"POST /jobs/{id}/stop":       d.stopJob,
-		"GET /scheduled/cancel":      d.askCancel,
-		"POST /scheduled/cancel":     d.cancel,
+		"GET /dead/{queue}/export":    d.export,
+		"GET /dead/{queue}/requeue":   d.ask(requeue),
+		"POST /dead/{queue}/requeue":  d.perform(requeue),
+		"GET /dead/{queue}/purge":     d.ask(purge),
+		"POST /dead/{queue}/purge":    d.perform(purge),
+		"GET /jobs":                   d.showJobs,
+		"GET /jobs/{id}":              d.showJob,
+		"POST /jobs/{id}/stop":        d.stopJob,
+		"GET /scheduled/move":         d.askAboutKey(moveKey),
+		"POST /scheduled/move":        d.changeKey(moveKey),
+		"GET /scheduled/run":          d.askAboutKey(runKey),
+		"POST /scheduled/run":         d.changeKey(runKey),
+		"GET /scheduled/cancel-many":  d.askCancelMany,
+		"POST /scheduled/cancel-many": d.cancelMany,
+		"GET /scheduled/cancel":       d.askAboutKey(cancelKey),
+		"POST /scheduled/cancel":      d.changeKey(cancelKey),
 	} {
 		if d.config.ReadOnly {
 			action = d.refuseAction

@@ -124,9 +124,9 @@ func TestReadOnlyRemovesEveryAction(t *testing.T) {
 	pages := s.crawl()
 	assert.GreaterOrEqual(t, len(pages), 5)
 	for _, p := range pages {
-		assert.NotRegexp(t, `method="post"|/requeue|/purge|/export|/cancel|name="id"`, p.html, p.url)
+		assert.NotRegexp(t, `method="post"|/requeue|/purge|/export|/cancel|/move|/run\?|name="id"`, p.html, p.url)
 	}
-	for _, path := range []string{"dead/orders/requeue", "dead/orders/purge", "scheduled/cancel?topic=orders&key=k", "jobs/x/stop"} {
+	for _, path := range []string{"dead/orders/requeue", "dead/orders/purge", "scheduled/cancel?topic=orders&key=k", "scheduled/run", "scheduled/move", "scheduled/cancel-many", "jobs/x/stop"} {
 		assert.Equal(t, http.StatusForbidden, s.send(http.MethodPost, s.home+path, nil).status, path)
 	}
 	assert.Equal(t, http.StatusForbidden, s.get("dead/orders/export").status)

@@ -2,6 +2,9 @@ package dashboard
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -12,6 +15,7 @@ import (
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 const (
@@ -42,13 +46,37 @@ func keyListOf(query url.Values) keyList {
 // Get returns a field of the form.
 func (l keyList) Get(name string) string { return url.Values(l).Get(name) }
 
-// address is that of the list, with one more parameter if name is not empty.
-func (l keyList) address(to links, name, value string) string {
-	query := maps.Clone(url.Values(l))
-	if name != "" {
-		query.Set(name, value)
+// IsSearch is false of the list of all keys, which no one button cancels.
+func (l keyList) IsSearch() bool {
+	return l.Get("topic")+l.Get("search")+l.Get("exchange")+l.Get("recurring") != ""
+}
+
+// On is the address of a page that takes the list's own parameters.
+func (l keyList) On(page string) string { return withQuery(page, url.Values(l)) }
+
+// after is the address of the list with a banner that says what was done.
+func (l keyList) after(to links, done url.Values) string {
+	maps.Copy(done, url.Values(l))
+	return withQuery(to.Page("scheduled"), done)
+}
+
+// whatWasDone reads the parameters that after was given. It words the banner
+// itself, so that no link can make the dashboard say something else.
+func whatWasDone(query url.Values) string {
+	for _, action := range []keyAction{cancelKey, moveKey, runKey} {
+		if key := query.Get(action.Path); key != "" {
+			return action.Did + " " + key + "."
+		}
 	}
-	return withQuery(to.Page("scheduled"), query)
+	cancelled, _ := strconv.Atoi(query.Get("cancelled"))
+	asked, _ := strconv.Atoi(query.Get("of"))
+	switch {
+	case asked <= 0 || cancelled < 0:
+		return ""
+	case cancelled < asked:
+		return "Cancelled " + number(cancelled) + " of " + counted(asked, "key") + ". The rest had been released, cancelled or replaced meanwhile."
+	}
+	return "Cancelled " + counted(cancelled, "key") + "."
 }
 
 // params never makes a page a dispatcher, since looking must change nothing.
@@ -85,11 +113,18 @@ func newKeyRow(pending admin.Pending, from keyList) keyRow {
 	if len(from) > 0 {
 		query.Set(listParam, url.Values(from).Encode())
 	}
-	return keyRow{Pending: pending, Later: ticks[min(len(ticks), 1):], Overdue: time.Since(pending.Due) > keyed.OverdueAfter, Query: query}
+	overdue := pending.State == schedule.Waiting && time.Since(pending.Due) > keyed.OverdueAfter
+	return keyRow{Pending: pending, Later: ticks[min(len(ticks), 1):], Overdue: overdue, Query: query}
 }
 
 // On is the address of a page about the key.
 func (k keyRow) On(page string) string { return withQuery(page, k.Query) }
+
+// ID names the very message in a selection.
+func (k keyRow) ID() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{k.Inbox, k.Topic, k.Key, k.Version()}))
+	return hex.EncodeToString(sum[:10])
+}
 
 // bounded is the context of a request's look at the keys.
 func (d *Dashboard) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -100,7 +135,7 @@ func (d *Dashboard) showScheduled(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := d.bounded(r.Context())
 	defer cancel()
 	to := linksFrom(r)
-	p := scheduledPage{List: keyListOf(r.URL.Query()), Done: r.URL.Query().Get("cancelled")}
+	p := scheduledPage{List: keyListOf(r.URL.Query()), Done: whatWasDone(r.URL.Query())}
 	v := view{Template: "scheduled", Title: "Scheduled", Section: scheduledSection}
 	params := p.List.params()
 	var err error

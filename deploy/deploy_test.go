@@ -66,6 +66,10 @@ func emit(t *testing.T) prometheus.Gatherer {
 	delay.Message(msg, delay.For(time.Second))
 	schedule.Message(msg, schedule.Latest("key"))
 	require.NoError(t, publisher.Publish(topic, msg))
+	pending := message.NewMessage("pending", nil)
+	delay.Message(pending, delay.For(time.Hour))
+	schedule.Message(pending, schedule.Latest("later"))
+	require.NoError(t, publisher.Publish(topic, pending))
 	env.Eventually("a retry, a snooze and a dead letter", func() bool {
 		n, err := testutil.GatherAndCount(registry, "millpond_retried_total", "millpond_snoozed_total", "millpond_dead_lettered_total")
 		return err == nil && n == 3
@@ -90,7 +94,7 @@ func withGauges(t *testing.T, env *brokertest.Env, program prometheus.Gatherer) 
 	env.Eventually("every gauge", func() bool {
 		scraped, err = gauges.Gather()
 		require.NoError(t, err)
-		return len(scraped) == 8
+		return len(scraped) == 9
 	})
 	return prometheus.Gatherers{program, prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return scraped, nil })}
 }

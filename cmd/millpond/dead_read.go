@@ -166,13 +166,18 @@ func (a *app) printLetter(l millpond.DeadLetter) {
 		{"content type", d.ContentType}, {"message id", d.MessageId}, {"correlation id", d.CorrelationId},
 	}, func(row []string) bool { return row[1] == "" }))
 	a.printBlock("Reason", l.Reason)
+	a.printContent(v.Metadata, d.Body)
+}
+
+// printContent prints a message's metadata and its payload.
+func (a *app) printContent(metadata map[string]string, payload []byte) {
 	a.out.say("Metadata")
 	var rows [][]string
-	for _, name := range slices.Sorted(maps.Keys(v.Metadata)) {
-		rows = append(rows, []string{name, v.Metadata[name]})
+	for _, name := range slices.Sorted(maps.Keys(metadata)) {
+		rows = append(rows, []string{name, metadata[name]})
 	}
 	a.out.table(rows)
-	a.printBlock(fmt.Sprintf("Payload, %d bytes", len(d.Body)), string(d.Body))
+	a.printBlock(fmt.Sprintf("Payload, %d bytes", len(payload)), string(payload))
 }
 
 // printBlock indents text, so that none of its lines passes for one of ours.

@@ -26,8 +26,7 @@ import (
 type publishFlags struct {
 	programFlags
 	ruleFlags
-	in       time.Duration
-	at       string
+	dueFlags
 	uuid     string
 	metadata pairs
 	force    bool
@@ -59,7 +58,7 @@ A message with --key needs a program of its topic to be running when it is due.`
 		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			// An empty value is a script's unset variable, not a wish to send at once or just once.
-			for _, name := range []string{"at", "key", "cron", "zone", "every"} {
+			for _, name := range []string{"at", "key", "cron", "zone", "every", "ending-at"} {
 				if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == flag.DefValue {
 					return usagef("--%s is empty or zero", name)
 				}
@@ -71,16 +70,14 @@ A message with --key needs a program of its topic to be running when it is due.`
 		}),
 	}
 	flags := cmd.Flags()
-	flags.Var((*duration)(&f.in), "in", "deliver after this long, such as 90s, 1h30m or 7d")
-	flags.StringVar(&f.at, "at", "", "deliver at this `time`")
 	flags.StringVar(&f.uuid, "uuid", "", "the message's `UUID` (default a random one)")
 	flags.VarP(&f.metadata, "metadata", "m", "metadata as `KEY=VALUE`; may be repeated")
 	flags.BoolVar(&f.force, "force", false, "publish even if no queue would take the message now")
+	f.addDue(cmd)
 	f.addRule(cmd)
 	f.addDestination(cmd)
 	f.addRouting(cmd)
 	f.addRounding(cmd)
-	cmd.MarkFlagsMutuallyExclusive("in", "at")
 	return cmd
 }
 
@@ -190,20 +187,6 @@ func (a *app) checkReach(ctx context.Context, client *admin.Client, program admi
 		a.note("Could not see whether a queue will take messages for %s: %s", destination, reach.Unknown)
 	}
 	return nil
-}
-
-func (f *publishFlags) due(now time.Time) (time.Time, error) {
-	if f.at == "" {
-		return now.Add(f.in), nil
-	}
-	due, err := parseTime(f.at, now)
-	switch {
-	case err != nil:
-		return due, usagef("--at: %w", err)
-	case due.Before(now):
-		return due, usagef("--at: %s is in the past; leave --at out to send at once", due.Format(time.RFC3339))
-	}
-	return due, nil
 }
 
 func (a *app) compose(ctx context.Context, f *publishFlags, payload []string) (msg *message.Message, err error) {

@@ -13,10 +13,11 @@ import (
 
 // ruleFlags is the flags that give a message a key.
 type ruleFlags struct {
-	key   string
-	every time.Duration
-	cron  string
-	zone  string
+	key      string
+	every    time.Duration
+	cron     string
+	zone     string
+	endingAt string
 }
 
 func (f *ruleFlags) addRule(cmd *cobra.Command) {
@@ -25,6 +26,7 @@ func (f *ruleFlags) addRule(cmd *cobra.Command) {
 	flags.Var((*duration)(&f.every), "every", "repeat at this interval; needs --key")
 	flags.StringVar(&f.cron, "cron", "", "repeat at the times of this cron `line`; needs --key")
 	flags.StringVar(&f.zone, "zone", "", "the time `zone` of --cron, such as Europe/Berlin (default UTC)")
+	flags.StringVar(&f.endingAt, "ending-at", "", "repeat only until this `time`, in any form that --at takes")
 	cmd.MarkFlagsMutuallyExclusive("every", "cron")
 }
 
@@ -36,6 +38,8 @@ func (f *ruleFlags) rule() (*schedule.Rule, error) {
 	switch {
 	case f.zone != "" && f.cron == "":
 		return nil, usagef("--zone needs --cron")
+	case f.endingAt != "" && !f.repeats():
+		return nil, usagef("--ending-at needs --every or --cron")
 	case f.key == "" && f.repeats():
 		return nil, usagef("--every and --cron need a --key, by which the message can be cancelled")
 	case f.key == "":
@@ -48,6 +52,13 @@ func (f *ruleFlags) rule() (*schedule.Rule, error) {
 			return nil, usagef("--zone: %w; use a name such as Europe/Berlin", err)
 		}
 		rule = schedule.Cron(f.key, f.cron, zone)
+	}
+	if f.endingAt != "" {
+		end, err := futureTime("--ending-at", f.endingAt, time.Now())
+		if err != nil {
+			return nil, err
+		}
+		rule = rule.EndingAt(end)
 	}
 	return &rule, nil
 }

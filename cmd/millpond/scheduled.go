@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/wording"
 	"github.com/millpond-go/millpond/schedule"
@@ -21,13 +23,14 @@ const shownTicks = 5
 func (a *app) scheduled() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "scheduled",
-		Short: "List, show and cancel messages that wait under a key",
-		Long: `List, show and cancel messages that wait under a key. It works when no program
-runs: the command is then the dispatcher while it lasts, and releases what is due.`,
+		Short: "List, show, move, run and cancel messages that wait under a key",
+		Long: `List, show, move, run and cancel messages that wait under a key. It works when no
+program runs: the command is then the dispatcher while it lasts,
+and releases what is due.`,
 		Example: "  millpond scheduled list orders.timeout order-\n  millpond scheduled cancel orders.timeout order-123",
 		RunE:    showHelp,
 	}
-	cmd.AddCommand(a.scheduledList(), a.scheduledShow(), a.scheduledCancel())
+	cmd.AddCommand(a.scheduledList(), a.scheduledShow(), a.scheduledMove(), a.scheduledRun(), a.scheduledCancel())
 	return cmd
 }
 
@@ -52,13 +55,14 @@ type entryView struct {
 	Topic   string      `json:"topic"`
 	Key     string      `json:"key"`
 	UUID    string      `json:"uuid"`
+	State   string      `json:"state"`
 	Due     time.Time   `json:"due"`
 	Repeats string      `json:"repeats,omitempty"`
 	Ticks   []time.Time `json:"ticks,omitempty"`
 }
 
 func viewEntry(e schedule.Entry) entryView {
-	return entryView{Topic: e.Topic, Key: e.Key, UUID: e.UUID, Due: e.Due.UTC(), Repeats: e.Repeats}
+	return entryView{Topic: e.Topic, Key: e.Key, UUID: e.UUID, State: e.State.String(), Due: e.Due.UTC(), Repeats: e.Repeats}
 }
 
 func (a *app) scheduledList() *cobra.Command {
@@ -131,70 +135,66 @@ func (a *app) printEntries(entries iter.Seq2[schedule.Entry, error], limit int) 
 	if a.json {
 		return printArray(a.out, shown, viewEntry)
 	}
-	const row = "%-24s  %-32s  %-24s  %-14s  %s"
-	header := fmt.Sprintf(row, "TOPIC", "KEY", "DUE", "", "REPEATS")
+	const row = "%-24s  %-32s  %-24s  %-14s  %-8s  %s"
+	header := fmt.Sprintf(row, "TOPIC", "KEY", "DUE", "", "STATE", "REPEATS")
 	return printRows(a.out, shown, header, "No pending keys match.", func(e schedule.Entry) string {
-		return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), cmp.Or(e.Repeats, "-"))
+		return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), e.State, cmp.Or(e.Repeats, "-"))
 	})
+}
+
+// pendingView is a pending key with its message, whose fields are as in a letterView.
+type pendingView struct {
+	entryView
+	Exchange      string            `json:"exchange"`
+	Metadata      map[string]string `json:"metadata,omitempty"`
+	Payload       *string           `json:"payload,omitempty"`
+	PayloadBase64 []byte            `json:"payload_base64,omitempty"`
+	// NotKept says why there is no payload.
+	NotKept string `json:"not_kept,omitempty"`
 }
 
 func (a *app) scheduledShow() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "show TOPIC KEY",
-		Short:   "Show when a key is due, and the next ticks of a recurring one",
+		Short:   "Show a pending message, when it is due, and the next ticks of a recurring one",
 		Example: "  millpond scheduled show orders.timeout order-123",
 		Args:    cobra.ExactArgs(2),
 	}
 	cmd.RunE = a.runScheduled(cmd, func(ctx context.Context, client *admin.Client, scope admin.Scope, key string) error {
-		entry, err := client.Lookup(ctx, scope, key)
-		if err != nil {
+		pending, delivery, err := client.Peek(ctx, scope, key)
+		v := pendingView{entryView: viewEntry(pending.Entry), Exchange: pending.Exchange}
+		switch {
+		case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
+			v.NotKept = errors.Unwrap(err).Error()
+		case err != nil:
 			return err
+		default:
+			content := view(millpond.DeadLetter{Delivery: delivery})
+			v.Metadata = content.Metadata
+			v.Payload = &content.Payload
+			v.PayloadBase64 = content.PayloadBase64
 		}
-		v := viewEntry(entry)
-		rows := [][]string{{"topic", v.Topic}, {"key", v.Key}, {"uuid", v.UUID}}
-		ticks := entry.Ticks(shownTicks)
 		if v.Repeats != "" {
-			v.Ticks = ticks
-			rows = append(rows, []string{"repeats", v.Repeats})
+			v.Ticks = pending.Ticks(shownTicks)
 		}
-		label := "due"
-		for _, tick := range ticks {
-			rows = append(rows, []string{label, stamp(tick) + ", " + wording.FromNow(tick)})
-			label = "then"
-		}
-		report(a, v, func() { a.out.table(rows) })
+		report(a, v, func() { a.printPending(v, delivery.Body) })
 		return nil
 	})
 	return cmd
 }
 
-type cancellation struct {
-	Topic     string `json:"topic"`
-	Key       string `json:"key"`
-	Cancelled bool   `json:"cancelled"`
-}
-
-func (a *app) scheduledCancel() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "cancel TOPIC KEY",
-		Short:   "Cancel what is pending under a key; fails if nothing is",
-		Example: "  millpond scheduled cancel orders.timeout order-123",
-		Args:    cobra.ExactArgs(2),
+func (a *app) printPending(v pendingView, payload []byte) {
+	rows := [][]string{
+		{"topic", v.Topic}, {"exchange", v.Exchange}, {"key", v.Key}, {"uuid", v.UUID}, {"state", v.State}, {"repeats", v.Repeats},
+		{"due", stamp(v.Due) + ", " + wording.FromNow(v.Due)},
 	}
-	cmd.RunE = a.runScheduled(cmd, func(ctx context.Context, client *admin.Client, scope admin.Scope, key string) error {
-		cancelled, err := client.Cancel(ctx, scope, key)
-		if err != nil {
-			return err
-		}
-		report(a, cancellation{Topic: scope.Topic, Key: key, Cancelled: cancelled}, func() {
-			if cancelled {
-				a.out.say("Cancelled %s of %s", key, scope.Topic)
-			}
-		})
-		if !cancelled {
-			return fmt.Errorf("cancel key %q of %q: %w; it may have been released already", key, scope.Topic, schedule.ErrNotFound)
-		}
-		return nil
-	})
-	return cmd
+	for _, tick := range v.Ticks[min(len(v.Ticks), 1):] {
+		rows = append(rows, []string{"then", stamp(tick) + ", " + wording.FromNow(tick)})
+	}
+	a.out.table(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+	if v.NotKept != "" {
+		a.out.say("Could not see the payload: %s", v.NotKept)
+		return
+	}
+	a.printContent(v.Metadata, payload)
 }

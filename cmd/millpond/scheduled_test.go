@@ -2,9 +2,13 @@ package main
 
 import (
 	"flag"
+	"regexp"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
 	"github.com/stretchr/testify/assert"
@@ -111,7 +115,7 @@ func TestAnOperatorWhoMayOnlyReadIsToldThatKeysAreUnknown(t *testing.T) {
 	u.declare("orders")
 	u.publishKey("k", "1h")
 	u.url = u.User("watcher", rabbithole.Permissions{Configure: "^$", Write: "^$", Read: ".*"})
-	assert.Regexp(t, `(?s)Waiting: 1.*Keys: unknown.*Could not see the keys of queue "orders": this user lacks a permission.*ACCESS_REFUSED`, u.ok("status"))
+	assert.Regexp(t, `(?s)Waiting, roughly: 1.*Keys: unknown.*Could not see the keys of queue "orders": this user lacks a permission.*ACCESS_REFUSED`, u.ok("status"))
 }
 
 var patient = flag.Bool("patient", false, "run the tests that wait for over a minute")
@@ -137,4 +141,72 @@ func TestDoctorFindsAKeyWhoseMessageWasPurged(t *testing.T) {
 	time.Sleep(time.Until(due.Add(keyed.OverdueAfter)))
 	u.Eventually("the finding", func() bool { return u.finds("1 key overdue") })
 	assert.Contains(t, u.ok("status"), "1 overdue")
+}
+
+func TestHeldKeyedMessagesAreCountedAndTheirCauseIsNamed(t *testing.T) {
+	u := online(t)
+	program, err := millpond.NewPublisher(millpond.NewTopicConfig(u.URL, "events", "billing"), nil)
+	require.NoError(t, err)
+	defer program.Close()
+	for i := range 53 {
+		msg := message.NewMessage(strconv.Itoa(i), nil)
+		delay.Message(msg, delay.For(50*time.Millisecond+time.Duration(i/50)*30*time.Minute))
+		schedule.Message(msg, schedule.Latest(msg.UUID))
+		require.NoError(t, program.Publish("orders.placed", msg))
+	}
+	want := regexp.MustCompile(`(?s)Waiting: 3\n +keyed, within 1h +3 .*Held: 50\n +exchange "events" +50 .*orders.placed +3 waiting +50 held`)
+	u.Eventually("the counts", func() bool { return want.MatchString(u.ok("status")) })
+	assert.Regexp(t, `problem \(held\): 50 messages held for exchange "events"\n.*no queue is bound to .*"orders.placed"`, u.exits(exitAttention, "doctor"))
+	assert.Contains(t, u.ok("scheduled", "show", "orders.placed", "7"), "held")
+
+	metrics := u.serve("--no-upkeep").metrics()
+	for _, line := range []string{
+		`millpond_waiting_messages{place="keyed"} 3`, `millpond_held_messages{destination="exchange \"events\""} 50`,
+		`millpond_topic_messages{state="held",topic="orders.placed"} 50`,
+	} {
+		assert.Contains(t, metrics, line)
+	}
+}
+
+func TestAPendingMessageIsShownMovedAndRunWithNoProgram(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	u.ok("publish", "orders", "pay\x1b[2Jload", "--key", "k", "--in", "1h", "-m", "tenant=acme")
+	assert.Regexp(t, `(?s)state +waiting.*tenant +acme.*Payload, 11 bytes\n  pay\\x1b\[2Jload`, u.ok("scheduled", "show", "orders", "k"))
+
+	u.exits(exitUsage, "scheduled", "move", "orders", "k")
+	u.exits(exitUsage, "scheduled", "move", "orders", "k", "--at", "2001-01-31")
+	moved := ask[keyChange](u, "scheduled", "move", "orders", "k", "--in", "3d")
+	assert.WithinDuration(t, moved.Due, ask[pendingView](u, "scheduled", "show", "orders", "k").Due, time.Second)
+	assert.Zero(t, u.Ready("orders"))
+
+	assert.Contains(t, u.ok("scheduled", "run", "orders", "k"), "Released k")
+	assert.Equal(t, "pay\x1b[2Jload", string(u.take("orders").Body))
+	assert.Contains(t, u.exits(exitFailed, "scheduled", "run", "orders", "k"), "nothing is pending")
+	assert.Contains(t, u.exits(exitFailed, "scheduled", "move", "orders", "k", "--in", "1h"), "nothing is pending")
+
+	u.exits(exitUsage, "publish", "orders", "x", "--key", "once", "--ending-at", "tomorrow 09:00")
+	u.ok("publish", "orders", "x", "--key", "hourly", "--every", "1h", "--ending-at", time.Now().Add(150*time.Minute).Format(time.RFC3339))
+	assert.Len(t, ask[pendingView](u, "scheduled", "show", "orders", "hourly").Ticks, 2)
+
+	u.typing(strings.Repeat("x", 64<<10)).ok("publish", "orders", "--key", "large", "--in", "1h")
+	assert.Regexp(t, `(?s)due .*Could not see the payload: .*16 KiB`, u.ok("scheduled", "show", "orders", "large"))
+	assert.Contains(t, u.exits(exitFailed, "scheduled", "run", "orders", "large"), "it still arrives")
+}
+
+func TestCancellingByAPrefixAsksFirstAndSaysHowMany(t *testing.T) {
+	u := online(t)
+	u.declare("orders")
+	for _, key := range []string{"7/a", "7/b", "70/a", "8/a"} {
+		u.leaveKeyed("orders", key, time.Hour)
+	}
+	u.exits(exitUsage, "scheduled", "cancel", "orders")
+	u.exits(exitUsage, "scheduled", "cancel", "orders", "--prefix", "")
+	u.exits(exitUsage, "scheduled", "cancel", "orders", "7/a", "--key-prefix", "7/")
+	assert.Contains(t, u.typing("n\n").exits(exitFailed, "scheduled", "cancel", "orders", "--prefix", "7/"), `Cancel 2 keys of orders with the prefix "7/"?`)
+	assert.Len(t, u.keys(), 4)
+	assert.Contains(t, u.typing("y\n").ok("scheduled", "cancel", "orders", "--prefix", "7/"), "Cancelled 2 keys")
+	assert.Equal(t, 1, ask[cancelledKeys](u, "scheduled", "cancel", "orders", "--prefix", "millpond", "--key-prefix", "8", "--yes").Count)
+	assert.Contains(t, u.ok("scheduled", "cancel", "orders", "70/a", "--prefix", "millpond"), "Cancelled 70/a")
+	assert.Empty(t, u.keys())
 }

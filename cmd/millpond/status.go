@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -70,9 +71,12 @@ func (a *app) printStatus(s admin.Status, watch bool) {
 		a.out.say("Note: %s. %s", s.Unused.Summary, s.Unused.Advice)
 	}
 	waiting, held := ladderCharts(s)
-	if s.WaitingUnknown {
+	switch {
+	case s.Inexact:
+		waiting.print(a.out, "Waiting, roughly")
+	case s.WaitingUnknown:
 		waiting.print(a.out, "Waiting, at least")
-	} else {
+	default:
 		waiting.print(a.out, "Waiting")
 	}
 	if s.HeldUnknown {
@@ -116,6 +120,16 @@ func ladderCharts(s admin.Status) (waiting, held chart) {
 		waiting.add("in queue "+strconv.Quote(q.Queue), q.Waiting)
 		held.add("in queue "+strconv.Quote(q.Queue), q.Held)
 	}
+	for i, due := range s.Due {
+		if due.Within > 0 {
+			waiting.add("keyed, within "+wording.FormatDuration(due.Within), due.Keyed)
+		} else {
+			waiting.add("keyed, after "+wording.FormatDuration(s.Due[i-1].Within), due.Keyed)
+		}
+	}
+	for _, in := range s.Inboxes {
+		held.add(in.Destination, in.Held)
+	}
 	return waiting, held
 }
 
@@ -132,6 +146,15 @@ func (a *app) printKeys(s admin.Status) {
 		if in.Keys > 0 {
 			rows = append(rows, []string{in.Destination, strconv.Itoa(in.Keys), cmp.Or(in.Dispatcher, "no dispatcher")})
 		}
+	}
+	a.out.table(rows)
+	if len(s.Topics) == 0 {
+		return
+	}
+	a.out.say("Keyed by topic:")
+	rows = nil
+	for _, t := range s.Topics {
+		rows = append(rows, []string{cmp.Or(t.Topic, "(others)"), fmt.Sprint(t.Waiting, " waiting"), fmt.Sprint(t.Held, " held")})
 	}
 	a.out.table(rows)
 }

@@ -27,7 +27,7 @@ function showSelection() {
 }
 
 document.addEventListener("change", ({ target }) => {
-  if (!target.closest("#letters")) return;
+  if (!target.closest("#letters, #pending")) return;
   if (target.id === "select-all") {
     for (const box of document.querySelectorAll("input[name=id]")) box.checked = target.checked;
   }
@@ -104,6 +104,8 @@ async function keepFresh() {
 }
 
 showLocalTimes(document);
+// A time that is typed in is in the zone in which the page shows times.
+document.querySelector("input[name=zone]")?.setAttribute("value", localTime.resolvedOptions().timeZone);
 addEventListener("pageshow", restoreSelection);
 restoreSelection();
 keepFresh();

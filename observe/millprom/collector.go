@@ -20,9 +20,11 @@ var (
 	upGauge = prometheus.NewDesc("millpond_up",
 		"1 if the broker could be read over this API: amqp or management.", []string{"api"}, nil)
 	waitingGauge = prometheus.NewDesc("millpond_waiting_messages",
-		"Messages that are not due yet, in rungs or in lanes.", []string{"place"}, nil)
+		"Messages that are not due yet: in rungs, in lanes, in their own queues, or keyed.", []string{"place"}, nil)
 	heldGauge = prometheus.NewDesc("millpond_held_messages",
 		"Messages that are due, and that the next queue has not taken.", []string{"destination"}, nil)
+	topicGauge = prometheus.NewDesc("millpond_topic_messages",
+		"Keyed messages by topic: waiting or held.", []string{"topic", "state"}, nil)
 	parkedGauge = prometheus.NewDesc("millpond_parked_messages",
 		"Messages that found their next hop missing.", nil, nil)
 	keyedGauge = prometheus.NewDesc("millpond_keyed_messages",
@@ -52,7 +54,7 @@ type collector struct {
 }
 
 func (c *collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upGauge, waitingGauge, heldGauge, parkedGauge, keyedGauge, overdueGauge, candidatesGauge, deadGauge} {
+	for _, desc := range []*prometheus.Desc{upGauge, waitingGauge, heldGauge, topicGauge, parkedGauge, keyedGauge, overdueGauge, candidatesGauge, deadGauge} {
 		descs <- desc
 	}
 }
@@ -60,24 +62,26 @@ func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	gauges, _, _ := c.scrapes.Do("", func() (any, error) { return c.read(), nil })
 	for series, value := range gauges.(readings) {
-		var labels []string
-		if series.desc != parkedGauge {
-			labels = []string{series.label}
-		}
-		metrics <- prometheus.MustNewConstMetric(series.desc, prometheus.GaugeValue, float64(value), labels...)
+		metrics <- prometheus.MustNewConstMetric(series.desc, prometheus.GaugeValue, float64(value), series.labels[:series.used]...)
 	}
 }
 
 // readings adds up what has the same labels, such as two lanes to one destination.
 type readings map[series]int
 
+// series is a gauge and the values of its labels, in a form that can be a map's key.
 type series struct {
-	desc  *prometheus.Desc
-	label string
+	desc   *prometheus.Desc
+	labels [2]string
+	used   int
 }
 
-func (r readings) add(desc *prometheus.Desc, label string, n int) {
-	r[series{desc, strings.ToValidUTF8(label, "\ufffd")}] += n
+func (r readings) add(desc *prometheus.Desc, n int, labels ...string) {
+	key := series{desc: desc, used: len(labels)}
+	for i, label := range labels {
+		key.labels[i] = strings.ToValidUTF8(label, "\ufffd") // Prometheus panics on other text.
+	}
+	r[key] += n
 }
 
 func (c *collector) read() readings {
@@ -86,55 +90,68 @@ func (c *collector) read() readings {
 	status, err := c.client.Status(ctx, c.queues...)
 	r := readings{}
 	if err != nil {
-		r.add(upGauge, "amqp", 0)
+		r.add(upGauge, 0, "amqp")
 		return r
 	}
-	r.add(upGauge, "amqp", 1)
-	r.add(upGauge, "management", 0)
-	r.add(parkedGauge, "", status.Parked)
-	r.add(waitingGauge, "rungs", 0)
+	r.add(upGauge, 1, "amqp")
+	r.add(upGauge, 0, "management")
+	r.add(parkedGauge, status.Parked)
+	r.add(waitingGauge, 0, "rungs")
 	if !status.Partial {
-		r.add(upGauge, "management", 1)
-		r.add(waitingGauge, "lanes", 0)
+		r.add(upGauge, 1, "management")
+		r.add(waitingGauge, 0, "lanes")
 	}
 	for _, rung := range status.Rungs {
-		r.add(waitingGauge, "rungs", rung.Waiting)
+		r.add(waitingGauge, rung.Waiting, "rungs")
 	}
 	for _, lane := range status.Lanes {
-		r.add(waitingGauge, "lanes", lane.Waiting)
+		r.add(waitingGauge, lane.Waiting, "lanes")
 	}
 	if status.WaitingUnknown {
-		delete(r, series{waitingGauge, "lanes"})
+		delete(r, series{desc: waitingGauge, labels: [2]string{"lanes"}, used: 1})
 	}
 	for _, queue := range status.Queues {
-		r.add(waitingGauge, "queues", queue.Waiting)
+		r.add(waitingGauge, queue.Waiting, "queues")
 	}
 	if !status.HeldUnknown {
 		r.addHeld(status)
 	}
+	if !status.Inexact {
+		r.add(waitingGauge, 0, "keyed")
+	}
+	for _, topic := range status.Topics {
+		r.add(topicGauge, topic.Waiting, topic.Topic, "waiting")
+		r.add(topicGauge, topic.Held, topic.Topic, "held")
+	}
 	for _, inbox := range status.Inboxes {
-		r.add(candidatesGauge, inbox.Queue, inbox.Candidates)
+		if !status.Inexact {
+			r.add(waitingGauge, inbox.Waiting, "keyed")
+		}
+		if inbox.Err == nil && !inbox.Outdated {
+			r.add(heldGauge, inbox.Held, inbox.Destination)
+		}
+		r.add(candidatesGauge, inbox.Candidates, inbox.Queue)
 		if inbox.Err == nil {
-			r.add(keyedGauge, inbox.Queue, inbox.Keys)
-			r.add(overdueGauge, inbox.Queue, inbox.Overdue)
+			r.add(keyedGauge, inbox.Keys, inbox.Queue)
+			r.add(overdueGauge, inbox.Overdue, inbox.Queue)
 		}
 	}
 	for _, dead := range status.DeadLetters {
-		r.add(deadGauge, dead.Queue, dead.Count)
+		r.add(deadGauge, dead.Count, dead.Queue)
 	}
 	return r
 }
 
 func (r readings) addHeld(status admin.Status) {
 	const nextHop = "the next hop"
-	r.add(heldGauge, nextHop, 0)
+	r.add(heldGauge, 0, nextHop)
 	for _, rung := range status.Rungs {
-		r.add(heldGauge, nextHop, rung.Held)
+		r.add(heldGauge, rung.Held, nextHop)
 	}
 	for _, lane := range status.Lanes {
-		r.add(heldGauge, lane.Destination, lane.Held)
+		r.add(heldGauge, lane.Held, lane.Destination)
 	}
 	for _, queue := range status.Queues {
-		r.add(heldGauge, "dead letters of "+queue.Queue, queue.Held)
+		r.add(heldGauge, queue.Held, "dead letters of "+queue.Queue)
 	}
 }

@@ -128,7 +128,7 @@ func TestADoubleClickShowsTheFirstClicksResult(t *testing.T) {
 	schedule.Message(msg, schedule.Latest("order-1"))
 	require.NoError(t, newPublisher(t, env).Publish("timeouts", msg))
 	v.open(home+"scheduled?topic=timeouts", "order-1")
-	v.doubleClick(home, strings.TrimPrefix(evaluate[string](v, `document.querySelector("tbody a").href`), home), "Cancel 1 message?")
+	v.doubleClick(home, strings.TrimPrefix(evaluate[string](v, `document.querySelector("tbody .action a").href`), home), "Cancel 1 message?")
 	v.sees("Cancelled order-1")
 }
 

@@ -1,4 +1,4 @@
-package main
+package wording
 
 import (
 	"cmp"
@@ -19,9 +19,9 @@ var (
 	dateSeparator = regexp.MustCompile(`(?:(\d)(?:ST|ND|RD|TH))?[ ,./-]+`)
 )
 
-// parseTime reads a date and a time of day, in now's zone unless it has an
+// ParseTime reads a date and a time of day, in now's zone unless it has an
 // offset. It refuses whatever has two meanings.
-func parseTime(text string, now time.Time) (time.Time, error) {
+func ParseTime(text string, now time.Time) (time.Time, error) {
 	tidy := strings.ToUpper(strings.Join(strings.Fields(text), " "))
 	if unixTime.MatchString(tidy) {
 		ms, err := strconv.ParseInt((tidy + "000")[:13], 10, 64)

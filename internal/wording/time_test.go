@@ -1,4 +1,4 @@
-package main
+package wording
 
 import (
 	"testing"
@@ -30,7 +30,7 @@ func TestTheUsualSpellingsOfADateAreRead(t *testing.T) {
 		"2030-08-01T22:00:00Z": {"2 August 2030", "August 2nd 2030"},
 	} {
 		for _, text := range spellings {
-			got, err := parseTime(text, now)
+			got, err := ParseTime(text, now)
 			assert.NoError(t, err)
 			assert.Equal(t, want, got.UTC().Format(time.RFC3339), text)
 		}
@@ -53,7 +53,7 @@ func TestADateWithTwoMeaningsOrNoneIsRefusedWithItsCause(t *testing.T) {
 		"soon":                 "not a date",
 		"143000":               "not a date",
 	} {
-		_, err := parseTime(text, berlinNoon(t))
+		_, err := ParseTime(text, berlinNoon(t))
 		assert.ErrorContains(t, err, cause, text)
 	}
 }
