@@ -3,16 +3,21 @@ package admin
 import (
 	"context"
 	"os"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/schedule"
 )
 
 // Most of what needs a broker is tested through the built command, in cmd/millpond.
@@ -61,4 +66,28 @@ func TestAConsumerThatOnlyPassesByIsNoDispatcher(t *testing.T) {
 	q.Name = in.Name()
 	require.NoError(t, s.count(t.Context(), q))
 	assert.Zero(t, q.Consumers)
+}
+
+func TestACountThatFollowsAPublishAtOnceIsExact(t *testing.T) {
+	t.Parallel()
+	env := brokertest.Managed(t)
+	client := newClient(t, env.URL, env.ManagementURL, 0)
+	publisher, err := millpond.NewPublisher(millpond.NewQueueConfig(env.URL), nil, millpond.WithoutDispatching())
+	require.NoError(t, err)
+	defer publisher.Close()
+	var batch []*message.Message
+	for i := range 40 {
+		msg := message.NewMessage(strconv.Itoa(i), nil)
+		delay.Message(msg, delay.For(time.Duration(2+i%4)*25*time.Hour))
+		if i >= 10 {
+			schedule.Message(msg, schedule.Latest(msg.UUID))
+		}
+		batch = append(batch, msg)
+	}
+	require.NoError(t, publisher.Publish("orders", batch...))
+	// Standing in puts the carriers into rungs that do not exist yet when the vhost is surveyed.
+	client.standIn = true
+	status, err := client.Status(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, 40, status.Waiting)
 }

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -60,7 +61,6 @@ func (o *openScope) cancelAll(ctx context.Context, in inbox, keyPrefix string) (
 
 // CancelEach cancels the very messages that a search found, and none that has
 // taken a key since. It returns how many were still pending, also with an error.
-// A dispatcher of an older release cannot tell them apart, and cancels by key.
 func (c *Client) CancelEach(ctx context.Context, keys []Pending) (int, error) {
 	byInbox := map[string][]Pending{}
 	for _, key := range keys {
@@ -89,6 +89,12 @@ func (c *Client) cancelIn(ctx context.Context, inbox string, keys []Pending, can
 	group.SetLimit(cancelsAtOnce)
 	for _, key := range keys {
 		group.Go(func() error {
+			if key.id == 0 { // An older dispatcher cannot check this in the same step.
+				now, err := ask.Lookup(ctx, key.Topic, key.Key)
+				if errors.Is(err, schedule.ErrNotFound) || err == nil && (Pending{Entry: now.Entry}).Version() != key.Version() {
+					return nil
+				}
+			}
 			found, err := cancelOne(ctx, ask, key.Topic, key.Key, key.id)
 			if found {
 				cancelled.Add(1)

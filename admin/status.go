@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/backend/plugin"
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
@@ -125,9 +126,9 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 		return Status{}, fmt.Errorf("status: %w", err)
 	}
 	inboxes := countKeys(s.inboxes())
-	// A dispatcher that stood in, or was catching up, has put more on the ladder since.
-	if slices.ContainsFunc(inboxes, func(in InboxStatus) bool { return in.Unread > 0 && in.Err == nil }) {
-		if err := s.recount(ctx, s.queuesWhere(s.owns)); err != nil {
+	// A dispatcher answers once its carriers are on the ladder, which may be after the survey.
+	if slices.ContainsFunc(inboxes, func(in InboxStatus) bool { return in.summary.Carriers != keyed.TimesLeft{} }) {
+		if err := s.recountHops(ctx, c.api); err != nil {
 			return Status{}, fmt.Errorf("status: %w", err)
 		}
 	}

@@ -187,6 +187,19 @@ func (s *survey) recount(ctx context.Context, queues []*queueInfo) error {
 	return group.Wait()
 }
 
+// recountHops counts the rungs and lanes again, with any that have been declared since the survey.
+func (s *survey) recountHops(ctx context.Context, api *management) error {
+	listing, cancel := withHalfTheTime(ctx, context.DeadlineExceeded)
+	defer cancel()
+	queues, _ := api.queues(listing) // Those that are known will do.
+	for i, q := range queues {
+		if s.queues[q.Name] == nil && plan.IsHop(q.Name) {
+			s.queues[q.Name] = &queues[i]
+		}
+	}
+	return s.recount(ctx, s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsHop(name) }))
+}
+
 // renewalLasts is well above how long the consumer of a renewal stays attached.
 const renewalLasts = time.Second
 
