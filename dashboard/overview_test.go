@@ -119,13 +119,13 @@ func TestEachKeyedMessageCountsOnceAtItsDueTimeUntilItIsCancelled(t *testing.T) 
 	for i := range 500 {
 		orders = append(orders, keyed(time.Duration(2+i%2*70)*time.Hour, schedule.Latest(fmt.Sprint("order-", i))))
 	}
-	require.NoError(t, publisher.Publish("orders", append(orders, delayed(20*time.Minute), delayed(3*time.Hour))...))
+	require.NoError(t, publisher.Publish("orders", append(orders, delayed(50*time.Hour), delayed(240*time.Hour))...))
 	p := s.get("").shows("Waiting 502 ")
-	for _, text := range []string{"1 message due within 1h", "251 messages due within 6h", "250 messages due within 7d", "orders 500 waiting"} {
+	for _, text := range []string{"250 messages due within 6h", "251 messages due within 7d", "1 message due within 30d", "orders 500 waiting"} {
 		assert.Contains(t, p.text, text)
 	}
 	cancelled, err := publisher.CancelAll(t.Context(), "orders", "order-")
 	require.NoError(t, err)
 	require.Equal(t, 500, cancelled)
-	assert.Contains(t, p.shows("Waiting 2 ").text, "0 messages due within 7d")
+	assert.Contains(t, p.shows("Waiting 2 ").text, " 0 messages due within 6h")
 }
