@@ -78,6 +78,9 @@ func (a *audit) addTries(e *entry) {
 		}
 	}
 	for attempt := range first {
+		if attempt == 1 && e.moved {
+			continue
+		}
 		late, explained := lateness(first, attempt)
 		if !explained || late < 0 {
 			a.early = append(a.early, e)

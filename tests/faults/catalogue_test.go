@@ -63,6 +63,7 @@ var allFaults = slices.Concat(networkFaults, []fault{
 	{"destination full", fillDestination, 1, nil},
 	{"destination has no queue", omitDestination, 1, nil},
 	{"sick destinations on one exchange", sickenExchange, 2, keyed},
+	{"one group of a fanout full", fillOneGroup, 1, keyed},
 	{"publisher before the first subscriber", publishFirst, 1, nil},
 	{"policy message-ttl", policyTTL, 2, nil},
 	{"policy max-length", policyMaxLength, 2, nil},

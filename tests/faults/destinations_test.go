@@ -1,11 +1,17 @@
 package faults
 
 import (
+	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
+	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond/internal/plan"
 )
 
 const (
@@ -24,6 +30,8 @@ type patient struct {
 	cure func()
 	// keyedOnly is set where plain delays get through.
 	keyedOnly bool
+	// silent is set if its queue does not answer.
+	silent bool
 }
 
 func fillDestination(r *rig) { r.stick(mainTopic, r.full(mainTopic.client)) }
@@ -36,6 +44,10 @@ func sickenExchange(r *rig) {
 	neighbour := r.newTopic("healthy", shared)
 	r.subscribe(neighbour)
 	patients := []patient{r.absent(shared), r.full(shared), r.denied(shared)}
+	// RabbitMQ 4.3 holds an election by itself.
+	if r.nodes == 1 && !r.env.AtLeast(4, 3) {
+		patients = append(patients, r.leaderless(shared))
+	}
 	r.stick(neighbour, patients...)
 }
 
@@ -63,6 +75,14 @@ func (r *rig) denied(c client) patient {
 	return patient{topic: t, cure: func() { permit(".*") }, keyedOnly: true}
 }
 
+// leaderless does to a queue what a lone broker does at start-up with one whose name it has lost.
+func (r *rig) leaderless(c client) patient {
+	t := r.idleTopic("leaderless", c)
+	r.ctl(r.env.Broker.Nodes[0], "eval", fmt.Sprintf(`{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<%q>>)),
+		ok = ra:force_delete_server(quorum_queues, amqqueue:get_pid(Q)), rabbit_quorum_queue:recover(<<"/">>, [Q]), ok.`, t.queue()))
+	return patient{topic: t, cure: func() { r.elect(userQueue) }, silent: true}
+}
+
 // stick sends messages to destinations that cannot take them, and judges by what a neighbour gets meanwhile.
 func (r *rig) stick(neighbour topic, patients ...patient) {
 	var stuck []job
@@ -87,8 +107,11 @@ func (r *rig) stick(neighbour topic, patients ...patient) {
 		r.insist(r.publishers[1].Load(), s, cancel, job{})
 	}
 
-	for _, p := range patients {
-		require.Less(r.t, r.env.Ready(p.queue()), stuckCount-1, "%s was not sick", p.Name)
+	// Last first, since a queue with no leader holds up every change of policy.
+	for _, p := range slices.Backward(patients) {
+		if !p.silent {
+			require.Less(r.t, r.env.Ready(p.queue()), stuckCount-1, "%s was not sick", p.Name)
+		}
 		p.cure()
 		r.subscribe(p.topic)
 	}
@@ -104,6 +127,32 @@ func (r *rig) expectOnTime(jobs []job) {
 		r.bystanders = max(r.bystanders, late)
 	}
 	require.Less(r.t, r.bystanders, scheduling, "lateness beside a sick destination")
+}
+
+// fillOneGroup gives a fanout a second queue that is full. Only keyed messages get
+// past it: a lane offers each message to all of an exchange's queues until all have it.
+func fillOneGroup(r *rig) {
+	t := r.newTopic("groups", keyedTopics[1].client)
+	r.subscribe(t)
+	full := strings.TrimSuffix(t.queue(), "group") + "full"
+	ch := r.env.Channel()
+	_, err := ch.QueueDeclare(full, true, false, false, false, amqp091.Table{plan.ArgQueueType: "quorum"})
+	require.NoError(r.t, err)
+	require.NoError(r.t, ch.QueueBind(full, "", t.Name, false, nil))
+	lift := r.policy(full, exactly(full), 0, rabbithole.PolicyDefinition{"max-length": room, "overflow": "reject-publish"})
+	r.await("the queue to be full", func() bool {
+		_, answer := r.call(r.publishers[0].Load(), order{Topic: t, Jobs: repeat(room, job{})})
+		return answer.Err != "" && r.env.Ready(full) >= room
+	})
+
+	const count = 20
+	before := r.env.Ready(full)
+	_, jobs := r.sendKeyed(t, repeat(count, stuckJob))
+	r.expectOnTime(jobs)
+	lift()
+	r.await("the full group's messages", func() bool { return r.env.Ready(full) >= before+count })
+	_, err = ch.QueueDelete(full, false, false, false)
+	require.NoError(r.t, err)
 }
 
 // publishFirst comes before the topic's first subscriber has ever run.

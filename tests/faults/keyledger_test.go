@@ -7,10 +7,12 @@ import (
 	"time"
 )
 
-func (l *ledger) newStory(t topic) *story {
+func (l *ledger) newStory(t topic) *story { return l.newStoryUnder("key-", t) }
+
+func (l *ledger) newStoryUnder(prefix string, t topic) *story {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s := &story{topic: t, key: "key-" + strconv.Itoa(len(l.stories)), fault: l.fault}
+	s := &story{topic: t, key: prefix + strconv.Itoa(len(l.stories)), fault: l.fault}
 	l.stories = append(l.stories, s)
 	return s
 }
@@ -21,6 +23,12 @@ func (l *ledger) took(s *story, call step) {
 	s.steps = append(s.steps, call)
 	if call.schedules() {
 		l.entries[call.id].keyed = true
+	}
+	for _, earlier := range s.steps {
+		// A call that failed can take effect on a message that comes after it.
+		if earlier.schedules() && slices.ContainsFunc(s.steps, step.moves) {
+			l.entries[earlier.id].moved = true
+		}
 	}
 	if !call.failed && call.verb != loseIndex {
 		l.operations++
@@ -65,6 +73,13 @@ func (l *ledger) ticksBetween(s *series, from, to time.Time) (n int) {
 	return n
 }
 
+// sweep is a CancelAll that succeeded, of messages that nothing else touches.
+type sweep struct {
+	prefix string
+	ids    []int
+	count  int
+}
+
 // keyAudit is the verdict on a ledger's keys and series.
 type keyAudit struct {
 	keys, operations, failed int
@@ -85,6 +100,7 @@ func (l *ledger) auditKeys() keyAudit {
 			switch {
 			case call.schedules() && len(l.entries[call.id].tries) > 0:
 				delivered = delivered.with(i)
+				s.steps[i].arrived = l.entries[call.id].firstTries()[1].At
 				a.delivered++
 			case call.schedules() && !call.failed:
 				a.withheld++
@@ -95,6 +111,12 @@ func (l *ledger) auditKeys() keyAudit {
 		}
 		if !s.explained(delivered) {
 			a.wrongKeys = append(a.wrongKeys, s.describe(delivered))
+		}
+	}
+	for _, s := range l.sweeps {
+		kept := slices.DeleteFunc(slices.Clone(s.ids), func(id int) bool { return len(l.entries[id].tries) == 0 })
+		if s.count != len(s.ids)-len(kept) {
+			a.wrongKeys = append(a.wrongKeys, fmt.Sprintf("CancelAll of %s counted %d of %d, and %d were delivered", s.prefix, s.count, len(s.ids), len(kept)))
 		}
 	}
 	for _, s := range l.series {

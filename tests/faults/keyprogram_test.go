@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -51,6 +52,24 @@ func (p *program) useKey(o order, r *reply) error {
 		r.Found = err == nil
 		r.FoundID, _ = strconv.Atoi(entry.UUID)
 		return err
+	case peek:
+		msg, err := publisher.Peek(ctx, o.Topic.Name, o.Key)
+		if err == nil {
+			var j job
+			err = json.Unmarshal(msg.Payload, &j)
+			r.Found = true
+			r.FoundID = j.ID
+		}
+		return r.unlessAnswer(err)
+	case move:
+		r.Found, err = publisher.Move(ctx, o.Topic.Name, o.Key, o.Due)
+		return r.unlessAnswer(err)
+	case fire:
+		r.Found, err = publisher.Fire(ctx, o.Topic.Name, o.Key)
+		return r.unlessAnswer(err)
+	case cancelAll:
+		r.Count, err = publisher.CancelAll(ctx, o.Topic.Name, o.Key)
+		return err
 	case listKeys:
 		for entry, err := range publisher.Pending(ctx, o.Topic.Name, "") {
 			if err != nil {
@@ -62,6 +81,15 @@ func (p *program) useKey(o order, r *reply) error {
 	default:
 		return fmt.Errorf("no such order: %s", o.Verb)
 	}
+}
+
+// unlessAnswer keeps the errors that leave open what a call did.
+func (r *reply) unlessAnswer(err error) error {
+	r.NotKept = errors.Is(err, schedule.ErrNotKept)
+	if r.NotKept || errors.Is(err, schedule.ErrNotFound) {
+		return nil
+	}
+	return err
 }
 
 func (r recurrence) rule() schedule.Rule {

@@ -3,6 +3,7 @@ package faults
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -30,8 +31,14 @@ func (r *rig) take(c *child, s *story, v verb, j job) step {
 		o.Jobs = r.ledger.enter(s.topic.Name, []job{j})
 		call.id = o.Jobs[0].ID
 	}
+	if v == move {
+		o.Due = time.Now().Add(j.Delay)
+	}
 	answer := c.askTimed(o)
 	call = answer.complete(call, j)
+	if call.moves() {
+		call.due = cmp.Or(o.Due, answer.Began)
+	}
 	r.ledger.took(s, call)
 	return call
 }
@@ -51,6 +58,7 @@ func (r reply) complete(call step, j job) step {
 	call.failed = r.Err != ""
 	call.found = r.Found
 	call.foundID = r.FoundID
+	call.notKept = r.NotKept
 	return call
 }
 
@@ -69,7 +77,13 @@ func (r *rig) tellMany(random *rand.Rand) {
 	for i := range jobs {
 		jobs[i].Delay = time.Second + time.Duration(random.Int64N(int64(r.longest/2)))
 	}
-	stories, calls := r.takeMany(r.anyPublisher(random), t, jobs)
+	prefix := fmt.Sprintf("bulk-%x/", random.Uint64())
+	stories, calls := r.takeMany(r.anyPublisher(random), t, prefix, jobs)
+	if !r.formatTwoOnly && random.IntN(2) == 0 {
+		time.Sleep(time.Duration(random.Int64N(int64(2 * time.Second))))
+		r.sweep(r.anyPublisher(random), prefix, stories, calls)
+		return
+	}
 	var tellers sync.WaitGroup
 	for i, s := range stories {
 		own := rand.New(rand.NewPCG(random.Uint64(), 0))
@@ -78,11 +92,24 @@ func (r *rig) tellMany(random *rand.Rand) {
 	tellers.Wait()
 }
 
+// sweep cancels stories that have just begun, by the prefix of their keys.
+func (r *rig) sweep(c *child, prefix string, stories []*story, calls []step) {
+	answer := c.askTimed(order{Verb: cancelAll, Topic: stories[0].topic, Key: prefix})
+	done := sweep{prefix: prefix, count: answer.Count}
+	for i, s := range stories {
+		r.ledger.took(s, answer.complete(step{verb: cancellation}, job{}))
+		done.ids = append(done.ids, calls[i].id)
+	}
+	if answer.Err == "" && !calls[0].failed {
+		r.ledger.locked(func() { r.ledger.sweeps = append(r.ledger.sweeps, done) })
+	}
+}
+
 // takeMany begins a story for each job, all in one call. It is safe for concurrent use.
-func (r *rig) takeMany(c *child, t topic, jobs []job) (stories []*story, calls []step) {
+func (r *rig) takeMany(c *child, t topic, prefix string, jobs []job) (stories []*story, calls []step) {
 	o := order{Verb: latestOfMany, Topic: t, Jobs: r.ledger.enter(t.Name, jobs)}
 	for range jobs {
-		s := r.ledger.newStory(t)
+		s := r.ledger.newStoryUnder(prefix, t)
 		stories = append(stories, s)
 		o.Keys = append(o.Keys, s.key)
 	}
@@ -99,7 +126,7 @@ func (r *rig) sendKeyed(t topic, jobs []job) (stories []*story, sent []job) {
 	r.t.Helper()
 	var calls []step
 	r.await("a keyed Publish to "+t.Name+" that succeeds", func() bool {
-		stories, calls = r.takeMany(r.publishers[0].Load(), t, jobs)
+		stories, calls = r.takeMany(r.publishers[0].Load(), t, "key-", jobs)
 		return !calls[0].failed
 	})
 	for _, call := range calls {
@@ -111,15 +138,18 @@ func (r *rig) sendKeyed(t topic, jobs []job) (stories []*story, sent []job) {
 // goOn moves, cancels or looks at a key through any publisher. Some steps aim
 // at the very moment that it is due.
 func (r *rig) goOn(random *rand.Rand, s *story, due time.Time) {
+	verbs := []verb{latest, latest, latest, first, cancel, cancel, cancellation, lookUp}
+	if !r.formatTwoOnly {
+		verbs = append(verbs, peek, move, move, move, fire)
+	}
 	for range random.IntN(maxSteps) {
 		pause := time.Duration(random.Int64N(int64(time.Second)))
 		if random.IntN(4) == 0 {
 			pause = min(time.Until(due), usualDelay) - 15*time.Millisecond + pause/25
 		}
 		time.Sleep(pause)
-		next := pickFrom(random, []verb{latest, latest, latest, first, cancel, cancel, cancellation, lookUp})
-		call := r.take(r.anyPublisher(random), s, next, randomJob(random, r.longest))
-		if call.schedules() {
+		call := r.take(r.anyPublisher(random), s, pickFrom(random, verbs), randomJob(random, r.longest))
+		if call.schedules() || call.moves() {
 			due = call.due
 		}
 	}

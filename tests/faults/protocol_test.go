@@ -65,6 +65,8 @@ type order struct {
 	// Keys has one for each job of a latestOfMany.
 	Keys []string
 	Rule recurrence
+	// Due is where a move puts its key.
+	Due time.Time
 	// Fuse, if set, kills a publisher once it has sent this many more bytes.
 	Fuse int64
 }
@@ -94,6 +96,10 @@ const (
 	cancel       verb = "cancel"
 	cancellation verb = "cancellation"
 	lookUp       verb = "look up"
+	peek         verb = "peek"
+	move         verb = "move"
+	fire         verb = "fire"
+	cancelAll    verb = "cancel all"
 	listKeys     verb = "list keys"
 	// loseIndex is no order. It marks the place in a key's story where its index was destroyed.
 	loseIndex verb = "lose index"
@@ -126,10 +132,14 @@ type reply struct {
 	TimedOut bool
 	Began    time.Time
 	Took     time.Duration
-	// Found is the answer of a cancel or a lookup, FoundID the message looked up, and Keys a listing.
+	// Found is the answer of a call on one key, FoundID the message looked up, and Keys a listing.
 	Found   bool
 	FoundID int
 	Keys    []string
+	// NotKept says that the key is pending, and the call needed a copy that the dispatcher lacks.
+	NotKept bool
+	// Count is how many keys a cancelAll cancelled.
+	Count int
 	// Victim is the try that a consumer had copied, and not acked, when it died.
 	Victim           try
 	Goroutines, Heap int

@@ -42,6 +42,8 @@ type run struct {
 	unshielded bool
 	// program is the binary that new processes run. Default this one.
 	program string
+	// formatTwoOnly keeps to the calls and rules that programs of format 2 have.
+	formatTwoOnly bool
 	// withoutDispatching keeps the usual publishers and consumers from standing for election.
 	withoutDispatching bool
 }
@@ -83,6 +85,7 @@ func newRig(t *testing.T, size run) *rig {
 	size.faults = cmp.Or(*faultCount, size.faults)
 	if *commit != "" {
 		size.program = programOf(t, *commit)
+		size.formatTwoOnly = true
 	}
 	size.program = cmp.Or(size.program, thisProgram(t))
 	r := &rig{

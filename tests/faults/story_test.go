@@ -23,19 +23,26 @@ type story struct {
 // step is one call on a key, or the loss of its index.
 type step struct {
 	verb verb
-	// id and due belong to the message of a latest or a first. It may be due a little later.
-	id  int
+	// id belongs to the message of a latest or a first.
+	id int
+	// due is when that message, or the one that a move or a fire finds, is due. It may be a little later.
 	due time.Time
+	// arrived is when a handler first saw the message, if one did.
+	arrived time.Time
 	// ended is when the call returned. The broker's confirm came before.
 	ended time.Time
 	// failed steps may take effect at any later time, or never.
 	failed bool
-	// found is the answer of a cancel or a lookup, and foundID the message that a lookup saw.
+	// found is the answer of a call that has one, and foundID the message that a lookup or a peek saw.
 	found   bool
 	foundID int
+	// notKept calls found the key pending, and did nothing for want of a copy.
+	notKept bool
 }
 
 func (s step) schedules() bool { return s.verb == latest || s.verb == first }
+
+func (s step) moves() bool { return s.verb == move || s.verb == fire }
 
 // steps is a set of a story's steps, by position.
 type steps uint
@@ -52,6 +59,8 @@ type history struct {
 	next int
 	// pending is the step whose message waits under the key.
 	pending int
+	// timed is the step that gave that message its due time.
+	timed int
 	// landed are the failed steps that have taken effect.
 	landed steps
 	// released messages must be delivered. excused ones may be, since their index was lost.
@@ -107,22 +116,27 @@ func (s *story) after(h history) (next []history) {
 	return next
 }
 
-// mayRelease is false while a call that was confirmed before the due time has yet to take effect.
+// mayRelease is false if the message came before its due time, and while a call
+// that was confirmed before the due time has yet to take effect.
 func (s *story) mayRelease(h history) bool {
-	return !slices.ContainsFunc(s.steps[h.next:], func(later step) bool {
-		return !later.failed && later.ended.Before(s.steps[h.pending].due)
-	})
+	due := s.steps[h.timed].due
+	if arrived := s.steps[h.pending].arrived; !arrived.IsZero() && arrived.Before(due) {
+		return false
+	}
+	return !slices.ContainsFunc(s.steps[h.next:], func(later step) bool { return !later.failed && later.ended.Before(due) })
 }
 
 // answers tells whether a call's answer fits the history.
 func (s *story) answers(h history, call step) bool {
-	if call.verb != cancel && call.verb != lookUp {
+	reads := call.verb == lookUp || call.verb == peek
+	switch {
+	case !reads && !call.moves() && call.verb != cancel:
 		return true
+	case h.pending == nothing:
+		return !call.found && !call.notKept
+	default:
+		return call.notKept || call.found && (!reads || call.foundID == s.steps[h.pending].id)
 	}
-	if h.pending == nothing {
-		return !call.found
-	}
-	return call.found && (call.verb == cancel || call.foundID == s.steps[h.pending].id)
 }
 
 func (h history) release() history {
@@ -137,6 +151,9 @@ func (h history) apply(call step, position int) history {
 	switch {
 	case call.verb == latest, call.verb == first && h.pending == nothing:
 		h.pending = position
+		h.timed = position
+	case call.moves() && !call.notKept:
+		h.timed = position
 	case call.verb == cancel, call.verb == cancellation:
 		h.pending = nothing
 	}
@@ -149,8 +166,11 @@ func (s *story) describe(delivered steps) string {
 	fmt.Fprintf(&text, "%s %s, begun during %s:", s.topic.Name, s.key, s.fault)
 	for i, call := range s.steps {
 		fmt.Fprintf(&text, "\n\t%s ended %s, failed %t, found %t %d", call.verb, call.ended.Format(clock), call.failed, call.found, call.foundID)
+		if call.moves() {
+			fmt.Fprintf(&text, "; to %s, not kept %t", call.due.Format(clock), call.notKept)
+		}
 		if call.schedules() {
-			fmt.Fprintf(&text, "; message %d due %s, delivered %t", call.id, call.due.Format(clock), delivered.has(i))
+			fmt.Fprintf(&text, "; message %d due %s, delivered %t %s", call.id, call.due.Format(clock), delivered.has(i), call.arrived.Format(clock))
 		}
 	}
 	return text.String()
@@ -159,19 +179,26 @@ func (s *story) describe(delivered steps) string {
 func TestAKeysStoryIsExplainedOnlyIfThePromisesWereKept(t *testing.T) {
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
 	var (
-		order       = step{verb: latest, id: 7, ended: at(1), due: at(10)}
-		moved       = step{verb: latest, ended: at(2), due: at(20)}
-		movedLate   = step{verb: latest, ended: at(11), due: at(20)}
-		second      = step{verb: first, ended: at(2), due: at(20)}
-		inTime      = step{verb: cancellation, ended: at(9)}
-		tooLate     = step{verb: cancellation, ended: at(11)}
-		doubtful    = step{verb: cancellation, ended: at(2), failed: true}
-		saidTrue    = step{verb: cancel, ended: at(11), found: true}
-		saidFalse   = step{verb: cancel, ended: at(11)}
-		falseInTime = step{verb: cancel, ended: at(9)}
-		seen        = step{verb: lookUp, ended: at(3), found: true, foundID: 7}
-		seenAnother = step{verb: lookUp, ended: at(3), found: true, foundID: 8}
-		loss        = step{verb: loseIndex, ended: at(9)}
+		order        = step{verb: latest, id: 7, ended: at(1), due: at(10)}
+		moved        = step{verb: latest, ended: at(2), due: at(20)}
+		movedLate    = step{verb: latest, ended: at(11), due: at(20)}
+		second       = step{verb: first, ended: at(2), due: at(20)}
+		inTime       = step{verb: cancellation, ended: at(9)}
+		tooLate      = step{verb: cancellation, ended: at(11)}
+		doubtful     = step{verb: cancellation, ended: at(2), failed: true}
+		saidTrue     = step{verb: cancel, ended: at(11), found: true}
+		saidFalse    = step{verb: cancel, ended: at(11)}
+		falseInTime  = step{verb: cancel, ended: at(9)}
+		seen         = step{verb: lookUp, ended: at(3), found: true, foundID: 7}
+		seenAnother  = step{verb: lookUp, ended: at(3), found: true, foundID: 8}
+		arrived      = step{verb: latest, ended: at(1), due: at(10), arrived: at(12)}
+		arrivedSoon  = step{verb: latest, ended: at(1), due: at(10), arrived: at(5)}
+		postponed    = step{verb: move, ended: at(2), due: at(20), found: true}
+		movedNothing = step{verb: move, ended: at(2), due: at(20)}
+		fired        = step{verb: fire, ended: at(4), due: at(3), found: true}
+		notFired     = step{verb: fire, ended: at(4), due: at(3), notKept: true}
+		firedLate    = step{verb: fire, ended: at(11), due: at(10), found: true}
+		loss         = step{verb: loseIndex, ended: at(9)}
 	)
 	for name, test := range map[string]struct {
 		steps []step
@@ -192,6 +219,14 @@ func TestAKeysStoryIsExplainedOnlyIfThePromisesWereKept(t *testing.T) {
 		"true twice":               {[]step{order, saidTrue, saidTrue}, nil},
 		"looked up":                {[]step{order, seen}, []steps{0b1}},
 		"lookup saw another":       {[]step{order, seenAnother}, nil},
+		"early":                    {[]step{arrivedSoon}, nil},
+		"fired":                    {[]step{arrivedSoon, fired}, []steps{0b1}},
+		"early with no copy":       {[]step{arrivedSoon, notFired}, nil},
+		"postponed":                {[]step{order, postponed}, []steps{0b1}},
+		"postponed in vain":        {[]step{arrived, postponed}, nil},
+		"postponed and cancelled":  {[]step{order, postponed, tooLate}, []steps{0}},
+		"a move missed it":         {[]step{order, movedNothing}, nil},
+		"a fire revived it":        {[]step{order, inTime, firedLate}, nil},
 		"index lost":               {[]step{order, loss}, []steps{0b1}},
 		"index lost after a move":  {[]step{order, moved, loss}, []steps{0b10, 0b11}},
 	} {

@@ -19,7 +19,9 @@ func (r *rig) backlog() map[string]int {
 	for _, row := range r.ctl(r.env.Broker.Nodes[0], "list_queues", "name", "messages") {
 		require.Len(r.t, row, 2)
 		n, err := strconv.Atoi(row[1])
-		if !isNeverEmpty(row[0]) && (n > 0 || err != nil) {
+		// A dispatcher of format 2 leaves a later one's copies where they are.
+		leftOver := r.formatTwoOnly && strings.HasPrefix(row[0], mainLadder.Root()+"copies.")
+		if !isNeverEmpty(row[0]) && !leftOver && (n > 0 || err != nil) {
 			held[row[0]] = n
 		}
 	}
