@@ -42,7 +42,7 @@ func keyed(wait time.Duration, rule schedule.Rule) *message.Message {
 func TestTheOverviewCountsAndNamesTheDispatcherAndTheCure(t *testing.T) {
 	s := newSite(t)
 	s.bury("orders", letter("a", "why"), letter("b", "why"))
-	publisher := s.publisher(millpond.WithFixedDelays(90 * time.Minute))
+	publisher := s.publisher(millpond.WithFixedDelays(90*time.Minute), millpond.WithoutNativeDelay())
 	require.NoError(t, publisher.Publish("orders", delayed(30*time.Minute), delayed(20*time.Minute), delayed(90*time.Minute)))
 	require.NoError(t, publisher.Publish("orders", keyed(72*time.Hour, schedule.Latest("k"))))
 	require.NoError(t, publisher.Publish("gone", delayed(10*time.Millisecond)))
@@ -63,7 +63,7 @@ func TestTheOverviewCountsAndNamesTheDispatcherAndTheCure(t *testing.T) {
 func TestWithoutTheManagementAPIUnknownIsNotShownAsZero(t *testing.T) {
 	s := newSite(t, withoutAPI)
 	s.bury("orders", letter("a", "why"))
-	require.NoError(t, s.publisher().Publish("orders", delayed(time.Hour), keyed(time.Hour, schedule.Latest("k"))))
+	require.NoError(t, s.publisher(millpond.WithoutNativeDelay()).Publish("orders", delayed(time.Hour), keyed(time.Hour, schedule.Latest("k"))))
 
 	p := s.get("").shows("Waiting about 2")
 	for _, text := range []string{"The management API is away", "Held unknown", "Keyed unknown", "Dead unknown", "Parked 0"} {

@@ -15,7 +15,7 @@ import (
 
 // The client here knows only what docs/format.md says.
 func TestABareClientPublishesAndConsumesByTheFormatPage(t *testing.T) {
-	w := ladder(t)
+	w := ladder(t).onRungs()
 	config, events := millpond.NewTopicConfig(w.URL, w.Name("events"), "g"), w.Name("events")
 	require.NoError(t, w.sub(config).SubscribeInitialize("#"))
 	deliveries := w.raw(events + "_#_g")

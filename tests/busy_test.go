@@ -52,7 +52,7 @@ func lastQueue(d amqp091.Delivery) (string, int) {
 }
 
 func TestABusyDelayTakesOneHopOverFourQueuesWithNoProgramRunning(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	config := amqp.NewDurableQueueConfig(w.URL)
 	require.NoError(t, w.sub(config).SubscribeInitialize("t"))
 	require.NoError(t, w.sub(config).SubscribeInitialize("quiet"))
@@ -100,7 +100,7 @@ func TestABusyDelayTakesOneHopOverFourQueuesWithNoProgramRunning(t *testing.T) {
 }
 
 func TestADestinationEarnsFourLanesHoweverOftenProgramsRestart(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	earned := func() int { return len(w.Queues("m0s.")) }
 	for restart := 1; restart <= 6; restart++ {
 		logger := watermill.NewCaptureLogger()
@@ -130,7 +130,7 @@ func TestADestinationEarnsFourLanesHoweverOftenProgramsRestart(t *testing.T) {
 }
 
 func TestABusyRungIsSpreadAndDelaysToAPointInTimeEarnNoLane(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	pub := w.pub(w.queues())
 	w.Eventually("shards of the rung", func() bool {
 		var burst errgroup.Group
@@ -174,7 +174,7 @@ func TestMessagesOnTheirWayToALaneOfSecondsArriveAndRemoveKnowsTheLane(t *testin
 }
 
 func TestWithoutSpreadingABusyDelayGetsNoMoreQueues(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	pub := w.pub(w.queues(), millpond.WithoutSpreading())
 	w.press(pub, time.Hour, "two bursts", func() bool { return w.Ready(w.rung("1h")) == 6*earning })
 	assert.Len(t, w.Queues(".rung."), 1)

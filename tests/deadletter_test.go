@@ -286,7 +286,7 @@ func TestACopyThatCannotBeMadeIsRedeliveredAfterAPause(t *testing.T) {
 }
 
 func TestJitterAddsNoQueuesBeyondSharedRungsAndOneLane(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	tries := handle(t, w.sub(w.queues()), "q", failFirst(1), retries(t, retry.Config{InitialInterval: 3 * time.Second, RandomizationFactor: 0.1}))
 	require.NoError(t, w.pub(w.queues()).Publish("q", many(1000, 0)...))
 	first := map[string]time.Time{}

@@ -132,7 +132,7 @@ func TestAKeyedMessageExpiresFromItsDueTimeAndItsRetriesKeepNoKey(t *testing.T) 
 
 // The client here knows only what docs/format.md says.
 func TestABareClientSchedulesAndCancelsByTheFormatPage(t *testing.T) {
-	w := ladder(t)
+	w := ladder(t).onRungs()
 	topic := w.Name("t")
 	deliveries := w.bareQueue(topic)
 	pub := w.pub(w.queues())

@@ -16,7 +16,7 @@ import (
 )
 
 func TestAnyNumberOfRoutingKeysArriveAndLeaveOnlyTheBudgetOfLanes(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	const budget, restarts, replicas, each = 5, 3, 2, 150
 	config := millpond.NewTopicConfig(w.URL, "events", "g")
 	require.NoError(t, w.sub(config).SubscribeInitialize("#"))
@@ -46,7 +46,7 @@ func TestAnyNumberOfRoutingKeysArriveAndLeaveOnlyTheBudgetOfLanes(t *testing.T) 
 }
 
 func TestLanesThatExistGoOnBeingUsedAndADeletedOneMakesRoom(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	config := millpond.NewTopicConfig(w.URL, "events", "g")
 	// hasLane publishes from a new process, and tells which keys needed no dispatcher.
 	hasLane := func(budget int, keys ...string) (withLane []string) {
@@ -71,7 +71,7 @@ func TestLanesThatExistGoOnBeingUsedAndADeletedOneMakesRoom(t *testing.T) {
 }
 
 func TestRetriesKeepAnyNumberOfRoutingKeys(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	config, err := millpond.QueueLimits{DeadLetterExchange: "amq.topic"}.Apply(millpond.NewTopicConfig(w.URL, "events", "g"))
 	require.NoError(t, err)
 	const keys = 20

@@ -73,7 +73,7 @@ func TestWhatAnOperatorDeletesComesBack(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := managed(t)
+			w := managed(t).onRungs()
 			config := amqp.NewDurableQueueConfig(w.URL)
 			require.NoError(t, w.sub(config).SubscribeInitialize("t"))
 			pub, deliveries := w.pub(config), w.raw("t")
@@ -112,7 +112,7 @@ func TestANewPublisherMendsWhatWasParkedWhileNoneRan(t *testing.T) {
 }
 
 func TestANewSubscriberMendsParkedRetries(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	sub, pub := w.sub(w.queues()), w.pub(w.queues())
 	tries := handle(t, sub, "t", alwaysFail, schedule(t, time.Hour))
 	require.NoError(t, pub.Publish("t", plain("m")))
@@ -152,7 +152,7 @@ func TestAPolicyThatShortensRungsRunsNoHandlerEarly(t *testing.T) {
 
 // This one runs at the usual pace, with the shortest period that the docs allow.
 func TestARunningPublisherKeepsAnExpiryPolicyOffItsQueues(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	w.Policy("expiry", `\.v1\.|canary`, rabbithole.PolicyDefinition{"expires": 28_000})
 	messages := subscribe(t, w.sub(w.queues()), "t")
 	require.NoError(t, w.pub(w.queues()).Publish("t", delayed("m", time.Hour)))
@@ -162,7 +162,7 @@ func TestARunningPublisherKeepsAnExpiryPolicyOffItsQueues(t *testing.T) {
 }
 
 func TestARetryFindsAQueueThatWasDeletedAndDeclaredAgain(t *testing.T) {
-	w := ladder(t)
+	w := ladder(t).onRungs()
 	topic, config := w.Name("t"), amqp.NewDurableQueueConfig(w.URL)
 	tries := handle(t, w.sub(config), topic, failFirst(1), schedule(t, 3*time.Second))
 	require.NoError(t, w.pub(config).Publish(topic, plain("m")))

@@ -44,7 +44,7 @@ func upkeepErrors() (millpond.Option, <-chan error) {
 }
 
 func TestDropHeadWithNoShieldRefusesNewDelaysAndNothingElse(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	w.Policy("all", ".*", dropHead)
 	hook, errs := upkeepErrors()
 	tries := handle(t, w.sub(w.queues(), hook), "t", failFirst(1), schedule(t, 10*ms))
@@ -103,7 +103,7 @@ func TestHarmlessPoliciesAreNotTakenForDropHead(t *testing.T) {
 }
 
 func TestCallsThatFailUseUpNoLanes(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	pub := w.pub(millpond.NewTopicConfig(w.URL, "events", "g"), millpond.WithMaxDestinations(1))
 	for _, key := range []string{"a", "b", "c"} {
 		huge := delayed("huge", time.Hour)
@@ -128,7 +128,7 @@ func (w *world) outlastExpiry() {
 func TestASubscriberKeepsWhatOtherProgramsLeftFromExpiring(t *testing.T) {
 	t.Parallel()
 	expiring := func(t *testing.T) *world {
-		w := managed(t)
+		w := managed(t).onRungs()
 		w.Hurry()
 		w.Policy("all", ".*", rabbithole.PolicyDefinition{"expires": 12_000})
 		return w

@@ -224,7 +224,7 @@ func TestAHighPriorityMessageDoesNotHoldUpOlderOnes(t *testing.T) {
 }
 
 func TestRoundDelaysMakeFewQueuesAndNoneCanExpire(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	config := amqp.NewDurableQueueConfig(w.URL)
 	pub, messages := w.pub(config, millpond.WithFixedDelays(90*time.Second)), subscribe(t, w.sub(config), "orders")
 	require.NoError(t, pub.Publish("orders", plain("m")))
@@ -244,7 +244,7 @@ func TestRoundDelaysMakeFewQueuesAndNoneCanExpire(t *testing.T) {
 }
 
 func TestMaxRoundingTradesHopsForPrecision(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	const wait = 10*time.Hour - 30*time.Second
 	require.NoError(t, w.pub(w.queues(), millpond.WithMaxRounding(time.Minute)).Publish("t", many(1, wait)...))
 	assert.Equal(t, []string{w.rung("10h")}, w.Queues(".rung."))

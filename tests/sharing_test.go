@@ -21,7 +21,7 @@ func (w *world) connection(options ...millpond.Option) millpond.Option {
 
 func TestClientsInheritTheOptionsOfTheirConnection(t *testing.T) {
 	w := managed(t)
-	w.options = nil
+	w.options = []millpond.Option{millpond.WithoutNativeDelay()}
 	scheduled := make(chan observe.Scheduled, 10)
 	hooks := observe.Hooks{Scheduled: func(e observe.Scheduled) { scheduled <- e }}
 

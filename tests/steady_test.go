@@ -119,7 +119,7 @@ func TestAStuckParkedMessageLeavesOtherRoutesAlone(t *testing.T) {
 }
 
 func TestAReconnectMakesNoScratchQueue(t *testing.T) {
-	w := ladder(t)
+	w := ladder(t).onRungs()
 	proxy := brokertest.NewProxy(t, w.URL)
 	config, written := transcribe(millpond.NewQueueConfig(proxy.URL))
 	topic := w.Name("t")
@@ -144,7 +144,7 @@ func TestAReconnectMakesNoScratchQueue(t *testing.T) {
 }
 
 func TestRenewingAnIdleLadderAttachesNoFurtherConsumer(t *testing.T) {
-	w := managed(t)
+	w := managed(t).onRungs()
 	w.Hurry()
 	config, written := transcribe(w.queues())
 	require.NoError(t, w.pub(config).Publish("t", delayed("m", 48*time.Hour)))

@@ -22,9 +22,9 @@ import (
 func TestNewQueues(t *testing.T) {
 	t.Parallel()
 	env := brokertest.Private(t, broker.Options{QuickRelease: true})
-	t.Run("are on disk before anything in them is confirmed", func(t *testing.T) { testNamesAreOnDisk(t, in(t, env)) })
-	t.Run("survive a kill at once", func(t *testing.T) { testKillAtOnce(t, in(t, env)) })
-	t.Run("with no leader are gone round and not deleted", func(t *testing.T) { testLeaderless(t, in(t, env)) })
+	t.Run("are on disk before anything in them is confirmed", func(t *testing.T) { testNamesAreOnDisk(t, in(t, env).onRungs()) })
+	t.Run("survive a kill at once", func(t *testing.T) { testKillAtOnce(t, in(t, env).onRungs()) })
+	t.Run("with no leader are gone round and not deleted", func(t *testing.T) { testLeaderless(t, in(t, env).onRungs()) })
 }
 
 func (w *world) eval(expression string) string {

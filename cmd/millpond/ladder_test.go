@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
@@ -178,4 +179,15 @@ func TestAnotherBrokersManagementAPIIsNotBelieved(t *testing.T) {
 	defer other.Close()
 	u.management = other.URL
 	assert.Regexp(t, `(?s)Waiting: 1.*another broker`, u.ok("status"))
+}
+
+func TestStatusAndDoctorTellOfNativeDelays(t *testing.T) {
+	t.Parallel()
+	u := on(t, brokertest.Native(t))
+	u.native = true
+	u.declare("orders")
+	u.ok("publish", "orders", "x", "--in", "90m")
+	u.Eventually("the metrics to count it", func() bool { return strings.Contains(u.ok("status"), "Waiting: 1\n") })
+	assert.Contains(t, u.withoutAPI().ok("status"), "Waiting, at least: 0")
+	assert.Contains(t, u.ok("doctor"), "wait natively")
 }

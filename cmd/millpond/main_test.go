@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -49,6 +50,8 @@ type user struct {
 	t               *testing.T
 	url, management string
 	stdin           string
+	// native lets delays wait natively. Most tests look at the rungs.
+	native bool
 }
 
 func closedPort(scheme string) string {
@@ -108,6 +111,9 @@ type process struct {
 func (u user) command(args ...string) *process {
 	ctx, cancel := context.WithTimeout(u.t.Context(), 4*time.Minute)
 	u.t.Cleanup(cancel)
+	if len(args) > 0 && args[0] == "publish" && !u.native {
+		args = slices.Insert(slices.Clone(args), 1, "--without-native-delay")
+	}
 	p := &process{Cmd: exec.CommandContext(ctx, binary, args...)}
 	p.Env = append(os.Environ(), "MILLPOND_URL="+u.url, "MILLPOND_MANAGEMENT_URL="+u.management, "MILLPOND_PREFIX=")
 	p.Stdin = strings.NewReader(u.stdin)

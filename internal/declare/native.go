@@ -54,10 +54,18 @@ func (n Native) standsFor(link *transport.Link) bool {
 		return false
 	case errors.Is(n.Err, ErrNotNative):
 		return n.link.Version() == link.Version() && time.Since(n.at) < nativeLasts
+	case n.Err == nil && clockWasSet(n.at):
+		return false
 	case n.Err == nil, transport.Code(n.Err) == amqp091.AccessRefused:
 		return n.link == link && time.Since(n.at) < nativeLasts
 	}
 	return n.link == link && time.Since(n.at) < failedTestLasts
+}
+
+// clockWasSet tells whether this machine's time of day has jumped since a time.
+func clockWasSet(since time.Time) bool {
+	now := time.Now()
+	return (now.Sub(since) - now.Round(0).Sub(since.Round(0))).Abs() > 5*time.Millisecond // Round(0) drops the monotonic reading.
 }
 
 // nativeResults has the latest Native of each plan.Prefix on a connection.
