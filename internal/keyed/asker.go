@@ -84,7 +84,7 @@ func (ask Asker) Move(ctx context.Context, topic, key string, id uint64, due tim
 	if time.Until(due) > plan.MaxDelay {
 		return false, fmt.Errorf("%w: %s is more than 3650 days from now", plan.ErrDelayTooLong, due.UTC().Format(time.DateOnly))
 	}
-	result, err := ask.onKey(ctx, Call{Op: Move, Topic: topic, Key: key, ID: id, Time: Millis(due)})
+	result, err := ask.onKey(ctx, Call{Op: Move, Topic: topic, Key: key, ID: id, Time: max(Millis(due), time.Now().UnixMilli())})
 	return result.Found, err
 }
 

@@ -58,7 +58,21 @@ func NewMessage(topic string, r rule.Rule, timing Timing) (*Message, error) {
 		m.Op = Repeat
 		m.Rule = series.String()
 		m.Due = Millis(first)
+		if !timing.DelayEnds.IsZero() && !m.HasDelay(rule.Interval(series).Milliseconds(), m.Made) {
+			m.Made -= 2 // Its delay happens to equal its interval.
+		}
 	}
 	m.Grace = max(timing.Published.UnixMilli()-m.Due, 0)
 	return m, nil
+}
+
+// HasDelay tells whether the request of an Every rule, made at this time, had a delay. The
+// format has no field for that. With none, its first tick is one interval after it was made.
+func (m *Message) HasDelay(interval, made int64) bool {
+	beyond := m.Due - made - interval
+	if m.Made == 0 {
+		// The dispatcher has worked the tick out itself, a moment ago.
+		return beyond > 0 || beyond < -time.Second.Milliseconds()
+	}
+	return beyond != 0 && beyond != 1 // Format 2 rounds the tick up.
 }

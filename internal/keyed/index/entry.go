@@ -28,7 +28,7 @@ const (
 	Moved Flags = 1 << iota
 	// Resting is a message that is due, and is on the ladder again because it could not be released at once.
 	Resting
-	// Held is a Resting message whose destination has refused.
+	// Held is a message that is due, and whose destination has refused.
 	Held
 	// MaybeDelivered is a message that was offered to its destination with no clear answer.
 	MaybeDelivered

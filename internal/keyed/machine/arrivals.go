@@ -37,16 +37,19 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 			}
 			continue
 		}
+		sentFor := msg.Due
 		e, counts := m.entryOf(msg)
+		// This is true too of a message that has been moved since it was sent.
+		partOfTheWay := in.Interim || msg.Due != sentFor
 		switch {
 		case !counts && orphaned:
 			m.adoptOrphan(msg)
 		case !counts:
-		case e.Is(index.Resting) || !in.Interim && msg.Due <= arrived.UnixMilli():
+		case e.Is(index.Resting) || !partOfTheWay && msg.Due <= arrived.UnixMilli():
 			due = append(due, msg)
 		default:
 			m.sendOn(msg)
-			needsReceipt = needsReceipt || !in.Interim && msg.Op != keyed.Pass
+			needsReceipt = needsReceipt || !partOfTheWay && msg.Op != keyed.Pass
 			if msg.Op != keyed.Pass && !isDetached(e.Position) {
 				m.keepCopy(msg)
 			}
@@ -89,6 +92,7 @@ func (m *Machine) adoptOrphan(msg *keyed.Message) {
 		// The lost chunk may have had only the schedule's latest ticks.
 		if !taken || e.Rule == msg.Rule && e.Due < msg.Due && !m.isDue(e, 0) {
 			m.forgetPayload(e)
+			msg.Grace = 0
 			m.enter(msg)
 		}
 		return

@@ -122,8 +122,6 @@ func (m *Machine) move(e index.Entry, due int64) int {
 			return done
 		}
 		due = tick.UnixMilli()
-	} else {
-		due = max(due, m.now.UnixMilli())
 	}
 	msg := m.payloadOf(e)
 	switch {
@@ -139,7 +137,7 @@ func (m *Machine) move(e index.Entry, due int64) int {
 		m.forgetPayload(e)
 		msg.ID = m.config.Random() | 1
 		msg.Due = due
-		msg.Grace = 0
+		msg.Grace = max(m.now.UnixMilli()-due, 0)
 		m.enter(msg)
 	}
 	return done

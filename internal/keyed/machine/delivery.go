@@ -61,8 +61,8 @@ func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *de
 	if !counts {
 		return nil
 	}
-	if e.Rule != "" && e.Is(index.Held) && !isDetached(e.Position) {
-		e = m.skipHeldTick(e, msg)
+	if e.Rule != "" && wasRefused(e) && !isDetached(e.Position) && m.skipHeldTick(e, msg) {
+		return nil
 	}
 	if d := m.outlets.byPosition[e.Position]; d != nil {
 		// Any other carrier of this message is a duplicate, and ends here.
@@ -78,6 +78,9 @@ func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *de
 	return d
 }
 
+// wasRefused is false of a tick that has only just taken the place of a held one.
+func wasRefused(e index.Entry) bool { return e.Is(index.Held) && e.Is(index.Resting) }
+
 // startDelivery puts a message in its destination's line. With no source, the caller must make it rest.
 // It returns nil for a tick that only another dispatcher can deal with.
 func (m *Machine) startDelivery(msg *keyed.Message, e index.Entry, source *input) *delivery {
@@ -89,7 +92,7 @@ func (m *Machine) startDelivery(msg *keyed.Message, e index.Entry, source *input
 	}
 	d := &delivery{
 		message: msg, at: e.Position, source: source, since: m.now,
-		refused: e.Is(index.Held), maybeDelivered: e.Is(index.MaybeDelivered),
+		refused: wasRefused(e), maybeDelivered: e.Is(index.MaybeDelivered),
 	}
 	m.outlets.add(d)
 	return d

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -68,12 +69,8 @@ func (m *Machine) keepLastBeat(old index.Entry, msg *keyed.Message) {
 	if oldInterval == 0 || newInterval == 0 {
 		return
 	}
-	made := msg.Made
-	if made == 0 {
-		made = m.now.UnixMilli()
-	}
-	const tolerance = 50 // Format 2 rounds, and another language's request is parsed a moment before.
-	if offBeat := msg.Due - made - newInterval; offBeat < -tolerance || offBeat > tolerance {
+	made := cmp.Or(msg.Made, m.now.UnixMilli())
+	if msg.HasDelay(newInterval, made) {
 		return
 	}
 	lastBeat := old.Due - oldInterval
@@ -131,27 +128,28 @@ func (m *Machine) standForMissedTicks(msg *keyed.Message) {
 	}
 }
 
-// skipHeldTick puts a newer tick in the place of one that is held, and returns the entry.
+// skipHeldTick puts a newer tick in the place of one that is held, and tells whether there is one.
 // So a schedule holds one tick, and the queues that do take ticks get each.
-func (m *Machine) skipHeldTick(e index.Entry, msg *keyed.Message) index.Entry {
+func (m *Machine) skipHeldTick(e index.Entry, msg *keyed.Message) (skipped bool) {
 	series, err := m.seriesOf(e.Rule)
 	d := m.outlets.byPosition[e.Position]
 	if err != nil || d != nil && d.round != nil {
-		return e
+		return false
 	}
 	latest := latestTick(series, time.UnixMilli(e.Due), m.now).UnixMilli()
 	if latest == e.Due {
-		return e
+		return false
 	}
 	if d != nil {
 		m.endDelivery(d)
 	}
-	// The input has the old due time until the new tick rests or is taken.
 	e.Due = latest
-	e.Flags = index.Moved | index.Resting
+	e.Flags = index.Held
 	m.index.Put(e)
+	// It goes to the back of the inbox, behind every cancel that was in time for it.
 	msg.Due = latest
-	return e
+	m.sendOn(msg)
+	return true
 }
 
 // advance sends a schedule on to its next tick, after its destination has taken one.
