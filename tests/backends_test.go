@@ -1,8 +1,6 @@
 package tests
 
 import (
-	"context"
-	"iter"
 	"testing"
 	"time"
 
@@ -18,9 +16,7 @@ import (
 // keyedPublisher is what millpond's publisher and the test kit's have in common.
 type keyedPublisher interface {
 	message.Publisher
-	Cancel(ctx context.Context, topic, key string) (bool, error)
-	Lookup(ctx context.Context, topic, key string) (sched.Entry, error)
-	Pending(ctx context.Context, topic, keyPrefix string) iter.Seq2[sched.Entry, error]
+	sched.Keys
 }
 
 // backend is one topic on the ladder, the plugin or the test kit.

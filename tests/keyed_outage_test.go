@@ -52,10 +52,11 @@ func TestACancelWinsThoughNoProgramRanUntilAfterTheDueTime(t *testing.T) {
 	w := ladder(t)
 	topic := w.Name("t")
 	deliveries := w.bareQueue(topic)
-	idle := w.pub(w.queues(), millpond.WithoutDispatching())
+	idle := w.idlePublisher(topic)
+	later := ruled("later", time.Hour, sched.Latest("b")) // It is made in time, however slow the first call is.
 	require.NoError(t, idle.Publish(topic,
 		ruled("cancelled", 300*ms, sched.Latest("a")), ruled("replaced", 300*ms, sched.Latest("b")), ruled("kept", 300*ms, sched.Latest("c"))))
-	require.NoError(t, idle.Publish(topic, sched.Cancellation("a"), ruled("later", time.Hour, sched.Latest("b"))))
+	require.NoError(t, idle.Publish(topic, sched.Cancellation("a"), later))
 
 	_, err := w.pub(w.queues(), millpond.WithoutDispatching(), millpond.WithTimeout(2*time.Second)).Cancel(t.Context(), topic, "other")
 	assert.ErrorIs(t, err, millpond.ErrTimeout)

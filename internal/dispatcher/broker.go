@@ -35,8 +35,6 @@ type Broker interface {
 	Offer(ctx context.Context, rounds []*machine.Round, settle func(*machine.Round, []machine.Outcome)) error
 	// Answer sends an answer ahead of any later ack. It waits for no confirm: the caller may have gone.
 	Answer(answer keyed.Answer) error
-	// OthersStand tells whether another client would be elected if this one resigned.
-	OthersStand(ctx context.Context) bool
 
 	// CountCopies makes sure of the queue of copies, and counts its messages.
 	CountCopies(ctx context.Context) (int, error)

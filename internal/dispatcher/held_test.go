@@ -199,7 +199,6 @@ func TestCallsAreAnsweredWhileABurstDrainsAndEachMessageOfItComesOnce(t *testing
 
 func TestADispatcherThatMayNotWriteToADestinationLeavesItToItsSuccessor(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
-		w.othersStand = true
 		w.setDestination(func(to plan.Destination) keyed.HoldCause {
 			// Two services take turns, and each may use only its own routing key.
 			if (to == sick) == (w.terms%2 == 1) {

@@ -16,6 +16,8 @@ const (
 	batchBytes = 1 << 20
 	// offersGrace is how long a term that is ending waits for the offers under way.
 	offersGrace = 500 * time.Millisecond
+	// termsPerLoad keeps a dispatcher that resigns from spending much of its time on reading the index.
+	termsPerLoad = 10
 	// dutyEvery spaces out the reports of how many keys there are.
 	dutyEvery = time.Second
 )
@@ -26,11 +28,11 @@ func (t *term) loop() error {
 	defer alarm.Stop()
 	for {
 		now := time.Now()
-		if t.leaving && (!t.machine.Offering() || !now.Before(t.leaveBy)) {
-			return t.handOver()
-		}
 		if err := t.step(now); err != nil {
 			return err
+		}
+		if t.leaving && (!t.machine.Offering() || !now.Before(t.leaveBy)) {
+			return t.handOver()
 		}
 
 		// A nil channel leaves its case out.
@@ -96,8 +98,8 @@ func (t *term) step(now time.Time) error {
 		t.reportDuty()
 	}
 	if hasCome(t.resignAt, now) {
-		t.resignAt = time.Time{}
-		t.resignIfOthersStand()
+		// AMQP does not tell whether anyone else stands. If not, this client is elected again.
+		t.leave(ErrResigned)
 	}
 	if hasCome(t.copies.rewriteAt(t.machine), now) {
 		t.rewriteCopies()
@@ -152,16 +154,8 @@ func (t *term) committed(b *batch, written time.Time) {
 		t.dutyAt = earliest(t.dutyAt, time.Now().Add(dutyEvery))
 	}
 	if b.ResignAfter != 0 {
-		t.resignAt = earliest(t.resignAt, t.began.Add(b.ResignAfter))
+		t.resignAt = earliest(t.resignAt, t.began.Add(max(b.ResignAfter, termsPerLoad*t.loadTook)))
 	}
-}
-
-func (t *term) resignIfOthersStand() {
-	t.workers.Go(func() {
-		if t.broker.OthersStand(t.ctx) {
-			t.post(func() { t.leave(ErrResigned) })
-		}
-	})
 }
 
 // leave stops the taking of inputs and the starting of rounds.

@@ -235,11 +235,6 @@ func (s *session) Answer(answer keyed.Answer) error {
 	return s.effect(func() { s.answers[answer.Bundle] = append(s.answers[answer.Bundle], answered{decoded, s.now()}) })
 }
 
-func (s *session) OthersStand(context.Context) (others bool) {
-	s.locked(func() { others = s.othersStand })
-	return others
-}
-
 func (s *session) CountCopies(context.Context) (n int, err error) {
 	err = s.publish(nil, func() { n = len(s.copies) })
 	return n, err

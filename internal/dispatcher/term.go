@@ -43,7 +43,9 @@ type term struct {
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
-	began   time.Time
+	// began is when the index had been read, which took loadTook.
+	began    time.Time
+	loadTook time.Duration
 
 	machine *machine.Machine
 	// posted has functions that other goroutines want to run on the machine.
@@ -61,7 +63,7 @@ type term struct {
 	lease    lease
 	copies   copyQueue
 
-	// resignAt is when to look for a successor, or zero.
+	// resignAt is when to make way for a successor, or zero.
 	resignAt time.Time
 	// leaving is set once the term is to end. It then waits until leaveBy for offers under way.
 	leaving bool
@@ -98,6 +100,7 @@ func (t *term) serve(log *indexLog, first amqp091.Delivery) error {
 		t.Report(t.Inbox.Index(), restored.Damage)
 	}
 	t.began = time.Now()
+	t.loadTook = t.began.Sub(loading)
 	t.lease.renew(loading)
 	t.Machine.MessageSize = t.Limits.messageSize()
 	t.machine = machine.New(t.Machine, restored.Index, t.began)

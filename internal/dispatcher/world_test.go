@@ -56,7 +56,6 @@ type world struct {
 	// destination says what becomes of a message, and after how long.
 	destination func(plan.Destination, amqp091.Publishing) (machine.Outcome, time.Duration)
 	maxSize     int
-	othersStand bool
 
 	inbox, index queue
 	copies       [][]byte

@@ -154,8 +154,3 @@ func (b *broker) Answer(answer keyed.Answer) error {
 	}
 	return b.inbox.explain(b.inbox.Channel.Publish(b.name.Prefix.Keyed(), answer.To, false, false, amqp091.Publishing{Body: answer.Encode()}))
 }
-
-func (b *broker) OthersStand(ctx context.Context) bool {
-	queue, err := b.link.Inspect(ctx, b.name.Name())
-	return err == nil && queue.Consumers > 1
-}

@@ -39,8 +39,8 @@ type Batch struct {
 	Events []observe.Keyed
 	// Faults are for the operator, and stop nothing.
 	Faults []error
-	// ResignAfter is not 0 if there is work that only another program can do. If
-	// one stands, the term should end once it has lasted this long.
+	// ResignAfter is not 0 if there is work that only another program can do.
+	// The term should then end once it has lasted this long.
 	ResignAfter time.Duration
 
 	// defersAnswers is set if a successor could decide otherwise, so that answers must wait until the batch is committed.

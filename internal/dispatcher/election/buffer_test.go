@@ -1,0 +1,33 @@
+package election
+
+import (
+	"bytes"
+	"context"
+	"sync/atomic"
+	"testing"
+
+	"github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestABacklogOfLargeMessagesTakesBoundedMemoryAndKeepsItsOrder(t *testing.T) {
+	const messages, large = 60, 1 << 20
+	body := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 1+i%2*large) }
+	var inMemory atomic.Int64
+	b := newBuffer(&inMemory)
+	in := make(chan amqp091.Delivery)
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() { ended <- b.run(ctx, in) }()
+	for i := range messages {
+		in <- amqp091.Delivery{Body: body(i)}
+	}
+	for i := range messages - 5 {
+		require.Less(t, inMemory.Load(), int64(maxBuffered+3*large))
+		require.True(t, bytes.Equal(body(i), (<-b.out).Body), "message %d", i) //nolint:testifylint // Equal would print every byte.
+	}
+	cancel()
+	assert.NoError(t, <-ended)
+	assert.Zero(t, inMemory.Load())
+}
