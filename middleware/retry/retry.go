@@ -94,14 +94,14 @@ func Attempt(ctx context.Context) int {
 func DeduplicationKey(base middleware.MessageHasher) middleware.MessageHasher {
 	return func(msg *message.Message) (string, error) {
 		key, err := base(msg)
-		if h := attempt.Of(msg); h != nil && (h.Repeat != "" || mayBeTick(h)) {
-			key += "\x00" + h.UUID + "\x00" + h.Repeat
+		if h := attempt.Of(msg); h != nil && (h.Repeat != "" || h.Entry.Rule != "" || mayBeTick(h)) {
+			key += "\x00" + fmt.Sprintf("%q %q %v", h.UUID, h.Repeat, h.Entry)
 		}
 		return key, err
 	}
 }
 
-// mayBeTick is true of every tick, whichever release dispatched it: it has waited,
+// mayBeTick finds the ticks of a format 2 dispatcher, which have no entry. A tick has waited,
 // and its UUID is made from a name. Another message with such a UUID has the same
 // one when it is published twice, so its duplicate is still dropped.
 func mayBeTick(h *attempt.Handle) bool {

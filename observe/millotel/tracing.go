@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/millpond-go/millpond/internal/attempt"
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/middleware/retry"
 	"github.com/millpond-go/millpond/schedule"
@@ -134,7 +135,10 @@ func (t *Tracing) Middleware(next message.HandlerFunc) message.HandlerFunc {
 func (t *Tracing) extract(ctx context.Context, msg *message.Message) (context.Context, []trace.SpanStartOption) {
 	ctx = t.propagator.Extract(ctx, propagation.MapCarrier(msg.Metadata))
 	key, ofSchedule := msg.Metadata[scheduleMetadata]
-	if !ofSchedule {
+	if h := attempt.From(ctx); h != nil && h.UUID == msg.UUID && h.Entry.Rule != "" {
+		// This also finds a schedule that an earlier release or other instrumentation has published.
+		key = h.Entry.Key
+	} else if !ofSchedule {
 		return ctx, nil
 	}
 	if _, hasRule, _ := rule.Of(msg); hasRule {
