@@ -50,7 +50,9 @@ func (st *Status) addKeys(s *survey, inboxes []InboxStatus) {
 		native := in.Err == nil && !in.Outdated && st.clearNativeLanes(in.Queue)
 		for step := range waiting {
 			waiting[step] += in.summary.Waiting[step]
-			if !native {
+			if native {
+				carriers[step] += in.summary.CarriersOnRungs[step]
+			} else {
 				carriers[step] += in.summary.Carriers[step]
 			}
 		}

@@ -68,6 +68,8 @@ type Message struct {
 	Handling Handling
 	// Wait is how long a Delayed message waits.
 	Wait time.Duration
+	// OnRungs keeps the message from waiting natively, where nobody could take it out again.
+	OnRungs bool
 
 	// Hops is a result of Send: how many of the backend's queues the message passes.
 	Hops int

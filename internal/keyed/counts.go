@@ -35,6 +35,8 @@ type Summary struct {
 	// Carriers sorts the dispatcher's own messages on the ladder by the time until
 	// they come back. The broker counts them, and the user's counts must not.
 	Carriers TimesLeft `json:"carriers"`
+	// CarriersOnRungs is those of them that are on the rungs even where the others wait natively.
+	CarriersOnRungs TimesLeft `json:"carriers_on_rungs"`
 	// Holds lists up to MaxHolds destinations that are not taking their messages.
 	Holds []Hold `json:"holds"`
 }

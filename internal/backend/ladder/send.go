@@ -147,7 +147,7 @@ func (c *call) planRoutes(ctx context.Context, messages []*backend.Message) ([]p
 	}
 	routes := make([]plan.Route, len(messages))
 	for i, m := range messages {
-		if !clock.IsZero() && c.FitsNative(m.Wait) {
+		if !clock.IsZero() && c.FitsNative(m.Wait) && !m.OnRungs {
 			SetDeliveryTime(m, clock)
 			routes[i] = c.OneHop(plan.LaneSpec{Destination: m.To, Native: true})
 			continue

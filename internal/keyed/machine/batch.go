@@ -104,6 +104,7 @@ func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 	m.next = gathering{}
 	for _, summary := range g.summaries {
 		m.addTallies(carriersNote, &summary.Carriers)
+		m.addTallies(onRungsNote, &summary.CarriersOnRungs)
 	}
 
 	batch := &g.Batch

@@ -36,8 +36,11 @@ func (c Carrier) Seal(inbox plan.Inbox) backend.Message {
 	if c.direct {
 		return backend.Message{Publishing: p, To: to, Handling: backend.Mandatory}
 	}
-	return backend.Message{Publishing: p, To: to, Handling: backend.Delayed, Wait: c.Wait}
+	return backend.Message{Publishing: p, To: to, Handling: backend.Delayed, Wait: c.Wait, OnRungs: c.staysOnRungs()}
 }
+
+// staysOnRungs is true if its messages may be due in years, and so must stay within reach of a move or an export.
+func (c Carrier) staysOnRungs() bool { return c.Interim && c.Wait >= longestWait }
 
 // waiting is a message that needs a carrier, with the tag of the input that brought it.
 type waiting struct {
@@ -141,6 +144,9 @@ func (m *Machine) carry(messages []waiting, r route, wait time.Duration) (ids []
 		m.next.Carriers = append(m.next.Carriers, c)
 		if r.wait > 0 {
 			m.next.count(carriersNote, m.now.Add(r.wait).UnixMilli())
+		}
+		if c.staysOnRungs() {
+			m.next.count(onRungsNote, m.now.Add(r.wait).UnixMilli())
 		}
 	}
 	return ids

@@ -16,6 +16,7 @@ import (
 // has passed, so no crash or purge can leave a count wrong for good.
 const (
 	carriersNote = "c"
+	onRungsNote  = "g"
 	keylessNote  = "k"
 )
 
