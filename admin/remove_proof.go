@@ -173,7 +173,7 @@ func (r *removal) resurvey(ctx context.Context, queues []*queueInfo, renewals in
 	for _, q := range queues {
 		awaited[q.Name] = !r.found.isBookkeeping(q.Name)
 	}
-	if err := r.awaitSamples(ctx, awaited, renewals); err != nil {
+	if err := r.client.awaitSamples(ctx, awaited, renewals); err != nil {
 		return nil, err
 	}
 	now, err := r.client.survey(ctx)
@@ -183,11 +183,12 @@ func (r *removal) resurvey(ctx context.Context, queues []*queueInfo, renewals in
 	return now, now.apiErr
 }
 
-func (r *removal) awaitSamples(ctx context.Context, awaited map[string]bool, renewals int) error {
+// awaitSamples returns once each awaited queue has statistics and has renewed them so many times.
+func (c *Client) awaitSamples(ctx context.Context, awaited map[string]bool, renewals int) error {
 	last := map[string]int64{}
 	renewed := map[string]int{}
 	for deadline := time.Now().Add(sampleTimeout); time.Now().Before(deadline); {
-		listed, err := r.client.api.queues(ctx)
+		listed, err := c.api.queues(ctx)
 		if err != nil {
 			return err
 		}

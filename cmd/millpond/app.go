@@ -39,7 +39,8 @@ func (a *app) command() *cobra.Command {
 		Long: `See and mend delayed messages, retries and dead letters on RabbitMQ.
 
 Exit status: 0 done, 1 failed, 2 bad command line, 3 needs attention (doctor
-found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`,
+found a problem, or remove or migrate left something), 4 broker unreachable,
+130 interrupted.`,
 		Example: `  export MILLPOND_URL=amqp://user@rabbit.example/vhost
   millpond status                     # what is waiting?
   millpond dead list orders           # what has failed, and why?
@@ -60,6 +61,7 @@ found a problem, or remove kept queues), 4 broker unreachable, 130 interrupted.`
 	flags.BoolVar(&a.config.WithoutDeclare, "without-declare", false, "declare nothing, for a user who may not; apply and repair still do")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.status(), a.dead(), a.scheduled(), a.publish(), a.topology(), a.explain(), a.doctor(), a.repair(), a.serve())
+	root.AddCommand(a.migrate(), a.waiting())
 	makeStrict(root)
 	return root
 }

@@ -54,7 +54,7 @@ func run() int {
 	case !a.started || errors.As(err, new(usageError)) || errors.Is(err, schedule.ErrInvalidRule):
 		code = exitUsage
 		text += "\nSee `" + cmd.CommandPath() + " --help`."
-	case errors.Is(err, errUnhealthy), errors.Is(err, admin.ErrNotEmpty):
+	case errors.Is(err, errUnhealthy), errors.Is(err, admin.ErrNotEmpty), errors.Is(err, admin.ErrIncomplete):
 		code = exitAttention
 	case errors.Is(err, millpond.ErrNotConnected):
 		code = exitUnreachable

@@ -1,0 +1,242 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/backend/plugin"
+	"github.com/millpond-go/millpond/internal/letters"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transfer"
+	"github.com/millpond-go/millpond/internal/transport"
+)
+
+const (
+	// mostPasses bounds how often the queues are gone through while programs keep filling them.
+	mostPasses = 6
+	// passesForKeys is how often they are gone through at least, while a key's message is not found.
+	passesForKeys = 3
+	// passPause lets a message that is between two queues arrive before the next pass.
+	passPause = 200 * time.Millisecond
+	// lockRetry is the pause between tries at the lock, which a killed run holds for a moment longer.
+	lockRetry = 250 * time.Millisecond
+)
+
+// transferRun is the source's side of one move or export. It decides which queues are
+// read and when, and says what is left. It borrows its parts from Client.transfer.
+type transferRun struct {
+	client   *Client
+	source   *transfer.Broker
+	transfer *transfer.Transfer
+	left     []Left
+}
+
+// transfer runs the transfer that start makes, and adds its outcome to result.
+func (c *Client) transfer(ctx context.Context, result *Transferred, start func(*transfer.Broker) *transfer.Transfer) error {
+	unlock, err := c.awaitTransferLock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	source := transfer.NewBroker(transfer.BrokerConfig{Conns: c.pair, Prefix: c.prefix, IsSource: true})
+	defer source.Close()
+	r := &transferRun{client: c, source: source, transfer: start(source)}
+	err = r.run(ctx)
+
+	counts, left := r.transfer.Result()
+	result.count(counts)
+	for _, what := range slices.Sorted(maps.Keys(left)) {
+		result.Left = append(result.Left, Left{What: what, Count: left[what].Count, Until: left[what].Until})
+	}
+	result.Left = append(result.Left, r.left...)
+	if err == nil && len(result.Left) > 0 {
+		return ErrIncomplete
+	}
+	return err
+}
+
+func (c *Client) awaitTransferLock(ctx context.Context) (unlock func(), err error) {
+	for giveUp := time.Now().Add(c.pair.Consume.Timeout()); ; {
+		unlock, err = c.lock(ctx, c.prefix.TransferLock())
+		if transport.Code(err) != amqp091.ResourceLocked {
+			return unlock, err
+		}
+		if time.Now().After(giveUp) || !transport.Sleep(ctx, lockRetry) {
+			return nil, cmp.Or(context.Cause(ctx), errors.New("another move or export is at work on this vhost: wait until it has ended"))
+		}
+	}
+}
+
+func (r *transferRun) run(ctx context.Context) error {
+	s, err := r.client.survey(ctx)
+	if err != nil {
+		return err
+	}
+	if unused := r.client.unusedPrefix(s); unused != nil && unused.Severity == Problem {
+		return errors.New(unused.Summary)
+	}
+	// A run that was killed may have left some.
+	if err := r.removeCatches(ctx, s); err != nil {
+		return err
+	}
+	var inboxes []plan.Inbox
+	for _, in := range s.inboxes() {
+		inboxes = append(inboxes, in.Inbox)
+	}
+	if err := r.transfer.OpenInboxes(ctx, inboxes); err != nil {
+		return err
+	}
+	if err := r.takeWaiting(ctx); err != nil {
+		return err
+	}
+	s, err = r.takeHeld(ctx)
+	if err != nil {
+		return err
+	}
+	r.left = append(r.left, r.client.outOfReach(ctx, s)...)
+	return r.takeDeadLetters(ctx, s)
+}
+
+// takeWaiting goes through the parked messages, rungs and lanes. A move does so until it
+// finds no more. An export goes back only for the keys that it has missed.
+func (r *transferRun) takeWaiting(ctx context.Context) error {
+	began := time.Now()
+	missedBefore := 0
+	longest := time.Duration(math.MaxInt64)
+	for pass := 1; ; pass++ {
+		s, err := r.client.survey(ctx)
+		if err != nil {
+			return err
+		}
+		queues, waiting := s.waitingQueues(longest)
+		before := r.transfer.Total()
+		if err := r.transfer.Waiting(ctx, queues, before+waiting); err != nil {
+			return err
+		}
+		missed, err := r.transfer.MissedKeys(ctx)
+		if err != nil {
+			return err
+		}
+		foundMore := !r.transfer.Copies() && (pass == 1 || r.transfer.Total() > before)
+		switch {
+		case !foundMore && missed.Count == 0:
+			return nil
+		case foundMore && pass == mostPasses:
+			r.left = append(r.left, Left{What: "what programs go on delaying on the source: stop them, and run this again"})
+			return nil
+		case !foundMore && (pass == mostPasses || pass >= passesForKeys && missed.Count == missedBefore):
+			r.left = append(r.left, s.describeMissed(missed))
+			return nil
+		}
+		missedBefore = missed.Count
+		if r.transfer.Copies() {
+			// A message that was missed has entered its queue since the export began.
+			longest = missed.Until.Sub(began) + time.Minute
+		}
+		transport.Sleep(ctx, passPause)
+	}
+}
+
+func (s *survey) describeMissed(keys transfer.Left) Left {
+	if len(s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsNativeLane(name) })) > 0 {
+		return Left{What: "keys that are due within a day, whose messages the broker delays by itself", Count: keys.Count, Until: keys.Until}
+	}
+	return Left{What: "keys whose messages were on their way each time, or were purged: run this again, or cancel them", Count: keys.Count}
+}
+
+// waitingQueues lists the queues with no wait above longest, in the order in which
+// messages can pass through them, and counts what they have.
+func (s *survey) waitingQueues(longest time.Duration) (queues []string, messages int) {
+	queues = []string{s.prefix.Caught(), s.prefix.Parked()}
+	for _, r := range slices.Backward(s.rungs()) {
+		if r.Wait() <= longest {
+			queues = append(queues, r.Name)
+		}
+	}
+	for _, l := range s.lanes() {
+		if l.wait > 0 && l.wait <= longest {
+			queues = append(queues, l.Name)
+		}
+	}
+	queues = slices.DeleteFunc(queues, func(name string) bool { return s.queues[name] == nil })
+	for _, name := range queues {
+		messages += s.ready(name)
+	}
+	return queues, messages
+}
+
+// deadLetterOwners lists the queues that have dead letters, or may have while someone reads them.
+func (s *survey) deadLetterOwners() []plan.Destination {
+	var owners []plan.Destination
+	for _, q := range s.queuesWhere(plan.IsDead) {
+		name := strings.TrimSuffix(q.Name, plan.DeadSuffix)
+		// Ours have an exchange of their name, which a user's own queue with that ending lacks.
+		exchange, isOurs := s.exchanges[q.Name]
+		ofOtherPrefix := !s.owns(name) && (ladderQueue.MatchString(name) || strings.HasSuffix(name, ".v1.inbox"))
+		if isOurs && !ofOtherPrefix && q.MessagesReady+q.Delayed+q.Consumers > 0 {
+			owners = append(owners, plan.Back(name, exchange.AutoDelete))
+		}
+	}
+	return owners
+}
+
+func (r *transferRun) takeDeadLetters(ctx context.Context, s *survey) error {
+	for _, queue := range s.deadLetterOwners() {
+		err := r.transfer.DeadLetters(ctx, queue)
+		if errors.Is(err, letters.ErrBusy) {
+			r.left = append(r.left, Left{What: fmt.Sprintf("the dead letters of %s: %v", plan.Quote(queue.Key), err)})
+		} else if err != nil {
+			return fmt.Errorf("the dead letters of %s: %w", plan.Quote(queue.Key), err)
+		}
+	}
+	return nil
+}
+
+// outOfReach names the messages that no client can take out, or that could not be looked for.
+func (c *Client) outOfReach(ctx context.Context, s *survey) []Left {
+	var left []Left
+	switch {
+	case s.apiErr != nil:
+		left = append(left, Left{What: fmt.Sprintf("any keys, held messages, fixed delays and dead letters, which cannot be found: %v", s.apiErr)})
+	case s.noStatistics:
+		left = append(left, Left{What: fmt.Sprintf("any held messages, which cannot be counted: %v", ErrNoStatistics)})
+	}
+	native := 0
+	for _, q := range s.queuesWhere(func(name string) bool { return s.owns(name) || s.isUsers(name) }) {
+		native += q.Delayed
+	}
+	if native > 0 {
+		left = append(left, Left{What: "messages that the broker delays by itself", Count: native, Until: time.Now().Add(plan.MaxNativeDelay)})
+	}
+	if count, mayHave := c.countInPlugin(ctx, s); mayHave {
+		left = append(left, Left{What: "messages in the delayed-message plugin", Count: count, Until: time.Now().Add(plugin.Limit)})
+	}
+	return left
+}
+
+// countInPlugin returns 0 and true if the plugin's exchange exists and its messages cannot be counted.
+func (c *Client) countInPlugin(ctx context.Context, s *survey) (count int, mayHave bool) {
+	name := plugin.Exchange(s.prefix).Name
+	if _, exists := s.exchanges[name]; !exists {
+		return 0, false
+	}
+	exchanges, _ := listOf[struct {
+		Name    string `json:"name"`
+		Delayed *int   `json:"messages_delayed"`
+	}](ctx, c.api, "exchanges")
+	for _, e := range exchanges {
+		if e.Name == name && e.Delayed != nil {
+			return *e.Delayed, *e.Delayed > 0
+		}
+	}
+	return 0, true
+}

@@ -1,0 +1,31 @@
+package keyed
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+// ErrLaterRelease marks a carrier with an item that this release does not know.
+var ErrLaterRelease = errors.New("a later release has stored it")
+
+// ParseCarrier returns the messages of a carrier that has been taken off the ladder, and
+// the ID of the index that knew them. They may have been cancelled or replaced since.
+func ParseCarrier(d amqp091.Delivery) (messages []*Message, index uint64, err error) {
+	if d.Type != bundleType && d.Type != interimType {
+		return nil, 0, fmt.Errorf("it is addressed to an inbox, and is no carrier: its type is %.40q", d.Type)
+	}
+	bundle, err := ParseBundle(d.Body)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, item := range bundle.Items {
+		message, known := item.(*Message)
+		if !known {
+			return nil, 0, ErrLaterRelease
+		}
+		messages = append(messages, message)
+	}
+	return messages, bundle.Index, nil
+}

@@ -1,0 +1,157 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wire"
+)
+
+// store returns once the broker has confirmed the messages. A keyed one whose key has
+// another message is dropped, and its kind becomes Superseded. With replaceMoved, a
+// message that an earlier move has brought gives way instead, as it would have on its source.
+func (b *Broker) store(ctx context.Context, messages []message, replaceMoved bool) error {
+	link, err := b.conns.Publish.Link(ctx)
+	if err != nil {
+		return err
+	}
+	if err := b.makeRoom(ctx, messages, replaceMoved); err != nil {
+		return err
+	}
+	var (
+		batch    = backend.Batch{Refusable: true}
+		requests []keyed.Item
+		dead     []message
+	)
+	for _, m := range messages {
+		switch m.kind {
+		case Superseded:
+		case DeadLetter:
+			dead = append(dead, m)
+		default:
+			out, request, err := b.prepare(ctx, link, m)
+			if err != nil {
+				return err
+			}
+			batch.Messages = append(batch.Messages, out)
+			requests = append(requests, request)
+		}
+	}
+	if len(batch.Messages) > 0 {
+		if err := b.sender.Publish(ctx, link, batch, requests); err != nil {
+			return err
+		}
+	}
+	return b.storeDeadLetters(ctx, dead)
+}
+
+// prepare returns a message for the sender, and the request that stands for it if it needs a dispatcher.
+func (b *Broker) prepare(ctx context.Context, link *transport.Link, m message) (backend.Message, keyed.Item, error) {
+	if m.item != nil {
+		// These two take the key only if it is free, so a message that a program has published since the look-up wins.
+		request := *m.item
+		request.Op = keyed.First
+		if m.kind == Schedule {
+			request.Op = keyed.Adopt
+		}
+		return backend.Message{To: request.To, Wait: max(time.Until(m.due()), 0)}, &request, nil
+	}
+	out := reschedule(m.delivery, m.record)
+	out.Publishing = wire.Fit(out.Publishing, link.Frame())
+	if err := wire.Check(out.Publishing, link.Frame()); err != nil {
+		return out, nil, err
+	}
+	if err := b.bindWayBack(ctx, link, out.To); err != nil || !m.viaInbox {
+		return out, nil, err
+	}
+	request := keyed.NewPass(out.Publishing, out.To, time.Now(), 0)
+	request.Due = keyed.Millis(m.record.Due)
+	out.Handling = backend.Direct // The sender would otherwise give it a lane.
+	return out, request, nil
+}
+
+// makeRoom looks the messages' keys up, and decides which message each is to have.
+func (b *Broker) makeRoom(ctx context.Context, messages []message, replaceMoved bool) error {
+	var (
+		items    []*keyed.Message
+		withKeys []*message
+	)
+	for i := range messages {
+		m := &messages[i]
+		if m.item == nil {
+			continue
+		}
+		inbox := b.prefix.InboxOf(m.item.To)
+		state, err := b.dispatcher(ctx, inbox)
+		if err != nil {
+			return err
+		}
+		if state.unusable != nil {
+			return fmt.Errorf("queue %s: %w", plan.Quote(inbox.Name()), state.unusable)
+		}
+		items = append(items, m.item)
+		withKeys = append(withKeys, m)
+	}
+	results, err := b.askAbout(ctx, items, calls(keyed.Lookup))
+	if err != nil {
+		return err
+	}
+	var replaced []*keyed.Message
+	for i, m := range withKeys {
+		if !results[i][0].Found {
+			continue
+		}
+		switch there := results[i][0].Entries[0]; {
+		case there.ID == m.item.ID:
+			// A run that was killed has stored it. The source may have moved it to a later time since.
+			m.item.Due = there.Due.UnixMilli()
+		case replaceMoved && wasMoved(there) && m.item.Op != keyed.First:
+			replaced = append(replaced, &keyed.Message{Topic: there.Topic, Key: there.Key, ID: there.ID, To: m.item.To})
+		default:
+			m.kind = Superseded
+		}
+	}
+	_, err = b.askAbout(ctx, replaced, calls(keyed.CancelIf))
+	return err
+}
+
+// bindWayBack does for a retry what its subscriber did on the source. If the queue
+// is missing, its first subscriber finds the exchange and binds it.
+func (b *Broker) bindWayBack(ctx context.Context, link *transport.Link, to plan.Destination) error {
+	if !to.IsQueue() || !b.ladder.MayDeclare() {
+		return nil
+	}
+	to.KeptKey = ""
+	if _, done := b.bound.Load(to); done {
+		return nil
+	}
+	exchange, binding := b.prefix.WayBack(to)
+	err := declare.Unsaved(ctx, link, exchange, binding)
+	if code := transport.Code(err); err != nil && code != amqp091.NotFound && code != amqp091.ResourceLocked {
+		return err
+	}
+	b.bound.Store(to, true)
+	return nil
+}
+
+// storeDeadLetters keeps the order of each queue's letters.
+func (b *Broker) storeDeadLetters(ctx context.Context, messages []message) error {
+	byQueue := map[plan.Destination][]amqp091.Publishing{}
+	for _, m := range messages {
+		byQueue[m.queue] = append(byQueue[m.queue], wire.Fit(wire.SealDeadLetter(m.delivery, m.death), wire.DefaultFrame))
+	}
+	for queue, letters := range byQueue {
+		if err := b.ladder.StoreDeadLetters(ctx, queue, letters...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
