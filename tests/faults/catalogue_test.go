@@ -21,6 +21,7 @@ func long(r run) bool       { return !r.brief }
 func longSingle(r run) bool { return long(r) && single(r) }
 func keyed(r run) bool      { return r.keyedRate > 0 }
 func longKeyed(r run) bool  { return long(r) && keyed(r) }
+func onRungs(r run) bool    { return onLadder(r) && !r.native }
 func onLadder(r run) bool   { return r.pluginDir == "" }
 
 var networkFaults = []fault{
@@ -56,7 +57,7 @@ var allFaults = slices.Concat(networkFaults, []fault{
 	{"policy message-ttl with no dispatcher", expireInbox, 1, longKeyed},
 	{"policy consumer-timeout", policyConsumerTimeout, 2, long},
 	{"20 starters", startTogether, 0, nil},
-	{"rung deleted", deleteRung, 2, onLadder},
+	{"rung deleted", deleteRung, 2, onRungs},
 	{"level deleted", deleteLevel, 4, onLadder},
 	{"lane deleted", deleteLane, 2, nil},
 	{"user's queue deleted", deleteUserQueue, 2, nil},

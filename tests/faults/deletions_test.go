@@ -48,6 +48,9 @@ func (r *rig) deleteQueue(namePrefix string, t topic, jobs ...job) {
 // deleteLevel strikes the steady traffic, since an exchange holds no messages.
 func deleteLevel(r *rig) {
 	level := mainLadder.Root() + pick(r, []string{"entry", "level.start", "level.1s", "level.100ms", "level.10ms"})
+	if r.native {
+		level = mainLadder.NativeExchange().Name
+	}
 	ch := r.env.Channel()
 	require.NoError(r.t, ch.ExchangeDeclarePassive(level, "topic", true, false, false, false, nil))
 	require.NoError(r.t, ch.ExchangeDelete(level, false, false))

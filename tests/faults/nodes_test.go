@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/internal/dev/broker"
+	"github.com/millpond-go/millpond/internal/plan"
 )
 
 func (r *rig) boot(node *broker.Node) { require.NoError(r.t, node.Start(r.t.Context())) }
@@ -80,14 +81,17 @@ func killAmongNewQueues(r *rig) {
 	r.elect(anyQueue)
 }
 
-// leader returns the index of the node that leads the busiest rung.
+// leader returns the index of the node that leads the busiest rung or native lane.
 func (r *rig) leader() int {
 	nodes := r.env.Broker.Nodes
-	rung := mainLadder.Root() + "rung.1s"
+	queue := mainLadder.Root() + "rung.1s"
+	if r.native {
+		queue = mainLadder.Lane(plan.LaneSpec{Destination: plan.Destination{Mode: plan.Hold, Key: mainTopic.Name}, Native: true}).Name()
+	}
 	index := -1
-	r.await("a leader of "+rung, func() bool {
+	r.await("a leader of "+queue, func() bool {
 		for _, row := range r.ctl(nodes[0], "list_queues", "name", "leader") {
-			if len(row) == 2 && row[0] == rung {
+			if len(row) == 2 && row[0] == queue {
 				index = slices.IndexFunc(nodes, func(n *broker.Node) bool { return n.Name == row[1] })
 			}
 		}

@@ -27,7 +27,9 @@ const (
 
 // run is the size and setting of one run.
 type run struct {
-	nodes int
+	// native is set by newRig if the broker has native delay, so that no short delay passes a rung.
+	native bool
+	nodes  int
 	// pluginDir selects the plugin backend.
 	pluginDir string
 	// rate is in messages per second.
@@ -104,6 +106,7 @@ func newRig(t *testing.T, size run) *rig {
 		options.Config = []string{"log.console.level = info"}
 	}
 	r.env, r.network = brokertest.Cluster(t, options)
+	r.native = r.env.HasNativeDelay()
 	r.keepLogs()
 	if r.keyedRate > 0 {
 		r.topics = append(r.topics, keyedTopics[1])
