@@ -4,7 +4,7 @@ WITHBROKER = go run ./internal/dev/withbroker
 BENCH = -run '^$$' -benchtime 1x -timeout 90m
 RATIOS = $(CURDIR)/bin/ratios.jsonl
 
-.PHONY: demo test examples browser lint faults soak bench load
+.PHONY: demo test hosted examples browser lint faults soak bench load
 
 demo:
 	@$(WITHBROKER) go run ./internal/dev/demo
@@ -12,15 +12,21 @@ demo:
 # These targets, and the programs that their tests build, share one set of flags, so
 # that each package is compiled once. Watermill's suite has a data race of its own.
 # The linter includes vet.
-test examples browser lint: export GOFLAGS += -race -vet=off -tags=uninstrumented \
+test hosted examples browser lint: export GOFLAGS += -race -vet=off -tags=uninstrumented \
 	-gcflags=github.com/ThreeDotsLabs/watermill/pubsub/tests=-race=false
-test examples browser: export GORACE = atexit_sleep_ms=0
+test hosted examples browser: export GORACE = atexit_sleep_ms=0
 
 # Most tests wait for delays, so more run at once than there are cores. With many
-# more, the broker times out as it makes their queues. The longest packages start first.
+# more, the broker times out as it makes their queues. The longest packages start first,
+# and compiling the others gives way to them.
 PACKAGES = ./tests/faults ./tests ./tests/universal ./...
 test:
-	$(WITHBROKER) -quick-release -in-memory go test -count 1 -p 3 -parallel 10 -timeout 15m $(PACKAGES)
+	$(WITHBROKER) -quick-release -in-memory go test -count 1 -toolexec nice -p 3 -parallel 10 -timeout 15m $(PACKAGES)
+
+# What uses the most channels, consumers and bytes, under the limits of hosted brokers.
+HOSTED = FortyFive|ManyCallers|Sixty|OnEveryBackend|EveryKindOfConfig|CopiesOutlive|CancelAll|ScatteredKeys|FirstPages|KeysAndSchedulesMove
+hosted:
+	$(WITHBROKER) -quick-release -in-memory -hosted go test -count 1 -parallel 10 -run '$(HOSTED)' ./tests
 
 examples:
 	$(WITHBROKER) -in-memory go -C examples test -count 1 -p 4 ./...

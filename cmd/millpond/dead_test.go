@@ -278,7 +278,7 @@ func TestAPurgeWithABackupBesideAPagerLosesNothing(t *testing.T) {
 
 func TestLargeLettersAreListedWithinAHostedBrokersLimitsAndARefusalIsNoOutage(t *testing.T) {
 	t.Parallel()
-	u := on(t, brokertest.Private(t, broker.Options{Config: []string{"consumer_max_per_channel = 10", "channel_max = 64", "max_message_size = 524288"}}))
+	u := on(t, brokertest.Private(t, broker.Options{Config: broker.HostedLimits}))
 	letters, uuids := many(1500)
 	for i := range letters {
 		letters[i].Delivery.Body = make([]byte, 110_000)

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	shortRun   = run{nodes: 1, rate: 100, keyedRate: 40, longest: usualDelay, brief: true}
+	shortRun   = run{nodes: 1, rate: 60, keyedRate: 30, longest: usualDelay, brief: true}
 	singleRun  = run{nodes: 1, rate: 140, messages: 70_000, keyedRate: 120, operations: 70_000, faults: 70, longest: 15 * time.Second}
 	clusterRun = run{nodes: 3, rate: 65, messages: 30_000, keyedRate: 55, operations: 30_000, faults: 35, longest: 15 * time.Second}
 )

@@ -168,6 +168,7 @@ func (r *rig) flowKeys(ctx context.Context) {
 	tick := time.NewTicker(time.Second * (1 + maxSteps) / 2 / time.Duration(r.keyedRate))
 	defer tick.Stop()
 	for n := uint64(0); ctx.Err() == nil; n++ {
+		r.letCatchUp(ctx)
 		places <- struct{}{}
 		calls.Go(func() {
 			random := rand.New(rand.NewPCG(*seed, 1<<32+n))

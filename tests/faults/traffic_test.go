@@ -10,7 +10,9 @@ import (
 
 const (
 	// maxCalls bounds the Publish calls under way in the steady traffic.
-	maxCalls   = 64
+	maxCalls = 64
+	// maxBehind is above the most messages that a fault leaves waiting on purpose.
+	maxBehind  = 1200
 	maxBatch   = 19
 	usualDelay = 3 * time.Second
 )
@@ -66,6 +68,7 @@ func (r *rig) flow() (stop func()) {
 		tick := time.NewTicker(time.Second * (1 + maxBatch) / 2 / time.Duration(r.rate))
 		defer tick.Stop()
 		for ; ctx.Err() == nil; <-tick.C {
+			r.letCatchUp(ctx)
 			jobs := make([]job, 1+random.IntN(maxBatch))
 			for i := range jobs {
 				jobs[i] = randomJob(random, r.longest)
@@ -86,6 +89,14 @@ func (r *rig) flow() (stop func()) {
 			close(done)
 		}()
 		receive(r, "a Publish of the steady traffic", done)
+	}
+}
+
+// letCatchUp holds a brief run's traffic back while the programs are far behind. That run
+// shares its machine with other tests, where a backlog would slow it down ever more.
+func (r *rig) letCatchUp(ctx context.Context) {
+	for r.brief && ctx.Err() == nil && r.ledger.unfinished() > maxBehind {
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 

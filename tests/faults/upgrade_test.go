@@ -14,7 +14,7 @@ func TestARollingUpgradeAndARollbackLoseNothingAndDeliverNothingCancelled(t *tes
 	released := programOf(t, formatTwo)
 	current := thisProgram(t)
 	// Only the programs that the test picks stand for election, so it knows the dispatcher's release.
-	r := newRig(t, run{nodes: 1, rate: 30, keyedRate: 30, longest: usualDelay, program: released, formatTwoOnly: true, withoutDispatching: true})
+	r := newRig(t, run{nodes: 1, rate: 30, keyedRate: 30, longest: usualDelay, brief: true, program: released, formatTwoOnly: true, withoutDispatching: true})
 	u := &upgrade{rig: r}
 	u.handOver("the released dispatcher", released, nil)
 	stop := r.flow()

@@ -25,6 +25,9 @@ const (
 	EnvPlugin = "MILLPOND_TEST_PLUGIN"
 )
 
+// HostedLimits are lines for Options.Config with limits as tight as those of hosted brokers.
+var HostedLimits = []string{"channel_max = 64", "consumer_max_per_channel = 10", "max_message_size = 524288"}
+
 // Options describe a private broker.
 type Options struct {
 	// Version defaults to EnvVersion, then to whatever is easiest to get.

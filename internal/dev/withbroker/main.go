@@ -20,7 +20,11 @@ func main() {
 	var options broker.Options
 	flag.BoolVar(&options.QuickRelease, "quick-release", false, "try held messages again after 2 s, not 180 s")
 	flag.BoolVar(&options.InMemory, "in-memory", false, "keep the data off the disk")
+	hosted := flag.Bool("hosted", false, "set limits as tight as those of hosted brokers")
 	flag.Parse()
+	if *hosted {
+		options.Config = broker.HostedLimits
+	}
 	if err := run(options, flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "withbroker:", err)
 		os.Exit(1)
@@ -29,7 +33,7 @@ func main() {
 
 func run(options broker.Options, command []string) error {
 	if len(command) == 0 {
-		return errors.New("usage: withbroker [-quick-release] [-in-memory] COMMAND [ARGUMENT...]")
+		return errors.New("usage: withbroker [-quick-release] [-in-memory] [-hosted] COMMAND [ARGUMENT...]")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
