@@ -145,6 +145,12 @@ func (c *Client) preview(ctx context.Context, s *survey, result *Transferred) er
 	for _, dead := range status.DeadLetters {
 		result.DeadLetters += dead.Count
 	}
+	for _, in := range status.Inboxes {
+		if in.Outdated || in.Err != nil {
+			what := "the keyed messages of " + in.Destination + ", whose dispatcher is of an older release or does not answer, so these counts are rough"
+			result.Left = append(result.Left, Left{What: what, Count: in.Keys})
+		}
+	}
 	result.Left = append(result.Left, c.outOfReach(ctx, s)...)
 	return nil
 }

@@ -160,7 +160,7 @@ func (t *Transfer) OpenInboxes(ctx context.Context, names []plan.Inbox) error {
 func (t *tally) leaveKeys(inbox plan.Inbox, count int, where string, why error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.left[fmt.Sprintf("the messages of %s, since on %s %v", inbox.Name(), where, why)] = Left{Count: count}
+	t.left[fmt.Sprintf("the keyed messages of %s: on %s, %v", inbox.Name(), where, why)] = Left{Count: count}
 	t.leftInboxes[inbox] = true
 }
 
