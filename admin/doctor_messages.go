@@ -23,6 +23,10 @@ func (d *Diagnosis) checkSetAside(s *survey) {
 		d.add(Warning, CheckParked, n, []string{plan.DeadName(parked)}, wording.Counted(n, "parked message")+" named no destination",
 			"Something other than millpond publishes to the ladder. See `millpond dead list "+parked+"`.")
 	}
+	if caught := s.queues[s.prefix.Caught()]; caught != nil && s.queues[s.prefix.TransferLock()] == nil {
+		d.add(Problem, CheckHeld, caught.MessagesReady, []string{caught.Name}, "a move or an export was killed while it caught held messages",
+			"Run it again. Until then those messages are not delivered.")
+	}
 	inboxes := s.prefix.Inboxes()
 	if n := s.ready(plan.DeadName(inboxes)); n > 0 {
 		d.add(Warning, CheckDispatcher, n, []string{plan.DeadName(inboxes)}, "dispatchers could not read "+wording.Counted(n, "message"),

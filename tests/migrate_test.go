@@ -18,7 +18,9 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
 	"github.com/millpond-go/millpond/middleware/retry"
 )
@@ -212,6 +214,28 @@ func TestHeldAndParkedMessagesAreExportedAndMoved(t *testing.T) {
 	assert.Equal(t, -1, blue.Ready("deleted"), "a stand-in is left")
 	assert.Equal(t, -1, blue.Ready("millpond.v1.transfer.caught"))
 	assert.Error(t, blue.Channel().ExchangeDeclarePassive("gone", "fanout", true, false, false, false, nil), "a stand-in is left")
+}
+
+func TestTheNextRunClearsUpAfterOneThatWasKilledWhileCatching(t *testing.T) {
+	blue, green := blueAndGreen(t)
+	green.declare("orders", "news")
+	ch := blue.Channel()
+	for _, o := range []plan.Object{
+		plan.Prefix("millpond").CaughtQueue(), plan.StandIn(plan.Queue, "orders"), plan.StandIn(plan.Exchange, "gone"),
+		{Kind: plan.Binding, Source: "gone", Name: "millpond.v1.transfer.caught"},
+	} {
+		require.NoError(t, declare.On(ch, o))
+	}
+	blue.rawPublish("", "orders", storedMessage("in a stand-in", amqp091.Table{"x-millpond-due": "1", "x-millpond-key": "orders"}))
+	blue.rawPublish("gone", "", storedMessage("caught", amqp091.Table{"x-millpond-due": "1", "x-millpond-key": "news"}))
+	diagnosis, err := blue.admin.Doctor(t.Context(), admin.Program{})
+	require.NoError(t, err)
+	assert.Contains(t, fmt.Sprint(diagnosis.Findings), "was killed")
+
+	assert.Equal(t, admin.Transferred{Held: 2}, counts(blue.moveTo(green)))
+	green.AwaitReady("orders", 1)
+	green.AwaitReady("news", 1)
+	assert.Equal(t, []int{-1, -1}, []int{blue.Ready("orders"), blue.Ready("millpond.v1.transfer.caught")})
 }
 
 func TestAMoveNamesWhatItCannotTake(t *testing.T) {
