@@ -20,7 +20,7 @@ func (c *Client) wayOfDelays(ctx context.Context) (way, reason string) {
 	switch {
 	case err == nil:
 		return "native", ""
-	case errors.Is(err, declare.ErrNotNative), errors.Is(err, declare.ErrClocks):
+	case errors.Is(err, declare.ErrNotNative), errors.Is(err, declare.ErrClocks), errors.Is(err, declare.ErrLimited):
 		return "rungs", err.Error()
 	}
 	return "unknown", err.Error()

@@ -277,3 +277,19 @@ func TestDoctorFindsAPolicyThatHarmsDelaysInAQueue(t *testing.T) {
 		assert.True(t, finds(), "by the messages in it")
 	}
 }
+
+func TestUnderDropHeadNothingWaitsNatively(t *testing.T) {
+	t.Parallel()
+	for name, policy := range map[string]rabbithole.PolicyDefinition{
+		"few, drop-head": {"max-length": 5, "overflow": "drop-head"},
+		"drop-head":      {"max-length": 50, "overflow": "drop-head"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := native(t)
+			w.Policy("all", ".*", policy)
+			require.NoError(t, w.pub(w.queues(), millpond.WithDiscardUnroutable()).Publish("t", delayed("m", time.Hour)))
+			assert.Equal(t, 1, w.Ready(w.rung("1h")))
+			assert.Empty(t, w.Queues(".scratch."))
+		})
+	}
+}

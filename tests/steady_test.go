@@ -22,6 +22,7 @@ import (
 // Parts of frames: the class, the method, its first arguments, and the closing byte if no more follow.
 var (
 	basicConsume   = []byte{0, 60, 0, 20, 0, 0}
+	exchangeDelete = []byte{0, 40, 0, 20, 0, 0}
 	channelOpen    = []byte{0, 20, 0, 10, 0, 0xce}
 	channelCloseOK = []byte{0, 20, 0, 41, 0xce}
 )
@@ -92,6 +93,7 @@ func TestASubscriberOnAVhostWithNoDelaysIsRefusedNothingAfterItsStart(t *testing
 	require.Positive(t, before)
 	time.Sleep(5 * time.Second) // Each kind of upkeep comes round in this time.
 	assert.Equal(t, before, refusals())
+	assert.Zero(t, written.count(exchangeDelete), "RabbitMQ 4.3 closes the connection of one of two clients that do so at once")
 	assert.Equal(t, []string{"t"}, w.Queues(""))
 }
 

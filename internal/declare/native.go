@@ -32,11 +32,14 @@ const (
 var (
 	ErrNotNative = errors.New("a node of the broker has no native delay, which came with RabbitMQ 4.4")
 	ErrClocks    = errors.New("the broker's clock and this machine's are over half a second apart")
+	// ErrLimited keeps the test from a fault of the broker: a queue that drops its head
+	// at a length limit loops for ever once it has only delayed messages to drop.
+	ErrLimited = errors.New("a policy drops messages from millpond's queues")
 )
 
 // Native is the result of a test of the broker's native delay.
 type Native struct {
-	// Err is nil if it works. Otherwise it is ErrNotNative, ErrClocks, or why the test failed.
+	// Err is nil if it works. Otherwise it is one of the reasons above, or why the test failed.
 	Err error
 	// Margin is added to a due time, so that no message is early by this machine's
 	// clock. The broker's is less than this ahead.
@@ -118,6 +121,8 @@ func nativeSince(ctx context.Context, link *transport.Link, prefix plan.Prefix, 
 	switch err := cmp.Or(err, patient.Err()); {
 	case err != nil:
 		result.Err = fmt.Errorf("test for native delay: %w", err)
+	case first < 0:
+		result.Err = ErrLimited
 	case first == 0:
 		result.Err = ErrNotNative
 	case first == 1 || first == len(testTimes)-1:
@@ -142,28 +147,38 @@ const century = 100 * 365 * 24 * 60 * 60 * 1000
 
 // firstDue makes a scratch queue with a member on every node, and returns the place
 // in testTimes of the first message that it delivers. A slow round makes the broker's
-// clock seem ahead, so it takes the best of several.
+// clock seem ahead, so it takes the best of several. It returns -1 if the queue cannot hold a round.
 func firstDue(ctx context.Context, ch *amqp091.Channel, scratch plan.Object) (first int, err error) {
 	const rounds = 3
 	scratch.Arguments[plan.ArgGroupSize] = everyNode
+	scratch.Arguments[plan.ArgOverflow] = "reject-publish"
 	exchange := plan.Object{Kind: plan.Exchange, Name: scratch.Name, Type: "fanout", AutoDelete: true}
 	for _, o := range []plan.Object{scratch, exchange, {Kind: plan.Binding, Source: exchange.Name, Name: scratch.Name}} {
 		if err := On(ch, o); err != nil {
 			return 0, err
 		}
 	}
+	if err := ch.Confirm(false); err != nil {
+		return 0, err
+	}
+	if err := sendRound(ctx, ch, exchange.Name, 0, func(int64) wire.Field { return "not delayed" }); err != nil {
+		return 0, err
+	}
+	if held, err := ch.QueuePurge(scratch.Name, false); err != nil || held < len(testTimes) {
+		return -1, err
+	}
 	deliveries, err := ch.Consume(scratch.Name, scratch.Name, true, false, false, false, nil)
 	if err != nil {
 		return 0, err
 	}
 	for round := range byte(rounds) {
-		for i, ms := range testTimes {
-			message := amqp091.Publishing{Body: []byte{round, byte(i)}, Headers: amqp091.Table{wire.HeaderDeliveryTime: time.Now().UnixMilli() + ms}}
-			if err := ch.Publish(exchange.Name, "", false, false, message); err != nil {
-				return 0, err
-			}
+		if err := sendRound(ctx, ch, exchange.Name, round, func(ms int64) wire.Field { return time.Now().UnixMilli() + ms }); err != nil {
+			return 0, err
 		}
 		first = max(first, firstOfRound(ctx, deliveries, round))
+		if _, err := ch.QueuePurge(scratch.Name, false); err != nil {
+			return 0, err
+		}
 		if first == 0 {
 			break
 		}
@@ -172,6 +187,20 @@ func firstDue(ctx context.Context, ch *amqp091.Channel, scratch plan.Object) (fi
 	for range deliveries { //nolint:revive // amqp091 keeps a goroutine until they are read.
 	}
 	return first, err
+}
+
+// sendRound sends a message for each of testTimes, and waits until the queue has them, which a purge would not.
+func sendRound(ctx context.Context, ch *amqp091.Channel, exchange string, round byte, deliveryTime func(ms int64) wire.Field) (err error) {
+	var last *amqp091.DeferredConfirmation
+	for i, ms := range testTimes {
+		message := amqp091.Publishing{Body: []byte{round, byte(i)}, Headers: amqp091.Table{wire.HeaderDeliveryTime: deliveryTime(ms)}}
+		last, err = ch.PublishWithDeferredConfirm(exchange, "", false, false, message)
+		if err != nil {
+			return err
+		}
+	}
+	_, _ = last.WaitContext(ctx) // If ctx ends, the queue must still be deleted, and the caller discards the result.
+	return nil
 }
 
 // firstOfRound passes over what is left of earlier rounds. It returns 0 if it must give up.

@@ -122,6 +122,9 @@ func (p Prefix) Lane(spec LaneSpec) *Lane {
 	default:
 		AtLeastOnce(arguments)[ArgDeadLetterKey] = spec.Key
 	}
+	if spec.Native {
+		arguments[ArgOverflow] = "reject-publish" // Under a policy's length limit, it could not drop a delayed head.
+	}
 	id := spec.id()
 	queue := Object{Kind: Queue, Name: p.Lanes() + spec.readable() + "." + id, Arguments: arguments}
 	return &Lane{LaneSpec: spec, ID: id, Objects: append(objects, queue)}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -123,8 +124,8 @@ func (k *Keeper) renewAll(ctx context.Context, link *transport.Link, queues []st
 // renew counts as a use of a queue, unless it has a consumer and so needs none.
 //
 // Each consumer that comes and goes adds to a quorum queue's log, which RabbitMQ
-// 4.2 cannot cut while an older message waits. So one stays on a rung or lane that has
-// messages. On an inbox it would be elected, and on dead letters it would pass for a reader.
+// 4.2 cannot cut while an older message waits. So one stays on a rung, a lane or copies
+// that have messages. On an inbox it would be elected, and on dead letters it would pass for a reader.
 func (k *Keeper) renew(ctx context.Context, link *transport.Link, queue string) error {
 	if queue == k.config.Prefix.Probe() {
 		return nil // It always has messages, and is made again if it expires.
@@ -138,7 +139,7 @@ func (k *Keeper) renew(ctx context.Context, link *transport.Link, queue string) 
 	case transport.Code(err) == amqp091.NotFound, state.Consumers > 0:
 		return err
 	case !plan.IsDead(queue):
-		renewal.Stay = plan.IsHop(queue) && state.Messages > 0
+		renewal.Stay = state.Messages > 0 && (plan.IsHop(queue) || strings.HasPrefix(queue, plan.Inbox{Prefix: k.config.Prefix}.Copies()))
 	case err == nil && state.Messages == 0:
 		return renewEmpty(ctx, link, queue)
 	case link.AtLeast(4, 0):
