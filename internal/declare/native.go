@@ -24,6 +24,7 @@ const (
 	freshResult = 2 * time.Second
 	// testPatience is how long a test may hold up the messages that wait for it.
 	testPatience = 4 * time.Second
+	deletionWait = 500 * time.Millisecond
 	// everyNode is more members than any cluster has nodes.
 	everyNode = int64(99)
 )
@@ -109,16 +110,9 @@ func nativeSince(ctx context.Context, link *transport.Link, prefix plan.Prefix, 
 		return last
 	}
 
-	patient, cancel := context.WithTimeout(ctx, testPatience)
-	defer cancel()
-	deleteAbandoned(patient, link)
-	var first int
-	err := makeScratch(patient, link, prefix, plan.ScratchNames, func(ch *amqp091.Channel, scratch plan.Object) (err error) {
-		first, err = firstDue(patient, ch, scratch)
-		return err
-	})
+	first, err := testNative(ctx, link, prefix)
 	result := Native{link: link, at: time.Now()}
-	switch err := cmp.Or(err, patient.Err()); {
+	switch {
 	case err != nil:
 		result.Err = fmt.Errorf("test for native delay: %w", err)
 	case first < 0:
@@ -134,6 +128,29 @@ func nativeSince(ctx context.Context, link *transport.Link, prefix plan.Prefix, 
 		results.byPrefix.Store(prefix, result)
 	}
 	return result
+}
+
+// testNative runs firstDue on a scratch queue. It waits only a moment for that queue's
+// deletion, which takes the broker 5 s while a node is down, and goes on by itself.
+func testNative(ctx context.Context, link *transport.Link, prefix plan.Prefix) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, testPatience)
+	defer cancel()
+	deleteAbandoned(ctx, link)
+	found := make(chan int, 1)
+	err := makeScratch(ctx, link, prefix, plan.ScratchNames, func(ch *amqp091.Channel, scratch plan.Object) error {
+		first, err := firstDue(ctx, ch, scratch)
+		if err == nil && ctx.Err() == nil {
+			found <- first
+			time.AfterFunc(deletionWait, cancel)
+		}
+		return err
+	})
+	select {
+	case first := <-found:
+		return first, nil
+	default:
+		return 0, cmp.Or(err, ctx.Err())
+	}
 }
 
 // testTimes are the delivery times of a test's messages, in ms from when each is sent.
