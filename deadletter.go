@@ -58,6 +58,9 @@ type DeadLetter struct {
 	Attempts int
 	// At is when it became a dead letter.
 	At time.Time
+
+	// entry is its key, under which it takes its turn again if it is requeued.
+	entry wire.Entry
 }
 
 // UUID is the message's UUID, or "" if it cannot be decoded.
@@ -100,14 +103,14 @@ func decodeDeadLetter(raw amqp091.Delivery, unmarshal func(amqp091.Delivery) (*m
 	return DeadLetter{
 		Message: msg, Delivery: d,
 		Cause: death.Cause, Reason: death.Reason, Attempts: death.Attempts, At: death.At,
-		Topic: death.Topic, Handler: death.Handler, Subscriber: death.Subscriber,
+		Topic: death.Topic, Handler: death.Handler, Subscriber: death.Subscriber, entry: death.Entry,
 	}
 }
 
 func (l DeadLetter) death() wire.Death {
 	return wire.Death{
 		Cause: l.Cause, Reason: l.Reason, Attempts: l.Attempts, At: l.At,
-		Topic: l.Topic, Handler: l.Handler, Subscriber: l.Subscriber,
+		Topic: l.Topic, Handler: l.Handler, Subscriber: l.Subscriber, Entry: l.entry,
 	}
 }
 

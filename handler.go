@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/attempt"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/schedule"
 )
 
@@ -35,5 +36,9 @@ func ScheduleEntry(ctx context.Context) (schedule.Entry, bool) {
 	if h == nil || h.Entry.Key == "" {
 		return schedule.Entry{}, false
 	}
-	return schedule.Entry{Topic: h.Entry.Topic, Key: h.Entry.Key, UUID: h.UUID, Due: time.UnixMilli(h.Entry.Due), Repeats: h.Entry.Rule}, true
+	entry := schedule.Entry{Topic: h.Entry.Topic, Key: h.Entry.Key, UUID: h.UUID, Due: time.UnixMilli(h.Entry.Due)}
+	if h.Entry.Rule != "" && (rule.Rule{Text: h.Entry.Rule}).Repeats() {
+		entry.Repeats = h.Entry.Rule
+	}
+	return entry, true
 }

@@ -102,7 +102,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	})
 	s.inboxes.Watch(queue.Dispatched()...)
 	return s.subscriptions.Subscribe(ctx, s.calls, consume.Config{
-		Topic: topic, Back: queue.Back(), Source: source, Backend: s.backend,
+		Topic: topic, Back: queue.Back(), Source: source, Backend: s.backend, Dispatchers: s.inboxes,
 		Concurrency: s.settings.Concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,
 		NoRequeueOnNack: s.config.Consume.NoRequeueOnNack, Unmarshal: unmarshaler(s.config.Marshaler),
 		Broker: s.config.Connection.AmqpURI, Hooks: s.hooks, Logger: s.logger,

@@ -40,6 +40,8 @@ type Broker struct {
 	waiting  []*waiting         // in order of arrival
 	timer    *time.Timer        // fires at the first arrival
 	machine  *machine.Machine
+	// turnTimer wakes the machine for a key that has a rate.
+	turnTimer *time.Timer
 }
 
 // binding sends the topics that match a pattern to a queue.
@@ -58,11 +60,14 @@ func NewBroker(t testing.TB) *Broker {
 	b.machine = newMachine(b.planner)
 	b.timer = time.AfterFunc(time.Hour, b.deliverDue)
 	b.timer.Stop()
+	b.turnTimer = time.AfterFunc(time.Hour, b.startTurns)
+	b.turnTimer.Stop()
 	t.Cleanup(func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.waiting = nil
 		b.timer.Stop()
+		b.turnTimer.Stop()
 	})
 	return b
 }

@@ -35,6 +35,26 @@ func (b *Broker) ask(ctx context.Context, call keyed.Call) (keyed.Result, error)
 	return b.request(&call)[0].Results[0], nil
 }
 
+// Store implements consume.Dispatchers.
+func (m memory) Store(_ context.Context, _ plan.Destination, requests []keyed.Item) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, request := range requests {
+		m.request(request)
+	}
+	return nil
+}
+
+// Ask implements consume.Dispatchers.
+func (m memory) Ask(plan.Destination) keyed.Asker { return m.ask }
+
+// startTurns is called when a key's rate lets its next message start.
+func (b *Broker) startTurns() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.finishDispatching()
+}
+
 // The methods below need b.mu.
 
 func (b *Broker) request(item keyed.Item) []keyed.Answer {
@@ -68,6 +88,9 @@ func (b *Broker) finishDispatching() (answers []keyed.Answer) {
 		answers = append(answers, batch.Answers...)
 		busy = len(rounds)+len(batch.Rounds) > 0
 	}
+	if next := b.machine.NextTurnAt(); !next.IsZero() {
+		b.turnTimer.Reset(time.Until(next))
+	}
 	return answers
 }
 
@@ -75,7 +98,10 @@ func (b *Broker) offer(rounds []*machine.Round) {
 	for _, round := range rounds {
 		outcomes := make([]machine.Outcome, len(round.Messages))
 		for i, p := range round.Messages {
-			if !b.route(wire.Deliver(p, "", round.To.Key)) {
+			d := wire.Deliver(p, "", round.To.Key)
+			if wire.Read(p.Headers).Turn.ID != 0 {
+				b.declare(round.To.Key).push(d) // Only a work queue takes turns.
+			} else if !b.route(d) {
 				outcomes[i].Cause = keyed.NoQueue
 			}
 		}

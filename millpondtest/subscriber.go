@@ -80,7 +80,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 	s.running.Add(1)
 	return s.subscriptions.Subscribe(ctx, s.open, consume.Config{
-		Topic: topic, Back: plan.Back(q.name, false), Source: q, Backend: memory{s.broker},
+		Topic: topic, Back: plan.Back(q.name, false), Source: q, Backend: memory{s.broker}, Dispatchers: memory{s.broker},
 		Concurrency: s.config.Concurrency, Prefetch: preset.Consume.Qos.PrefetchCount,
 		Unmarshal: millpond.Marshaler{}.Unmarshal, Broker: s.broker.name, Hooks: observe.Join(), Logger: watermill.NopLogger{},
 	}, s.running.Done)

@@ -116,25 +116,33 @@ type Entry struct {
 	// rule, such as "every 1h0m0s" or "cron Europe/Berlin 0 2 * * *".
 	Repeats string
 	State   State
+	// Behind counts the key's further messages that wait their turn.
+	Behind int
 }
 
 // State is what a pending message is waiting for.
 type State uint8
 
 const (
-	// Waiting is a message that is not due yet.
+	// Waiting is a message that is not due yet, or waits its turn.
 	Waiting State = iota
 	// Held is a message that is due, and that its destination has not taken: no queue
 	// is bound for it, or one is full. It is released as soon as one takes it.
 	Held
+	// Out is a message that keeps its key until it is done, and is queued, running or waiting for a retry.
+	Out
 )
 
-// String is "waiting" or "held".
+// String is "waiting", "held" or "out".
 func (s State) String() string {
-	if s == Held {
+	switch s {
+	case Held:
 		return "held"
+	case Out:
+		return "out"
+	default:
+		return "waiting"
 	}
-	return "waiting"
 }
 
 // Ticks returns the next n times at which the entry is due. There is only one

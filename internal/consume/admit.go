@@ -30,6 +30,9 @@ func (s *session) admit(d *amqp091.Delivery) {
 	s.held[j.tag] = j
 	s.consumer.lastActive = j.arrived
 	s.learnFrom(j, d)
+	if j.turn != nil {
+		s.touchTurns()
+	}
 	if s.stages.taking.ended() {
 		s.joinLine(j) // It will only be given back.
 		return

@@ -69,6 +69,9 @@ func (j *job) storeFailure() outcome {
 // CarryOut implements attempt.Owner. The message is acked already, so the end of
 // its session must not stop the copy.
 func (j *job) CarryOut(v attempt.Verdict) error {
+	if j.turn != nil {
+		j.turn.ackedEarly.Store(true)
+	}
 	_, err := j.carryOut(context.Background(), failure{Verdict: v, attempts: j.record.Failures + 1})
 	return err
 }
@@ -191,6 +194,9 @@ func (j *job) copy(r wire.Record, wait time.Duration) backend.Message {
 
 func (j *job) store(ctx context.Context, m backend.Message) error {
 	s := j.session
+	if j.turn != nil {
+		return j.handBack(ctx, m)
+	}
 	if err := s.channel.DeclareWayBack(ctx); err != nil {
 		return err
 	}
@@ -202,7 +208,7 @@ func (j *job) storeDeadLetter(ctx context.Context, f failure) error {
 	s := j.session
 	death := wire.Death{
 		Cause: f.Cause, Reason: f.Reason, Topic: s.config.Topic, Handler: f.Handler, Subscriber: f.Subscriber,
-		Attempts: f.attempts, At: time.Now(),
+		Attempts: f.attempts, At: time.Now(), Entry: j.record.Entry,
 	}
 	if s.config.Back.Mode == plan.ToQueueWithKey {
 		_ = s.channel.DeclareWayBack(ctx) // It only tells a requeue to keep routing keys.

@@ -26,6 +26,8 @@ type job struct {
 	redelivered bool
 	// bulky is true if its headers leave the broker no room to count a return.
 	bulky bool
+	// turn is nil unless the message takes turns.
+	turn *turn
 
 	// The session's lock guards these.
 	queued  time.Time // when it joined the line
@@ -44,6 +46,8 @@ type job struct {
 	handedOut bool
 	// failure goes with the outcome failed.
 	failure *failure
+	// turnEnded is set once the broker has confirmed to its dispatcher that it is done.
+	turnEnded bool
 }
 
 func newJob(s *session, raw *amqp091.Delivery) *job {
@@ -62,6 +66,7 @@ func newJob(s *session, raw *amqp091.Delivery) *job {
 		j.history = history{}
 		j.bulky = false
 	}
+	j.turn = turnOf(j)
 	j.fingerprint = s.learned.takenBack.fingerprint(&j.delivery, &j.record)
 	if s.traits.Kind == Stream {
 		j.offset, _ = wire.Integer(raw.Headers[streamOffset])

@@ -33,6 +33,8 @@ type session struct {
 	isolation isolation
 	// loss is set once the broker has taken the messages back.
 	loss *loss
+	// touching is set while a timer runs for touchTurns, and closed once the session has ended.
+	touching, closed bool
 }
 
 // openSession opens a channel, and starts its first consumer. The caller must call run.
@@ -146,6 +148,7 @@ func (s *session) finished() bool {
 // close gives back what is left, and closes the channel.
 func (s *session) close() {
 	close(s.toWorkers)
+	s.closed = true
 	s.checkLoss()
 	if s.loss == nil {
 		s.moveEndangered()

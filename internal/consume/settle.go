@@ -29,6 +29,9 @@ const (
 // the one place where a delivery is acked or rejected. It holds the session's
 // lock: whatever must be confirmed first is a task, whose outcome comes back here.
 func (s *session) settle(j *job, o outcome) {
+	if s.endTurn(j, o) {
+		return
+	}
 	switch o {
 	case handled, deadLettered, copied:
 		s.acker.ack(j.tag)

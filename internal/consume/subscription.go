@@ -35,6 +35,8 @@ type Config struct {
 	Source Source
 	// Backend stores retries and dead letters.
 	Backend backend.Backend
+	// Dispatchers is told of the messages that take turns.
+	Dispatchers Dispatchers
 
 	Concurrency int
 	// Prefetch is the ceiling of the window. Zero means that the user set none.

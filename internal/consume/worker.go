@@ -59,6 +59,11 @@ func (j *job) handOut() outcome {
 		}
 		expiry = time.After(time.Until(j.record.Expires))
 	}
+	if j.turn != nil {
+		if o, mayStart := j.claimTurn(); !mayStart {
+			return o
+		}
+	}
 	msg, err := wire.Decode(s.config.Unmarshal, j.delivery)
 	if err != nil {
 		return j.refuse(wire.CauseUndecodable, "cannot unmarshal the message: "+err.Error())

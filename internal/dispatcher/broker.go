@@ -35,6 +35,8 @@ type Broker interface {
 	Offer(ctx context.Context, rounds []*machine.Round, settle func(*machine.Round, []machine.Outcome)) error
 	// Answer sends an answer ahead of any later ack. It waits for no confirm: the caller may have gone.
 	Answer(answer keyed.Answer) error
+	// Ready counts the messages that a queue has for consumers. One that is missing has none.
+	Ready(ctx context.Context, queue string) (int, error)
 
 	// CountCopies makes sure of the queue of copies, and counts its messages.
 	CountCopies(ctx context.Context) (int, error)

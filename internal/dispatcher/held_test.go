@@ -218,3 +218,38 @@ func TestADispatcherThatMayNotWriteToADestinationLeavesItToItsSuccessor(t *testi
 		}
 	})
 }
+
+func TestCancelAllWaitsForATestThatIsUnderWay(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.destination = func(plan.Destination, amqp091.Publishing) (machine.Outcome, time.Duration) {
+			return machine.Outcome{Cause: keyed.NoQueue}, 100 * ms
+		}
+		w.elect()
+		w.post(w.many(3, 10, sick, 0)...)
+		w.run(350 * ms)
+		assert.Equal(t, 3, w.ask(call(keyed.CancelAll, "sick")).Cancelled)
+	})
+}
+
+func TestABacklogForOneDestinationDelaysNeitherTheInboxNorAnotherThatRefusesOnce(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		refusing := map[plan.Destination]keyed.HoldCause{sick: keyed.NoQueue, healthy: keyed.NoQueue}
+		w.setDestination(func(to plan.Destination) keyed.HoldCause { return refusing[to] })
+		w.elect()
+		w.post(w.many(600, 100<<10, sick, 0)...) // More than memory keeps.
+		w.run(2 * time.Second)
+		w.post(w.many(1, 100<<10, healthy, 0)...)
+		w.run(time.Second)
+		w.locked(func() { delete(refusing, healthy) })
+		w.run(2 * time.Second)
+		assert.Equal(t, []string{"healthy0"}, w.payloads())
+
+		began := time.Now()
+		for range 4 * keyed.Prefetch {
+			w.post(w.many(1, 10, sick, 0)...)
+		}
+		w.run(ms)
+		w.ask(call(keyed.Lookup, "k"))
+		assert.Less(t, time.Since(began), 100*ms)
+	})
+}

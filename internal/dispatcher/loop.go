@@ -44,7 +44,7 @@ func (t *term) loop() error {
 		wakeAt := t.leaveBy
 		if !t.leaving {
 			stop = t.Stop
-			wakeAt = earliest(t.machine.WakeAt(), t.resignAt, t.dutyAt, t.copies.rewriteAt(t.machine))
+			wakeAt = earliest(t.machine.WakeAt(), t.resignAt, t.dutyAt, t.lookAt, t.copies.rewriteAt(t.machine))
 		}
 		full := t.gathered >= batchBytes || t.machine.Full()
 		if t.unapplied == nil && !full && !t.leaving {
@@ -93,6 +93,7 @@ func (t *term) step(now time.Time) error {
 		}
 	}
 	t.offer(t.machine.Rounds(now))
+	t.lookForVanished(now)
 	if hasCome(t.dutyAt, now) {
 		t.dutyAt = time.Time{}
 		t.reportDuty()

@@ -202,6 +202,10 @@ func (s *session) Offer(ctx context.Context, rounds []*machine.Round, settle fun
 			var takes time.Duration
 			for i, p := range round.Messages {
 				err := s.publish(nil, func() {
+					if !round.IsWanted(i) {
+						outcomes[i].Skipped = true
+						return
+					}
 					var more time.Duration
 					outcomes[i], more = s.destination(round.To, p)
 					takes += more
@@ -209,7 +213,13 @@ func (s *session) Offer(ctx context.Context, rounds []*machine.Round, settle fun
 						outcomes[i].Invalid = ErrTooLarge
 					}
 					if outcomes[i] == (machine.Outcome{}) {
-						s.released = append(s.released, release{Publishing: p, Entry: wire.Read(p.Headers).Entry, to: round.To, at: s.now()})
+						r := release{Publishing: p, Entry: wire.Read(p.Headers).Entry, to: round.To, at: s.now()}
+						s.released = append(s.released, r)
+						s.queued = append(s.queued, r)
+						select {
+						case s.arrivals <- struct{}{}:
+						default:
+						}
 					}
 				})
 				if err != nil {
@@ -249,4 +259,14 @@ func (s *session) ReadCopies(_ context.Context, n int, read func([]byte)) error 
 
 func (s *session) DropCopies(_ context.Context, n int) error {
 	return s.publish(nil, func() { s.copies = s.copies[n:] })
+}
+
+func (s *session) Ready(_ context.Context, queue string) (ready int, err error) {
+	err = s.publish(nil, func() {
+		ready = len(s.queued)
+		if queue == testInbox.Name() {
+			ready = len(s.inbox.messages) - s.inbox.taken
+		}
+	})
+	return ready, err
 }

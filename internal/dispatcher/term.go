@@ -70,6 +70,9 @@ type term struct {
 	leaveBy time.Time
 	// result is what Serve returns if it gets to hand over.
 	result error
+	// lookAt is when to look for vanished messages next, or zero. looking is set while that is under way.
+	lookAt  time.Time
+	looking bool
 	// dutyAt is when OnDuty is to be called next, or zero.
 	dutyAt time.Time
 }

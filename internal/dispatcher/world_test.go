@@ -68,7 +68,10 @@ type world struct {
 	stop, stopped chan struct{}
 	terms         int
 
-	released    []release
+	// queued has those of the released that no subscriber has taken.
+	released, queued []release
+	// arrivals has a token when queued may have grown.
+	arrivals    chan struct{}
 	answers     map[uint64][]answered
 	deadLetters []amqp091.Publishing
 	faults      []error
@@ -101,7 +104,7 @@ func inWorld(t *testing.T, seed uint64, test func(w *world)) {
 		w := &world{
 			t: t, start: time.Now(), limits: NewLimits(), copyBytes: machine.DefaultCopyBytes,
 			random: rand.New(rand.NewPCG(seed, 1)), crashes: func() bool { return false }, maxSize: 16 << 20,
-			answers: map[uint64][]answered{},
+			answers: map[uint64][]answered{}, arrivals: make(chan struct{}, 1),
 		}
 		w.setDestination(func(plan.Destination) keyed.HoldCause { return "" })
 		defer func() {
@@ -261,7 +264,13 @@ func padded(msg *keyed.Message, size int) *keyed.Message {
 	return msg
 }
 
-func call(op keyed.Op, key string) *keyed.Call { return &keyed.Call{Op: op, Topic: "t", Key: key} }
+func call(op keyed.Op, key string) *keyed.Call {
+	c := &keyed.Call{Op: op, Topic: "t", Key: key}
+	if op == keyed.Fire {
+		c.Time = time.Now().UnixMilli()
+	}
+	return c
+}
 
 // post publishes items as one call does, and returns the ID of the last bundle.
 func (w *world) post(items ...keyed.Item) (bundle uint64) {

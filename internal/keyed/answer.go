@@ -46,13 +46,15 @@ const (
 	NotKept Refusal = iota + 1
 	// Unsupported is a call that the dispatcher does not know.
 	Unsupported
+	// NoTurn is a Claim of a message that has no place in its line, and must join it again.
+	NoTurn
 )
 
 // Entry is what is pending under a key, with the ID of its message.
 type Entry struct {
 	schedule.Entry
 	// ID stays the same while a schedule ticks. It changes when the message is
-	// replaced, published again or moved to an earlier time. A dispatcher of format 2 gives 0.
+	// replaced, published again or moved. A dispatcher of format 2 gives 0.
 	ID uint64
 }
 
@@ -135,7 +137,7 @@ func (result *Result) appendNewPart(b []byte) []byte {
 	}
 	b = codec.AppendText(b, string(summary))
 	for _, e := range result.Entries {
-		b = append(codec.AppendFixed(b, e.ID), byte(e.State))
+		b = codec.AppendCount(append(codec.AppendFixed(b, e.ID), byte(e.State)), e.Behind)
 	}
 	return b
 }
@@ -150,6 +152,7 @@ func (result *Result) readNewPart(r *codec.Reader) error {
 	for i := range result.Entries {
 		result.Entries[i].ID = r.Fixed()
 		result.Entries[i].State = schedule.State(r.Byte())
+		result.Entries[i].Behind = r.Count()
 	}
 	return r.Err
 }

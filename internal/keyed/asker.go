@@ -90,7 +90,7 @@ func (ask Asker) Move(ctx context.Context, topic, key string, id uint64, due tim
 
 // Fire releases a key's message now, and tells whether it had one. id is as for Move.
 func (ask Asker) Fire(ctx context.Context, topic, key string, id uint64) (bool, error) {
-	result, err := ask.onKey(ctx, Call{Op: Fire, Topic: topic, Key: key, ID: id})
+	result, err := ask.onKey(ctx, Call{Op: Fire, Topic: topic, Key: key, ID: id, Time: time.Now().UnixMilli()})
 	return result.Found, err
 }
 

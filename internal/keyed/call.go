@@ -1,6 +1,10 @@
 package keyed
 
-import "github.com/millpond-go/millpond/internal/codec"
+import (
+	"time"
+
+	"github.com/millpond-go/millpond/internal/codec"
+)
 
 // The operations of a Call.
 const (
@@ -27,6 +31,19 @@ const (
 	Move Op = 'm'
 	// Fire releases a key's message now.
 	Fire Op = 'f'
+
+	// A subscriber makes these calls, on a message that takes turns. Claim asks for leave to
+	// start it, Touch says that it still holds it, and Done that it is settled for good.
+	Claim Op = 's'
+	Touch Op = 't'
+	Done  Op = 'd'
+)
+
+const (
+	// GrantLasts is how long after its release, or a Claim, a message may be started.
+	GrantLasts = time.Second
+	// TouchEvery is how often a subscriber says which messages it holds.
+	TouchEvery = 5 * time.Second
 )
 
 // MaxCopy is the size of the largest payload that a dispatcher keeps a copy of:
@@ -42,8 +59,8 @@ type Call struct {
 	Limit int
 	// ID names one message. On a Move or a Fire, 0 means whichever the key has.
 	ID uint64
-	// Time is the new due time of a Move. On a Cancel it is when that was made,
-	// or 0, and travels in a header of the bundle.
+	// Time is the new due time of a Move or a Fire. On a Cancel it is when that was made,
+	// or 0, and travels in a header of the bundle. On a subscriber's call it is the ID of the index.
 	Time int64
 }
 

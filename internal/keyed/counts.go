@@ -39,12 +39,28 @@ type Summary struct {
 	CarriersOnRungs TimesLeft `json:"carriers_on_rungs"`
 	// Holds lists up to MaxHolds destinations that are not taking their messages.
 	Holds []Hold `json:"holds"`
+	// Lines lists up to MaxLines keys under which messages wait their turn, longest first.
+	Lines []Line `json:"lines"`
+	// Stuck lists up to MaxLines keys of which no message has started or ended for ten minutes, though one is out or overdue.
+	Stuck []Line `json:"stuck"`
+}
+
+// Line is a key whose messages take turns.
+type Line struct {
+	Topic string `json:"topic"`
+	Key   string `json:"key"`
+	// Waiting counts those that wait their turn, and Out those that are queued, running or waiting for a retry.
+	Waiting int `json:"waiting"`
+	Out     int `json:"out"`
+	// Since is when one last started or ended, or when the dispatcher was elected.
+	Since time.Time `json:"since"`
 }
 
 // These limits keep a summary small enough for one answer.
 const (
 	MaxTopics = 200
 	MaxHolds  = 20
+	MaxLines  = 10
 )
 
 // TopicCounts is the messages of one topic. A schedule counts as one.

@@ -106,7 +106,10 @@ func TestFormatVersion3IsUnchanged(t *testing.T) {
 	payload := Pack(amqp091.Publishing{MessageId: "m", Body: []byte("body")})
 	ending := &Message{Op: Repeat, Topic: "t", Key: "k", ID: 1, UUID: "m", Rule: rule.EndingAt("every 1h0m0s", epoch), Made: 2, Due: 3, To: orders, Payload: payload}
 	items := []Item{ending, &Message{Op: Adopt, Topic: "t", Key: "k", Rule: "every 1s", To: orders, Payload: payload}}
-	for _, op := range []Op{Identify, CancelIf, CancelAll, Peek, Move, Fire} {
+	items = append(items,
+		&Message{Op: Queue, Topic: "t", Key: "k", Rule: rule.Limit(rule.Limits{InFlight: 2, PerSecond: 0.5}), To: orders},
+		&Message{Op: Return, Topic: "t", Key: "k", Rule: rule.UntilDone(rule.First), To: orders, Turn: wire.Turn{ID: 1, Index: 2}})
+	for _, op := range []Op{Identify, CancelIf, CancelAll, Peek, Move, Fire, Claim, Touch, Done} {
 		items = append(items, &Call{Op: op, Topic: "t", Key: "k", ID: 4, Time: 5})
 	}
 	request := Bundle{ID: 6, ReplyTo: "caller", Items: items}
@@ -115,9 +118,10 @@ func TestFormatVersion3IsUnchanged(t *testing.T) {
 	publishing("carrier", Bundle{ID: 8, Index: 9, Origin: Origin{Term: 10, Chunk: 11, Cause: 12, SentAt: 13}, Items: items[:1]}.Publishing(wire.Record{}))
 	released, err := ending.Open()
 	require.NoError(t, err)
+	wire.SetTurn(released.Headers, wire.Turn{ID: 10, Index: 11, Granted: 12})
 	publishing("released", released)
 	answer := Answer{Bundle: 6, Results: []Result{
-		{Found: true, Entries: []Entry{{Entry: schedule.Entry{Topic: "t", Key: "k", Due: epoch, State: schedule.Held}, ID: 1}}, Payload: payload},
+		{Found: true, Entries: []Entry{{Entry: schedule.Entry{Topic: "t", Key: "k", Due: epoch, State: schedule.Held, Behind: 2}, ID: 1}}, Payload: payload},
 		{Refusal: NotKept},
 		{Cancelled: 300},
 		{Counts: Counts{Keys: 1, Summary: &Summary{Topics: []TopicCounts{{Topic: "t", Held: 1}}, Holds: []Hold{{To: orders, Cause: NoQueue, Since: epoch.UTC()}}}}},

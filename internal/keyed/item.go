@@ -71,7 +71,7 @@ func readItem(r *codec.Reader) Item {
 	switch op {
 	case newMessage:
 		item = readNewMessage(fields, topic, key)
-	case CancelIf, Identify, Peek, Move, Fire, CancelAll:
+	case CancelIf, Identify, Peek, Move, Fire, CancelAll, Claim, Touch, Done:
 		item = &Call{Op: op, Topic: topic, Key: key, ID: fields.Fixed(), Time: int64(fields.Fixed())}
 	}
 	if item == nil || fields.Err != nil {

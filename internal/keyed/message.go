@@ -10,6 +10,7 @@ import (
 	"github.com/millpond-go/millpond/internal/codec"
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // The operations of a Message.
@@ -22,6 +23,10 @@ const (
 	Pass Op = 'P'
 	// Adopt is a Repeat that is dropped if its key is taken. It brings a schedule from another broker.
 	Adopt Op = 'O'
+	// Queue waits its turn in its key's line. Latest and First do so too, if they have a Rule.
+	Queue Op = 'Q'
+	// Return is a message that has been released under such a rule, and comes back sealed.
+	Return Op = 'Y'
 
 	// newMessage wraps a message that format 2 would misread.
 	newMessage Op = 'X'
@@ -36,7 +41,7 @@ type Message struct {
 	ID uint64
 	// UUID is the message's own. In a schedule it stands in for each tick's.
 	UUID string
-	// Rule is the text of a recurring rule.
+	// Rule is the text of a rule that repeats or takes turns.
 	Rule string
 	// Made is when the publisher asked for it, or 0 if that is not known.
 	Made int64
@@ -48,6 +53,8 @@ type Message struct {
 	To         plan.Destination
 	// Payload is the whole AMQP message, as Pack encodes it.
 	Payload string
+	// Turn is the place that a Return has had, or zero.
+	Turn wire.Turn
 }
 
 // NewPass returns the request that has a dispatcher hold a sealed message that has no key.
@@ -72,7 +79,9 @@ func (m *Message) Size() int {
 func (m *Message) HasResult() bool { return false }
 
 // IsNew implements Item.
-func (m *Message) IsNew() bool { return m.Op == Adopt || rule.IsNew(m.Rule) }
+func (m *Message) IsNew() bool {
+	return m.Op == Adopt || m.Op == Queue || m.Op == Return || rule.IsNew(m.Rule)
+}
 
 // Encode returns the message as one text, which takes less memory than the
 // struct, and keeps no bundle's body alive.
@@ -91,6 +100,9 @@ func (m *Message) appendTo(b []byte) []byte {
 		return m.appendFields(appendHead(b, m.Op, m.Topic, m.Key))
 	}
 	fields := m.appendFields([]byte{byte(m.Op)})
+	if m.Op == Return {
+		fields = codec.AppendFixed(codec.AppendFixed(fields, m.Turn.ID), m.Turn.Index)
+	}
 	return append(codec.AppendCount(appendHead(b, newMessage, m.Topic, m.Key), len(fields)), fields...)
 }
 
@@ -125,8 +137,12 @@ func readMessage(r *codec.Reader, op Op, topic, key string) *Message {
 // readNewMessage returns nil for an operation of a later release.
 func readNewMessage(r *codec.Reader, topic, key string) Item {
 	switch op := Op(r.Byte()); op {
-	case Latest, First, Repeat, Adopt:
+	case Latest, First, Repeat, Adopt, Queue:
 		return readMessage(r, op, topic, key)
+	case Return:
+		m := readMessage(r, op, topic, key)
+		m.Turn = wire.Turn{ID: r.Fixed(), Index: r.Fixed()}
+		return m
 	default:
 		return nil
 	}

@@ -50,7 +50,7 @@ func Unpack(packed string) (amqp091.Publishing, error) {
 // Open returns the ordinary AMQP message that goes to the user's exchange when m is due.
 func (m *Message) Open() (amqp091.Publishing, error) {
 	p, err := Unpack(m.Payload)
-	if err != nil || m.Op == Pass && p.UserId == "" {
+	if err != nil || m.Op == Return || m.Op == Pass && p.UserId == "" {
 		return p, err
 	}
 	record := wire.Record{Due: time.UnixMilli(m.Due), Entry: wire.Entry{Due: m.Due, Topic: m.Topic, Key: m.Key, Rule: m.Rule}}

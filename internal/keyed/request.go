@@ -41,11 +41,19 @@ func NewMessage(topic string, r rule.Rule, timing Timing) (*Message, error) {
 	if timing.DelayEnds.After(timing.Made) {
 		m.Due = Millis(timing.DelayEnds)
 	}
-	switch r.Text {
-	case rule.Latest:
+	if rule.TakesTurns(r.Text) {
+		m.Rule = r.Text
+	}
+	switch text := rule.CutUntilDone(r.Text); {
+	case text == rule.Latest:
 		m.Op = Latest
-	case rule.First:
+	case text == rule.First:
 		m.Op = First
+	case rule.Queues(text) && !strings.Contains(text, " until "):
+		m.Op = Queue
+		if _, err := rule.LimitsOf(r.Text); err != nil {
+			return nil, err
+		}
 	default:
 		series, err := rule.ParsePublished(r.Text)
 		if err != nil {
@@ -56,7 +64,7 @@ func NewMessage(topic string, r rule.Rule, timing Timing) (*Message, error) {
 			return nil, fmt.Errorf("%w: %s does not fire in the next years: check its day against its month", rule.ErrInvalid, r)
 		}
 		m.Op = Repeat
-		m.Rule = series.String()
+		m.Rule = series.String() + r.Text[len(text):]
 		m.Due = Millis(first)
 		if !timing.DelayEnds.IsZero() && !m.HasDelay(rule.Interval(series).Milliseconds(), m.Made) {
 			m.Made -= 2 // Its delay happens to equal its interval.
@@ -75,4 +83,13 @@ func (m *Message) HasDelay(interval, made int64) bool {
 		return beyond > 0 || beyond < -time.Second.Milliseconds()
 	}
 	return beyond != 0 && beyond != 1 // Format 2 rounds the tick up.
+}
+
+// CheckDestination refuses a rule that takes turns anywhere but in a work queue.
+func (m *Message) CheckDestination() error {
+	if rule.TakesTurns(m.Rule) && (m.To.Exchange != "" || m.To.Mode != plan.Hold) {
+		return fmt.Errorf("%w: %s needs to hear when the message is done, so it is only for a durable work queue, as with NewQueueConfig: "+
+			"have the event's handler pass it on to one", rule.ErrInvalid, rule.Rule{Key: m.Key, Text: m.Rule})
+	}
+	return nil
 }

@@ -65,10 +65,14 @@ func parseSingleRequest(d amqp091.Delivery, inbox plan.Inbox, now time.Time) (Bu
 	m.ID = id
 	m.Made = made
 	if m.Op != Repeat {
-		if record.Due.IsZero() {
+		switch {
+		case !record.Due.IsZero():
+			m.Due = record.Due.UnixMilli()
+		case m.Rule == "":
 			return Bundle{}, fmt.Errorf("%w: it has no header %s", ErrUnreadable, headerDue)
+		default:
+			m.Made = m.Due // It waits for its turn alone.
 		}
-		m.Due = record.Due.UnixMilli()
 	}
 	return Bundle{ID: id, Items: []Item{m}}, m.takePayload(d, record, inbox)
 }
@@ -78,6 +82,9 @@ func (m *Message) takePayload(d amqp091.Delivery, record wire.Record, inbox plan
 	m.To = record.Destination()
 	if record.Mode == "" || m.To.IsQueue() || inbox.Prefix.InboxOf(m.To) != inbox {
 		return fmt.Errorf("%w: its headers x-millpond-exchange and x-millpond-key name no destination of this inbox", ErrUnreadable)
+	}
+	if err := m.CheckDestination(); err != nil {
+		return err
 	}
 	if len(d.Body) > maxSingleRequest {
 		return fmt.Errorf("%w: its body has %d bytes, and a single request may have %d", wire.ErrInvalid, len(d.Body), maxSingleRequest)

@@ -27,20 +27,25 @@ type DeathRecord struct {
 	Subscriber Text   `json:"subscriber,omitempty"`
 	Attempts   int    `json:"attempts"`
 	At         string `json:"at,omitempty"`
+	// Entry is the key under which it was released, as its header has that.
+	Entry Text `json:"entry,omitempty"`
 }
 
 // NewDeathRecord is the reverse of [DeathRecord.Death].
 func NewDeathRecord(d wire.Death) DeathRecord {
 	return DeathRecord{
 		Cause: Text(d.Cause), Reason: Text(d.Reason), Attempts: d.Attempts, At: FormatTime(d.At),
-		Topic: Text(d.Topic), Handler: Text(d.Handler), Subscriber: Text(d.Subscriber),
+		Topic: Text(d.Topic), Handler: Text(d.Handler), Subscriber: Text(d.Subscriber), Entry: Text(d.Entry.String()),
 	}
 }
 
 // Death checks the record.
 func (r DeathRecord) Death() (wire.Death, error) {
 	cause := strings.ToLower(strings.TrimSpace(string(r.Cause)))
+	entry := wire.ReadEntry(string(r.Entry))
 	switch {
+	case r.Entry != "" && entry.Key == "":
+		return wire.Death{}, fmt.Errorf(`"entry" is %.40q: leave it as it was exported, or leave it out`, r.Entry)
 	case cause != "" && !slices.Contains(wire.Causes(), cause):
 		return wire.Death{}, fmt.Errorf(`"cause" is %.40q: use one of %s`, r.Cause, strings.Join(wire.Causes(), ", "))
 	case r.Attempts < 0:
@@ -49,7 +54,7 @@ func (r DeathRecord) Death() (wire.Death, error) {
 	at, err := ParseTime("at", r.At)
 	return wire.Death{
 		Cause: cause, Reason: string(r.Reason), Attempts: r.Attempts, At: at,
-		Topic: string(r.Topic), Handler: string(r.Handler), Subscriber: string(r.Subscriber),
+		Topic: string(r.Topic), Handler: string(r.Handler), Subscriber: string(r.Subscriber), Entry: entry,
 	}, err
 }
 

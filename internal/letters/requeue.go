@@ -50,9 +50,9 @@ func (s *Service) Requeue(ctx context.Context, queue string, selection Selection
 
 // CopyBack is a dead letter on its way back, with no failures to its name.
 func CopyBack(raw amqp091.Delivery, back plan.Destination, spread time.Duration) backend.Message {
-	d, _ := wire.ParseDeadLetter(raw)
+	d, death := wire.ParseDeadLetter(raw)
 	wait := plan.Jitter(spread/spreadSteps, spread, spreadSteps, rand.Int64N)
-	record := wire.Record{Due: time.Now().Add(wait), Mode: back.Mode, Queue: back.Key, Exchange: d.Exchange, Key: d.RoutingKey}
+	record := wire.Record{Due: time.Now().Add(wait), Mode: back.Mode, Queue: back.Key, Exchange: d.Exchange, Key: d.RoutingKey, Entry: death.Entry}
 	if !back.IsQueue() {
 		record.Mode = plan.ToQueue
 	}

@@ -59,6 +59,9 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (keyed.Ite
 	}
 	item.UUID = bare.UUID
 	item.To = params.To
+	if err := item.CheckDestination(); err != nil {
+		return refuse(err)
+	}
 	item.Payload = keyed.Pack(wire.Seal(out.Publishing, wire.Record{}))
 	if out.hasTTL {
 		item.TTL = max((out.ttl + time.Millisecond - 1).Milliseconds(), 1)

@@ -37,12 +37,14 @@ type Death struct {
 	Topic, Handler, Subscriber string
 	Attempts                   int
 	At                         time.Time
+	// Entry is zero unless the message had a key.
+	Entry Entry
 }
 
 // SealDeadLetter turns an opened delivery into a dead letter. The letter has no failure
 // count, due time or expiry, so it starts afresh however it is moved back.
 func SealDeadLetter(d amqp091.Delivery, death Death) amqp091.Publishing {
-	p := Copy(d, Record{Mode: plan.Hold, Exchange: d.Exchange, Key: d.RoutingKey})
+	p := Copy(d, Record{Mode: plan.Hold, Exchange: d.Exchange, Key: d.RoutingKey, Entry: death.Entry})
 	death.explain(p.Headers)
 	p.Headers[headerDeadCause] = death.Cause
 	writeCount(p.Headers, headerDeadAttempts, death.Attempts)
@@ -92,6 +94,7 @@ func ParseDeadLetter(raw amqp091.Delivery) (amqp091.Delivery, Death) {
 			d.Expiration = Text(latest["original-expiration"])
 		}
 	}
+	death.Entry = r.Entry
 	if r.Mode != "" {
 		d.Exchange = r.Exchange
 		d.RoutingKey = r.Key

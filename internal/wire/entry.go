@@ -19,16 +19,16 @@ type Entry struct {
 	Rule string
 }
 
-// text is "<due>,<length>:<topic>,<length>:<key>,<rule>".
-func (e Entry) text() string {
+// String is "<due>,<length>:<topic>,<length>:<key>,<rule>".
+func (e Entry) String() string {
 	if e.Key == "" {
 		return ""
 	}
 	return fmt.Sprintf("%d,%d:%s,%d:%s,%s", e.Due, len(e.Topic), e.Topic, len(e.Key), e.Key, e.Rule)
 }
 
-// readEntry returns zero for a header that is absent or makes no sense.
-func readEntry(value Field) Entry {
+// ReadEntry returns zero for a header that is absent or makes no sense.
+func ReadEntry(value Field) Entry {
 	dueText, rest, found := strings.Cut(Text(value), ",")
 	if !found {
 		return Entry{}

@@ -73,9 +73,9 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	diedHere := slices.ContainsFunc(deaths, func(death Field) bool { return deathQueue(death) == queue })
 	switch {
 	case isDeadLetter || diedHere || plan.IsDead(queue) && len(deaths) > 0:
-		r = Record{}
+		r = Record{Entry: r.Entry}
 	case !retried:
-		r = Record{Due: r.Due, Expires: r.Expires, Entry: r.Entry}
+		r = Record{Due: r.Due, Expires: r.Expires, Entry: r.Entry, Turn: r.Turn}
 	}
 	d.Redelivered = d.Redelivered || r.Moved
 	return d, r

@@ -79,6 +79,8 @@ type Record struct {
 	Suspicion Suspicion
 
 	Entry Entry
+	// Turn is read, and never written: only a dispatcher gives one.
+	Turn Turn
 }
 
 // Suspicion is how far a message is thought to be what stops its consumer.
@@ -122,7 +124,8 @@ func Read(headers amqp091.Table) Record {
 		Returns:   readCount(headers[headerReturns]),
 		Suspicion: Suspicion(min(readCount(headers[headerSuspicion]), int(Isolated))),
 
-		Entry: readEntry(headers[headerEntry]),
+		Entry: ReadEntry(headers[headerEntry]),
+		Turn:  readTurn(headers[headerTurn]),
 	}
 	if _, addressed := headers[headerKey]; !addressed || max(len(r.Exchange), len(r.Key), len(r.Queue)) > plan.MaxName {
 		r.Exchange = ""
@@ -149,7 +152,7 @@ func (r Record) write(headers amqp091.Table) {
 	writeTime(headers, headerFailedAt, r.FailedAt)
 	writeCount(headers, headerFailures, r.Failures)
 	writeCount(headers, headerParked, r.Parked)
-	writeText(headers, headerEntry, r.Entry.text())
+	writeText(headers, headerEntry, r.Entry.String())
 	if r.Moved {
 		headers[headerReturns] = strconv.Itoa(r.Returns)
 		writeCount(headers, headerSuspicion, int(r.Suspicion))

@@ -154,3 +154,11 @@ func (b *broker) Answer(answer keyed.Answer) error {
 	}
 	return b.inbox.explain(b.inbox.Channel.Publish(b.name.Prefix.Keyed(), answer.To, false, false, amqp091.Publishing{Body: answer.Encode()}))
 }
+
+func (b *broker) Ready(ctx context.Context, queue string) (int, error) {
+	ready, err := b.link.Depth(ctx, queue)
+	if errors.Is(err, transport.ErrMissing) {
+		return 0, nil
+	}
+	return ready, err
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
@@ -24,6 +25,8 @@ const (
 	// the destinations that have blocked or closed one.
 	usualChannels = 24
 	riskyChannels = 4
+	// sharedPatience is how long rounds that share a channel wait for it. Each is then tried alone.
+	sharedPatience = 3 * time.Second
 )
 
 // offerLimits bounds the channels on which a client's dispatchers release.
@@ -77,8 +80,16 @@ func (b *broker) offerTogether(ctx context.Context, rounds []*machine.Round, set
 	for i, round := range rounds {
 		outcomes[i] = make([]machine.Outcome, len(round.Messages))
 		for j, p := range round.Messages {
-			messages = append(messages, offered{round: round, message: p, outcome: &outcomes[i][j]})
+			outcomes[i][j].Skipped = !round.IsWanted(j)
+			if !outcomes[i][j].Skipped {
+				messages = append(messages, offered{round: round, message: p, outcome: &outcomes[i][j]})
+			}
 		}
+	}
+	if len(rounds) > 1 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, sharedPatience, transport.ErrTimeout)
+		defer cancel()
 	}
 	if err := b.offerMessages(ctx, messages); err != nil {
 		return err
@@ -92,6 +103,9 @@ func (b *broker) offerTogether(ctx context.Context, rounds []*machine.Round, set
 // offerMessages fills in the outcomes. If the broker closes the channel, it offers what had
 // no answer again in smaller groups, until it knows which destination or message is at fault.
 func (b *broker) offerMessages(ctx context.Context, messages []offered) error {
+	if len(messages) == 0 {
+		return nil
+	}
 	fates, err := b.link.Offer(ctx, b.address(messages))
 	code := transport.Code(err)
 	if err != nil && (errors.Is(err, transport.ErrNotConnected) || code == 0 && !errors.Is(err, transport.ErrTimeout)) {

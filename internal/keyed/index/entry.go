@@ -32,6 +32,13 @@ const (
 	Held
 	// MaybeDelivered is a message that was offered to its destination with no clear answer.
 	MaybeDelivered
+
+	// Started is a message that takes turns, and has one of its key's places.
+	Started
+	// Out is a Started message that the user's queue has taken.
+	Out
+	// NoRetry is a Started message that was cancelled or replaced after it had left.
+	NoRetry
 )
 
 // Is tells whether the entry has any of these flags.

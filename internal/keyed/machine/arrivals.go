@@ -25,8 +25,8 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 		m.reportLoss(in)
 	}
 
-	// A successor could decide otherwise about an orphan, and would take a message
-	// that came early as due, ahead of a cancel that was in time.
+	// A receipt keeps a successor from applying this carrier again. It would adopt an orphan twice.
+	// And reading it later, it would take a message that came early as due, ahead of a cancel that was in time.
 	needsReceipt := orphaned
 	var due []*keyed.Message
 	for _, item := range in.Items {
@@ -50,7 +50,9 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 		default:
 			m.sendOn(msg)
 			needsReceipt = needsReceipt || !partOfTheWay && msg.Op != keyed.Pass
-			if msg.Op != keyed.Pass && !isDetached(e.Position) {
+			if isMember(e.Position) {
+				m.keepPayload(m.lines.byID[e.ID], msg)
+			} else if msg.Op != keyed.Pass && !isDetached(e.Position) {
 				m.keepCopy(msg)
 			}
 		}
@@ -61,8 +63,9 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 	}
 	for _, msg := range due {
 		d := m.fallDue(msg, in, source)
-		if d != nil && needsReceipt {
-			m.rest(d) // With a receipt, this input will not bring it again.
+		// With a receipt, this input will not bring it again. And behind others that are refused, it would only keep the input unacked.
+		if d != nil && (needsReceipt || !d.outlet.wouldTry(m.now)) {
+			m.rest(d)
 		}
 	}
 }
@@ -90,11 +93,15 @@ func (m *Machine) adoptOrphan(msg *keyed.Message) {
 		msg.Op = keyed.Repeat
 		e, taken := m.index.Get(index.Position{Topic: msg.Topic, Key: msg.Key})
 		// The lost chunk may have had only the schedule's latest ticks.
-		if !taken || e.Rule == msg.Rule && e.Due < msg.Due && !m.isDue(e, 0) {
+		if !taken || e.Rule == msg.Rule && e.Due < msg.Due && !m.hasFallenDue(e) {
 			m.forgetPayload(e)
 			msg.Grace = 0
 			m.enter(msg)
 		}
+		return
+	}
+	if takesTurns(msg) {
+		m.join(msg, false)
 		return
 	}
 	pass, err := msg.WithoutKey()

@@ -60,9 +60,10 @@ type DeadLetter struct {
 // gathering is the batch that the next Flush will finish.
 type gathering struct {
 	Batch
-	// waiting and resting are the messages that need carriers.
+	// waiting, resting and members are the messages that need carriers.
 	waiting []waiting
 	resting []resting
+	members []waiting
 	tallies map[tally]int
 	// summaries lack their count of carriers, which is known only once those are made.
 	summaries []*keyed.Summary
@@ -95,6 +96,7 @@ func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 	m.setTime(now)
 	m.carryWaiting()
 	m.carryResting()
+	m.carryMembers()
 	m.stampCarriers(now)
 	m.saveTallies(m.next.tallies)
 	if m.next.hasReplays {

@@ -1,6 +1,10 @@
 package machine
 
 import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
@@ -30,15 +34,39 @@ func (m *Machine) mustWaitUntil(in keyed.Input) (until time.Time) {
 		if !m.copies.loaded && (call.Op == keyed.Peek || call.Op == keyed.Move || call.Op == keyed.Fire) {
 			return m.now.Add(longestBlock)
 		}
-		d := m.outlets.byPosition[index.Position{Topic: call.Topic, Key: call.Key}]
-		// A message that has been refused before is pending until it is known to be taken.
-		if d != nil && d.round != nil && (call.Changes() || !d.refused) {
-			if end := d.round.began.Add(longestBlock); end.After(until) {
-				until = end
+		for _, d := range m.offeredUnder(call) {
+			// A message that has been refused before is pending until it is known to be taken.
+			if call.Changes() || !d.refused {
+				until = latest(until, d.round.began.Add(longestBlock))
 			}
 		}
 	}
 	return until
+}
+
+// offeredUnder lists the deliveries in open rounds that have the key of a call, or the prefix of a CancelAll.
+func (m *Machine) offeredUnder(call *keyed.Call) (offered []*delivery) {
+	if call.Op != keyed.CancelAll {
+		if d := m.outlets.byPosition[index.Position{Topic: call.Topic, Key: call.Key}]; d != nil && d.round != nil {
+			return []*delivery{d}
+		}
+		return nil
+	}
+	for round := range m.outlets.rounds {
+		for _, d := range round.deliveries {
+			if d.at.Topic == call.Topic && strings.HasPrefix(d.at.Key, call.Key) {
+				offered = append(offered, d)
+			}
+		}
+	}
+	return offered
+}
+
+// repeatableID returns an ID for a message that a call sends off anew. A successor that applies the
+// call again finds the same, so it knows the message if that has come round, and been offered, meanwhile.
+func (m *Machine) repeatableID() uint64 {
+	m.idsMade++
+	return rand.NewPCG(m.next.cause, m.idsMade).Uint64() | 1
 }
 
 // change carries out a call that may change keys, and returns its outcome.
@@ -46,22 +74,36 @@ func (m *Machine) change(call *keyed.Call) int {
 	if call.Op == keyed.CancelAll {
 		return m.cancelAll(call)
 	}
-	e, found := m.index.Get(index.Position{Topic: call.Topic, Key: call.Key})
+	key := index.Position{Topic: call.Topic, Key: call.Key}
+	e, found := m.index.Get(key)
 	if call.Op == keyed.CancelIf {
 		e, found = m.findByID(call.Topic, call.Key, call.ID)
 	}
-	if !found || call.ID != 0 && call.ID != e.ID || m.hasLeft(e) {
+	found = found && (call.ID == 0 || call.ID == e.ID) && !m.hasLeft(e)
+	l := m.lineAt(key)
+	// A call that names a schedule concerns the line of its ticks too.
+	if l != nil && call.ID != 0 && call.ID != l.id && (!found || e.Position != key) {
+		l = nil
+	}
+	switch {
+	case call.Op == keyed.Move && found:
+		return m.move(e, call.Time)
+	case call.Op == keyed.Fire && found:
+		return m.fire(e, call.Time)
+	case call.Op == keyed.Move && l != nil:
+		return m.moveLine(l, call.Time)
+	case call.Op == keyed.Fire && l != nil && len(m.nextToRun(l)) > 0:
+		return m.moveLine(l, min(call.Time, m.now.UnixMilli()))
+	case call.Op == keyed.Move || call.Op == keyed.Fire:
 		return notPending
 	}
-	switch call.Op {
-	case keyed.Move:
-		return m.move(e, call.Time)
-	case keyed.Fire:
-		return m.fire(e)
-	default:
+	if found {
 		m.cancel(e)
+	}
+	if l != nil && m.cancelLine(l) || found {
 		return done
 	}
+	return notPending
 }
 
 func resultOf(call *keyed.Call, outcome int) keyed.Result {
@@ -78,38 +120,40 @@ func resultOf(call *keyed.Call, outcome int) keyed.Result {
 // Nobody can be promised that it will not come, so it counts as released.
 func (m *Machine) hasLeft(e index.Entry) bool {
 	d := m.outlets.byPosition[e.Position]
-	return e.Rule == "" && (e.Is(index.MaybeDelivered) || d != nil && (d.round != nil || d.maybeDelivered))
+	return e.Rule == "" && (e.Is(index.MaybeDelivered|index.Out) || d != nil && (d.round != nil || d.maybeDelivered))
 }
 
 func (m *Machine) cancel(e index.Entry) {
 	// A successor could release a message that is due, or a last tick, before it reads the cancel.
-	if e.Rule != "" || m.isDue(e, 0) {
+	if e.Rule != "" || m.hasFallenDue(e) {
 		m.deferAnswers()
 	}
 	m.remove(e)
-	if !isDetached(e.Position) {
+	if !isDetached(e.Position) && !isMember(e.Position) {
 		m.report(e, observe.Cancelled)
 	}
 }
 
-func (m *Machine) cancelAll(call *keyed.Call) int {
-	var entries []index.Entry
-	for e := range m.index.From(index.Position{Topic: call.Topic}, call.Key) {
-		if e.Topic != call.Topic {
-			break
-		}
-		if !m.hasLeft(e) {
-			entries = append(entries, e)
+func (m *Machine) cancelAll(call *keyed.Call) (cancelled int) {
+	keys := map[string]bool{}
+	for _, topic := range []string{call.Topic, lineTopics + call.Topic} {
+		for e := range m.index.From(index.Position{Topic: topic}, call.Key) {
+			if e.Topic != topic {
+				break
+			}
+			keys[e.Key] = true
 		}
 	}
-	for _, e := range entries {
-		m.cancel(e)
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if m.change(&keyed.Call{Op: keyed.Cancel, Topic: call.Topic, Key: key}) == done {
+			cancelled++
+		}
 	}
-	return len(entries)
+	return cancelled
 }
 
-// move needs the payload only to bring a message forward. Otherwise the carrier
-// comes back at the old time, and its entry sends it on.
+// move sends a copy off anew. With no copy it can only put a message off: its carrier
+// then comes back at the old time, and its entry sends it on.
 func (m *Machine) move(e index.Entry, due int64) int {
 	m.deferAnswers() // A successor may have other copies.
 	if e.Rule != "" {
@@ -126,7 +170,7 @@ func (m *Machine) move(e index.Entry, due int64) int {
 	msg := m.payloadOf(e)
 	switch {
 	case due == e.Due:
-	case due > e.Due && m.outlets.byPosition[e.Position] == nil:
+	case due > e.Due && msg == nil:
 		e.Due = due
 		e.Flags = index.Moved
 		m.index.Put(e)
@@ -135,23 +179,23 @@ func (m *Machine) move(e index.Entry, due int64) int {
 	default:
 		// The new ID retires the old carrier for good, however often the message moves.
 		m.forgetPayload(e)
-		msg.ID = m.config.Random() | 1
+		msg.ID = m.repeatableID()
 		msg.Due = due
-		msg.Grace = max(m.now.UnixMilli()-due, 0)
+		msg.Grace = 0
 		m.enter(msg)
 	}
 	return done
 }
 
 // fire releases a detached copy. So a cancel that comes later is too late for it.
-func (m *Machine) fire(e index.Entry) int {
+func (m *Machine) fire(e index.Entry, at int64) int {
 	m.deferAnswers() // A successor may have other copies.
 	msg := m.payloadOf(e)
 	if msg == nil {
 		return notKept
 	}
-	msg.ID = m.config.Random() | 1
-	msg.Due = m.now.UnixMilli()
+	msg.ID = m.repeatableID()
+	msg.Due = at
 	msg.Grace = 0
 	if e.Rule == "" {
 		m.remove(e)
@@ -176,6 +220,8 @@ func (m *Machine) payloadOf(e index.Entry) *keyed.Message {
 	msg := m.copies.get(e.ID)
 	if d := m.outlets.byPosition[e.Position]; d != nil {
 		msg = d.message.Clone()
+	} else if mb := m.lines.byID[e.ID]; mb != nil && mb.payload != nil {
+		msg = mb.payload.Clone()
 	}
 	if msg != nil {
 		msg.Due = e.Due

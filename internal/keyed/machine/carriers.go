@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -120,7 +121,7 @@ func (m *Machine) routeOf(msg *keyed.Message, e index.Entry) (r route, asked tim
 
 // formToCarry turns a detached message into a Pass, which a dispatcher of format 2 delivers too.
 func (m *Machine) formToCarry(msg *keyed.Message, e index.Entry) *keyed.Message {
-	if !isDetached(e.Position) {
+	if !isDetached(e.Position) || rule.TakesTurns(msg.Rule) {
 		return msg
 	}
 	tick := *msg

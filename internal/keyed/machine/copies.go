@@ -30,6 +30,8 @@ type copies struct {
 	// byID has each message as keyed.Message.Encode gives it.
 	byID  map[uint64]string
 	bytes int
+	// schedules has the IDs of those that repeat.
+	schedules map[uint64]bool
 	// unwritten lists the IDs that the queue does not have yet.
 	unwritten []uint64
 	// loaded is set once the queue has been read.
@@ -40,7 +42,7 @@ type copies struct {
 }
 
 func newCopies(memory *Memory) copies {
-	return copies{memory: &memory.copies, byID: map[uint64]string{}}
+	return copies{memory: &memory.copies, byID: map[uint64]string{}, schedules: map[uint64]bool{}}
 }
 
 func (c *copies) get(id uint64) *keyed.Message {
@@ -50,14 +52,19 @@ func (c *copies) get(id uint64) *keyed.Message {
 	return nil
 }
 
+func (c *copies) has(id uint64) bool { return c.byID[id] != "" }
+
 // add tells whether it has made a copy.
 func (c *copies) add(now time.Time, msg *keyed.Message) bool {
-	if _, has := c.byID[msg.ID]; has || len(msg.Payload) > keyed.MaxCopy || !c.makeRoom(now, msg) {
+	if c.has(msg.ID) || len(msg.Payload) > keyed.MaxCopy || !c.makeRoom(now, msg) {
 		return false
 	}
 	text := msg.Encode()
 	c.memory.give(msg.Size() - len(text))
 	c.byID[msg.ID] = text
+	if msg.Op == keyed.Repeat {
+		c.schedules[msg.ID] = true
+	}
 	c.bytes += len(text) + copyOverhead
 	return true
 }
@@ -68,17 +75,14 @@ func (c *copies) makeRoom(now time.Time, msg *keyed.Message) bool {
 	if msg.Op != keyed.Repeat {
 		return c.memory.take(size, c.memory.limit/scheduleShare)
 	}
-	const mostLookedAt = 1000
-	lookedAt := 0
-	for id, text := range c.byID {
+	for id := range c.byID {
 		if c.memory.take(size, 0) {
 			return true
 		}
-		lookedAt++
-		if lookedAt > mostLookedAt {
+		if len(c.byID) == len(c.schedules) {
 			return false
 		}
-		if keyed.DecodeMessage(text).Op != keyed.Repeat {
+		if !c.schedules[id] {
 			c.drop(now, id)
 		}
 	}
@@ -88,6 +92,7 @@ func (c *copies) makeRoom(now time.Time, msg *keyed.Message) bool {
 func (c *copies) drop(now time.Time, id uint64) {
 	if text, found := c.byID[id]; found {
 		delete(c.byID, id)
+		delete(c.schedules, id)
 		c.bytes -= len(text) + copyOverhead
 		c.memory.give(len(text) + copyOverhead)
 		c.countDead(now, len(text))
@@ -133,7 +138,17 @@ func (m *Machine) LoadCopies(now time.Time, bundle keyed.Bundle) {
 }
 
 // CopiesLoaded says that LoadCopies has had all that it will get. Calls that need a payload wait for this.
-func (m *Machine) CopiesLoaded() { m.copies.loaded = true }
+func (m *Machine) CopiesLoaded() {
+	m.copies.loaded = true
+	for _, l := range m.lines.byKey {
+		for _, mb := range l.startedInOrder() {
+			if !slices.Contains(l.ready, mb) {
+				l.ready = append(l.ready, mb)
+			}
+		}
+		m.lines.touch(l)
+	}
+}
 
 // RewriteCopiesAt is when the queue of copies should be written again, or zero.
 func (m *Machine) RewriteCopiesAt() time.Time {

@@ -87,21 +87,21 @@ func (m *Machine) counts() keyed.Counts {
 	// The caller will take the carriers from the broker's own counts, so they must all be there.
 	m.deferAnswers()
 	keys, schedules := m.index.Size()
-	if keys <= freshCounts || m.now.After(m.summary.until) {
-		m.summary = cachedCounts{Counts: m.countEntries(), until: m.now.Add(time.Duration(keys) * cachePerKey)}
+	if entries := keys + len(m.lines.byID); entries <= freshCounts || m.now.After(m.summary.until) {
+		m.summary = cachedCounts{Counts: m.countEntries(), until: m.now.Add(time.Duration(entries) * cachePerKey)}
 	}
 	summary := *m.summary.Summary
 	summary.Holds = m.outlets.holds()
 	m.next.summaries = append(m.next.summaries, &summary)
-	return keyed.Counts{Keys: keys, Schedules: schedules, Overdue: m.summary.Overdue, Dispatcher: m.config.Name, Summary: &summary}
+	return keyed.Counts{Keys: keys + m.summary.Keys, Schedules: schedules, Overdue: m.summary.Overdue, Dispatcher: m.config.Name, Summary: &summary}
 }
 
-// countEntries fills in the counts that take a pass through the index.
+// countEntries fills in the counts that take a pass through the index. Its Keys has only those that have nothing but a line.
 func (m *Machine) countEntries() keyed.Counts {
 	counts := keyed.Counts{Summary: &keyed.Summary{Index: m.index.ID()}}
 	byTopic := map[string]*keyed.TopicCounts{}
 	of := func(topic string) *keyed.TopicCounts {
-		topic = strings.TrimPrefix(topic, detachedTopics)
+		topic = strings.TrimPrefix(strings.TrimPrefix(topic, detachedTopics), memberTopics)
 		if byTopic[topic] == nil && len(byTopic) >= keyed.MaxTopics {
 			topic = ""
 		}
@@ -110,18 +110,22 @@ func (m *Machine) countEntries() keyed.Counts {
 		}
 		return byTopic[topic]
 	}
+	counts.Keys = m.summariseLines(counts.Summary)
 	overdue := m.now.Add(-keyed.OverdueAfter).UnixMilli()
 	for e := range m.index.From(index.Position{}, "") {
 		// A message that is long overdue from the ladder may have been purged.
 		missing := max(e.Due, e.BackBy) < overdue
 		switch {
+		case strings.HasPrefix(e.Topic, lineTopics) || e.Is(index.Out):
+		case isMember(e.Position) && e.Is(index.Held):
+			of(e.Topic).Held++
 		case missing && isDetached(e.Position):
 		case e.Is(index.Held) && !missing:
 			of(e.Topic).Held++
 		default:
 			of(e.Topic).Waiting++
 			counts.Summary.Waiting.Add(time.UnixMilli(e.Due).Sub(m.now), 1)
-			if missing {
+			if missing && !isMember(e.Position) {
 				counts.Overdue++
 			}
 		}

@@ -3,10 +3,12 @@ package machine
 import (
 	"container/list"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -18,23 +20,26 @@ const (
 	maxUnackedBytes = 16 << 20
 	// deliveryOverhead is about what a delivery takes in memory, besides its message's texts.
 	deliveryOverhead = 512
+	shortBacklog     = 64
 )
 
 // delivery is a message that is due, and that its destination has not taken yet.
-// It is either in a line of its outlet or in a round.
+// It is either in the backlog of its outlet or in a round.
 type delivery struct {
 	message *keyed.Message
 	// at is where its entry is. It is zero for a message with no key that has never rested.
 	at     index.Position
 	outlet *outlet
-	// line and place are nil while it is in a round.
-	line  *list.List
-	place *list.Element
-	round *Round
+	// backlog and place are nil while it is in a round.
+	backlog *list.List
+	place   *list.Element
+	round   *Round
 
 	// source is the input that brought it, at since. It is nil once the delivery rests.
 	source *input
 	since  time.Time
+	// rested is set once its entry says that it rests. The entry then also says whether it has been offered.
+	rested bool
 	// carrier is the ID of the carrier in which it rests, or 0 until that is made.
 	carrier uint64
 	// memory is what it has taken of the budget for resting.
@@ -44,7 +49,8 @@ type delivery struct {
 	refused bool
 	// maybeDelivered is set if an earlier offer had no clear answer.
 	maybeDelivered bool
-	ended          bool
+	// ended is read by whoever offers its round.
+	ended atomic.Bool
 }
 
 // tag is that of its source, or 0.
@@ -61,6 +67,10 @@ func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *de
 	if !counts {
 		return nil
 	}
+	if isMember(e.Position) {
+		m.ripen(m.lines.byID[e.ID], e, msg)
+		return nil
+	}
 	if e.Rule != "" && wasRefused(e) && !isDetached(e.Position) && m.skipHeldTick(e, msg) {
 		return nil
 	}
@@ -72,8 +82,8 @@ func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *de
 		return nil
 	}
 	d := m.startDelivery(msg, e, source)
-	if d != nil {
-		d.maybeDelivered = d.maybeDelivered || in.Redelivered
+	if d != nil && !d.rested {
+		d.maybeDelivered = in.Redelivered
 	}
 	return d
 }
@@ -81,8 +91,8 @@ func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *de
 // wasRefused is false of a tick that has only just taken the place of a held one.
 func wasRefused(e index.Entry) bool { return e.Is(index.Held) && e.Is(index.Resting) }
 
-// startDelivery puts a message in its destination's line. With no source, the caller must make it rest.
-// It returns nil for a tick that only another dispatcher can deal with.
+// startDelivery puts a message in its destination's backlog. With no source, the caller must make it rest.
+// It returns nil for a tick that takes turns, or that only another dispatcher can deal with.
 func (m *Machine) startDelivery(msg *keyed.Message, e index.Entry, source *input) *delivery {
 	if e.Rule != "" && !isDetached(e.Position) {
 		if _, err := m.seriesOf(e.Rule); err != nil {
@@ -90,8 +100,12 @@ func (m *Machine) startDelivery(msg *keyed.Message, e index.Entry, source *input
 			return nil
 		}
 	}
+	if rule.TakesTurns(e.Rule) {
+		m.joinAsTick(e, msg)
+		return nil
+	}
 	d := &delivery{
-		message: msg, at: e.Position, source: source, since: m.now,
+		message: msg, at: e.Position, source: source, since: m.now, rested: e.Is(index.Resting),
 		refused: wasRefused(e), maybeDelivered: e.Is(index.MaybeDelivered),
 	}
 	m.outlets.add(d)
@@ -127,19 +141,31 @@ func (m *Machine) rest(d *delivery) {
 		m.outlets.byPosition[d.at] = d
 	}
 	m.restAgain(d, tag)
-	if size := d.message.Size() + deliveryOverhead; d.memory == 0 && m.config.Memory.resting.take(size, 0) {
+	m.keepInMemory(d)
+	if d.memory == 0 && d.round == nil {
+		m.endDelivery(d) // It will be tried again when it comes back.
+	}
+}
+
+// keepInMemory gives a delivery that has no source its share of the budget, if there is room.
+func (m *Machine) keepInMemory(d *delivery) {
+	// A long backlog leaves room for the first deliveries of other destinations.
+	var spare int64
+	if d.outlet.untried.Len()+d.outlet.refused.Len() > shortBacklog {
+		spare = restingBytes / 6
+	}
+	size := d.message.Size() + deliveryOverhead
+	if d.memory == 0 && m.config.Memory.resting.take(size, spare) {
 		d.memory = size
 		m.outlets.restingBytes += size
 		d.message = d.message.Clone()
-	}
-	if d.memory == 0 && d.round == nil {
-		m.endDelivery(d) // It will be tried again when it comes back.
 	}
 }
 
 // restAgain makes a new carrier for a delivery. tag is that of the input that brought the last one.
 func (m *Machine) restAgain(d *delivery, tag uint64) {
 	d.carrier = 0
+	d.rested = true
 	d.refused = d.refused || d.outlet.cause != "" && !d.outlet.isShared()
 	m.saveState(d)
 	m.next.resting = append(m.next.resting, resting{message: d.message, delivery: d, tag: tag})
@@ -149,7 +175,7 @@ func (m *Machine) restAgain(d *delivery, tag uint64) {
 // saveState writes the state of a delivery that rests to its entry.
 func (m *Machine) saveState(d *delivery) {
 	e, _ := m.index.Get(d.at)
-	flags := e.Flags&index.Moved | index.Resting
+	flags := e.Flags&^(index.Held|index.MaybeDelivered) | index.Resting
 	if d.refused {
 		flags |= index.Held
 	}
@@ -196,11 +222,15 @@ func (m *Machine) finish(d *delivery, offered time.Time) {
 	if !hasEntry {
 		return
 	}
+	if isMember(d.at) {
+		m.taken(m.lines.byID[e.ID])
+		return
+	}
 	if !isDetached(d.at) {
 		m.report(e, outcomeOf(e))
 	}
 	if e.Rule != "" && !isDetached(d.at) {
-		m.advance(e, d, offered)
+		m.advance(e, d.message, offered, d.maybeDelivered)
 	} else {
 		m.remove(e)
 	}

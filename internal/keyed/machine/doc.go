@@ -6,15 +6,21 @@
 // A request gives the message an entry in the index, and sends it to the ladder in
 // a carrier. Cancelling or replacing it changes only the entry. When the carrier
 // comes back, the message counts if the entry still names it. It is then sent on,
-// or if it is due it becomes a delivery, and joins the line of its destination's
+// or if it is due it becomes a delivery, and joins the backlog of its destination's
 // outlet. Its entry stays until the destination has taken it.
 //
 // A delivery that is not taken at once rests: it goes to the ladder again, so that
-// its carrier can be acked and the inbox can go on. It also stays in its line, as
+// its carrier can be acked and the inbox can go on. It also stays in that backlog, as
 // far as memory allows, so it is released as soon as the destination recovers.
 //
 // A message that is due no longer blocks its key. If the key is used again, the
 // message's entry moves to a reserved topic, and the message is called detached.
+//
+// # Turns
+//
+// Under some rules a key stays taken until its message is settled. Those messages
+// are members of their key's line, which line.go describes. A member's payload waits
+// on the ladder and in a copy, and becomes a delivery when it is its turn.
 //
 // # Crashes
 //

@@ -31,8 +31,13 @@ func newEntry(msg *keyed.Message) index.Entry {
 	return e
 }
 
-// findByID returns the entry that names a message, under its key or detached.
+// findByID returns the entry that names a message, under its key, in a line or detached.
 func (m *Machine) findByID(topic, key string, id uint64) (index.Entry, bool) {
+	if mb := m.lines.byID[id]; mb != nil {
+		// Once it is out, the user's queue has the only copy that counts.
+		e := m.entry(mb)
+		return e, !e.Is(index.Out)
+	}
 	if e, found := m.index.Get(index.Position{Topic: topic, Key: key}); found && e.ID == id {
 		return e, true
 	}
@@ -66,6 +71,10 @@ func (m *Machine) enter(msg *keyed.Message) {
 
 // remove ends a message. Its carrier is dropped when it comes back.
 func (m *Machine) remove(e index.Entry) {
+	if isMember(e.Position) {
+		m.removeMember(m.lines.byID[e.ID])
+		return
+	}
 	m.index.Remove(e.Position)
 	m.forgetPayload(e)
 }
@@ -78,10 +87,15 @@ func (m *Machine) forgetPayload(e index.Entry) {
 	}
 }
 
+// hasFallenDue tells whether an entry's message has come back from the ladder, and was found to be due.
+func (m *Machine) hasFallenDue(e index.Entry) bool {
+	return e.Is(index.Resting) || m.outlets.byPosition[e.Position] != nil
+}
+
 // isDue tells whether a key's message was due when a request was made. It has then
 // left as far as that request can tell, however late the dispatcher is.
 func (m *Machine) isDue(e index.Entry, made int64) bool {
-	return min(made, m.now.UnixMilli()+1) > e.Due || e.Is(index.Resting) || m.outlets.byPosition[e.Position] != nil
+	return min(made, m.now.UnixMilli()+1) > e.Due || m.hasFallenDue(e)
 }
 
 // detach frees the key of a message that is due. The message goes on without it,
@@ -103,6 +117,24 @@ func (m *Machine) detach(e index.Entry) {
 	if d.source == nil {
 		// Its carrier still names the key, so a successor of format 2 would drop it.
 		m.rest(d)
+	}
+}
+
+// forgetLostDetached removes the entries of detached messages that are long overdue from the ladder. Their
+// rung was purged, or a dispatcher of format 2 has delivered them. No call can reach such an entry.
+func (m *Machine) forgetLostDetached() {
+	const lostAfter = 90 * 24 * time.Hour
+	var lost []index.Position
+	for e := range m.index.From(index.Position{Topic: detachedTopics}, "") {
+		if !isDetached(e.Position) {
+			break
+		}
+		if m.now.Sub(time.UnixMilli(max(e.Due, e.BackBy))) > lostAfter {
+			lost = append(lost, e.Position)
+		}
+	}
+	for _, at := range lost {
+		m.index.Remove(at)
 	}
 }
 

@@ -27,7 +27,7 @@ func (m *Machine) askForSuccessor(since time.Time) {
 }
 
 // HandOver prepares the last Flush of a term. Every input can then be acked, and the successor
-// gets the first of each line at once, and not when it comes back from its rest.
+// gets the first of each backlog at once, and not when it comes back from its rest.
 func (m *Machine) HandOver(now time.Time) {
 	m.setTime(now)
 	for d := m.outlets.oldestUnacked(); d != nil; d = m.outlets.oldestUnacked() {
@@ -35,8 +35,8 @@ func (m *Machine) HandOver(now time.Time) {
 	}
 	bytes := 0
 	for _, o := range m.outlets.byDestination {
-		for _, line := range []*list.List{&o.refused, &o.untried} {
-			for place := line.Front(); place != nil && bytes < handoverBytes; place = place.Next() {
+		for _, backlog := range []*list.List{&o.refused, &o.untried} {
+			for place := backlog.Front(); place != nil && bytes < handoverBytes; place = place.Next() {
 				d := place.Value.(*delivery)
 				bytes += d.message.Size()
 				m.next.resting = append(m.next.resting, resting{message: d.message, handover: true})

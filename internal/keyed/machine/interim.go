@@ -63,5 +63,8 @@ func mergeIfItPays(groups []*group, wait time.Duration) []*group {
 	if bytes > len(groups)*bytesPerSavedCarrier {
 		return groups
 	}
+	for _, w := range together.messages {
+		w.Grace = 0 // It is not rounded after all.
+	}
 	return []*group{together}
 }

@@ -41,15 +41,18 @@ type Machine struct {
 	tag uint64
 
 	outlets outlets
+	lines   lines
 	copies  copies
 	outbox  outboxWatch
 	summary cachedCounts
-	// heldPace and burstPace are for destinations that have refused, and those that have not.
+	// heldPace is shared by the destinations that have refused, if they are many, and burstPace by all that have not.
 	heldPace, burstPace restPace
 	// series caches recurring rules by their text.
 	series map[string]rule.Series
 	// lostIndexes are those whose loss has been reported.
 	lostIndexes map[uint64]bool
+	// idsMade counts the calls of repeatableID for the input in hand.
+	idsMade uint64
 	// lastFired is the time of the last extra run of a schedule.
 	lastFired int64
 	// lastRareFault is when faultRarely last let a fault through.
@@ -76,11 +79,14 @@ type input struct {
 
 // New returns the machine of an index that has just been restored. Call Close when its term ends.
 func New(config Config, x *index.Index, now time.Time) *Machine {
-	return &Machine{
+	m := &Machine{
 		config: config, index: x, now: now,
 		outlets: newOutlets(), copies: newCopies(config.Memory), outbox: newOutboxWatch(now),
 		series: map[string]rule.Series{}, lostIndexes: map[uint64]bool{},
 	}
+	m.loadLines()
+	m.forgetLostDetached()
+	return m
 }
 
 // Close gives back what the machine has taken of its Memory.
@@ -107,6 +113,7 @@ func (m *Machine) Apply(now time.Time, in keyed.Input) (applied bool) {
 		return true
 	}
 	m.next.cause = in.ID
+	m.idsMade = 0
 	if in.Redelivered {
 		m.index.NoteReplay(in.ID)
 		m.next.hasReplays = true
@@ -146,11 +153,15 @@ func (m *Machine) Answers() []keyed.Answer {
 
 // WakeAt is when Rounds should be called even if nothing else happens, or zero.
 func (m *Machine) WakeAt() time.Time {
-	return m.clock.toLocal(earliest(m.blockedUntil, m.outlets.wakeAt()))
+	return earliest(m.clock.toLocal(earliest(m.blockedUntil, m.outlets.wakeAt())), m.NextTurnAt())
 }
 
 // Size counts the pending keys, and those of them that repeat.
-func (m *Machine) Size() (keys, schedules int) { return m.index.Size() }
+func (m *Machine) Size() (keys, schedules int) {
+	keys, schedules = m.index.Size()
+	// A schedule that takes turns counts twice while a tick is out. Counts is exact.
+	return keys + len(m.lines.byKey), schedules
+}
 
 func (m *Machine) fault(err error) { m.next.Faults = append(m.next.Faults, err) }
 

@@ -36,7 +36,7 @@ const (
 // its messages keep their order, and its trouble holds up no other outlet.
 type outlet struct {
 	to plan.Destination
-	// untried and refused are its lines of *delivery, oldest first.
+	// untried and refused are its backlog, as lists of *delivery, oldest first.
 	untried, refused list.List
 	busy             bool
 
@@ -50,6 +50,7 @@ type outlet struct {
 	// hasRefused keeps its rounds small at first. taken counts the messages since it last did.
 	hasRefused bool
 	taken      int
+	pace       restPace
 
 	// wakeAt is when it is to be tested, or with no deliveries forgotten. It is zero unless it is among the sleeping.
 	wakeAt time.Time
@@ -62,20 +63,25 @@ func (o *outlet) isShared() bool {
 	return o.to.Exchange != "" && (o.cause == keyed.Rejected || o.cause == keyed.Silent)
 }
 
+// wouldTry tells whether a delivery that has just been added will be offered without a pause.
+func (o *outlet) wouldTry(now time.Time) bool {
+	return o.cause == "" || o.isShared() || o.untried.Len()+o.refused.Len() == 1 && !now.Before(o.testAt)
+}
+
 func (o *outlet) isEmpty() bool { return o.untried.Len()+o.refused.Len() == 0 }
 
-// nextRound takes the deliveries to offer now out of their lines.
+// nextRound takes the deliveries to offer now out of the backlog.
 func (o *outlet) nextRound(now time.Time) (round []*delivery) {
 	bytes := 0
-	take := func(line *list.List, most int) {
-		for line.Len() > 0 && len(round) < most {
-			d := line.Front().Value.(*delivery)
+	take := func(backlog *list.List, most int) {
+		for backlog.Len() > 0 && len(round) < most {
+			d := backlog.Front().Value.(*delivery)
 			bytes += d.message.Size()
 			// A large message goes alone. If the broker closes the channel over it, no other is in doubt.
 			if len(round) > 0 && (bytes > maxRoundBytes || max(d.message.Size(), round[0].message.Size()) > keyed.BundleSize) {
 				return
 			}
-			d.leaveLine()
+			d.leaveList()
 			round = append(round, d)
 		}
 	}
@@ -96,19 +102,19 @@ func (o *outlet) nextRound(now time.Time) (round []*delivery) {
 	return round
 }
 
-func (d *delivery) joinLine(line *list.List, atFront bool) {
-	d.line = line
+func (d *delivery) joinList(backlog *list.List, atFront bool) {
+	d.backlog = backlog
 	if atFront {
-		d.place = line.PushFront(d)
+		d.place = backlog.PushFront(d)
 	} else {
-		d.place = line.PushBack(d)
+		d.place = backlog.PushBack(d)
 	}
 }
 
-func (d *delivery) leaveLine() {
-	if d.line != nil {
-		d.line.Remove(d.place)
-		d.line = nil
+func (d *delivery) leaveList() {
+	if d.backlog != nil {
+		d.backlog.Remove(d.place)
+		d.backlog = nil
 		d.place = nil
 	}
 }
@@ -122,8 +128,8 @@ type outlets struct {
 	// sleeping has those that have refused, in order of wakeAt.
 	sleeping *btree.BTreeG[*outlet]
 	made     uint64
-	// rounds counts those under way.
-	rounds int
+	// rounds has those that are not settled.
+	rounds map[*Round]bool
 
 	// unacked has the deliveries that have a source, oldest first, among some that no longer do.
 	unacked      []*delivery
@@ -137,7 +143,7 @@ func newOutlets() outlets {
 		return cmp.Or(a.wakeAt.Compare(b.wakeAt), cmp.Compare(a.number, b.number)) < 0
 	}
 	return outlets{
-		byDestination: map[plan.Destination]*outlet{}, byPosition: map[index.Position]*delivery{},
+		byDestination: map[plan.Destination]*outlet{}, byPosition: map[index.Position]*delivery{}, rounds: map[*Round]bool{},
 		sleeping: btree.NewBTreeGOptions(byWakeAt, btree.Options{NoLocks: true}),
 	}
 }
@@ -153,9 +159,9 @@ func (all *outlets) add(d *delivery) {
 	}
 	d.outlet = o
 	if d.refused {
-		d.joinLine(&o.refused, false)
+		d.joinList(&o.refused, false)
 	} else {
-		d.joinLine(&o.untried, false)
+		d.joinList(&o.untried, false)
 	}
 	all.touch(o)
 	if d.at != (index.Position{}) {
@@ -170,8 +176,8 @@ func (all *outlets) add(d *delivery) {
 }
 
 func (all *outlets) remove(d *delivery) {
-	d.ended = true
-	d.leaveLine()
+	d.ended.Store(true)
+	d.leaveList()
 	all.leaveInput(d)
 	delete(all.byPosition, d.at)
 	all.touch(d.outlet)

@@ -89,6 +89,10 @@ func (m *Machine) applyMessage(msg *keyed.Message) {
 		m.sendOn(msg)
 		return
 	}
+	if takesTurns(msg) {
+		m.applyTurnTaker(msg)
+		return
+	}
 	old, taken := m.index.Get(index.Position{Topic: msg.Topic, Key: msg.Key})
 	onlyIfFree := msg.Op == keyed.First || msg.Op == keyed.Adopt
 	if msg.Op == keyed.Adopt {

@@ -19,14 +19,21 @@ const (
 	// A message rests for as long as it has been due, up to longestUsualRest, and
 	// longer only if there are so many that they would exceed these rates.
 	longestUsualRest = 30 * time.Second
-	// heldRate is in bytes a second, for all destinations that have refused. The
-	// broker writes each byte three times: to a rung, a lane and the inbox.
-	heldRate = 150 << 10
+	// heldRate is in bytes a second, for each destination that has refused, or for all together if they are
+	// more than fewRefusing. The broker writes each byte three times: to a rung, a lane and the inbox.
+	heldRate    = 150 << 10
+	fewRefusing = 4
 	// burstRate is for those that are only slow to take a burst.
 	burstRate = 8 << 20
 	// messageCost is what each message counts for in those rates, besides its size.
 	messageCost = 256
 )
+
+// roundRest returns the first of restWaits that is long enough, or the last.
+func roundRest(wait time.Duration) time.Duration {
+	step, _ := slices.BinarySearch(restWaits, wait)
+	return restWaits[min(step, len(restWaits)-1)]
+}
 
 // resting is a message that is due, and needs a carrier all the same.
 type resting struct {
@@ -88,13 +95,18 @@ func (m *Machine) restWait(r resting, e index.Entry) time.Duration {
 		return handoverWait
 	}
 	wait := min(m.now.Sub(time.UnixMilli(e.Due)), longestUsualRest)
-	if r.delivery == nil || r.delivery.outlet.hasRefused {
-		wait = max(wait, m.heldPace.add(m.now, r.message.Size(), heldRate))
-	} else {
-		wait = max(wait, m.burstPace.add(m.now, r.message.Size(), burstRate))
+	pace := &m.heldPace
+	rate := heldRate
+	switch {
+	case r.delivery == nil:
+	case !r.delivery.outlet.hasRefused:
+		pace = &m.burstPace
+		rate = burstRate
+	case m.outlets.sleeping.Len() <= fewRefusing:
+		pace = &r.delivery.outlet.pace
 	}
-	step, _ := slices.BinarySearch(restWaits, wait)
-	wait = restWaits[step]
+	wait = max(wait, pace.add(m.now, r.message.Size(), rate))
+	wait = roundRest(wait)
 	if e.Rule == "" || !e.Is(index.Held) || isDetached(e.Position) {
 		return wait
 	}

@@ -40,11 +40,20 @@ type Outcome struct {
 	Cause keyed.HoldCause
 	// Invalid is set if the broker will never take it, and says why.
 	Invalid error
+	// Skipped is set if it was not offered, since it was no longer wanted.
+	Skipped bool
 }
+
+// IsWanted is false of a message that has been cancelled since the round began. Any goroutine may call it.
+func (r *Round) IsWanted(i int) bool { return !r.deliveries[i].ended.Load() }
 
 // Rounds returns what is to be offered to destinations now. Each needs one call of Settle.
 func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
 	m.setTime(now)
+	if !m.blockedUntil.After(m.now) {
+		m.blockedUntil = time.Time{}
+	}
+	m.startDueTurns()
 	m.outlets.wake(m.now)
 	for i := 0; i < len(m.outlets.changed); i++ {
 		o := m.outlets.changed[i]
@@ -59,8 +68,8 @@ func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
 		round := m.startRound(o, deliveries)
 		switch {
 		case round == nil:
-		case slices.ContainsFunc(round.deliveries, func(d *delivery) bool { return d.source == nil }):
-			// No redelivery would tell a successor of this offer, so the index must first.
+		case slices.ContainsFunc(round.deliveries, func(d *delivery) bool { return d.rested }):
+			// A successor can learn of this offer only from the index, so that must have it first.
 			m.next.Rounds = append(m.next.Rounds, round)
 			m.flushWithin(0)
 		default:
@@ -88,8 +97,11 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 			m.deadLetter(d, err)
 			continue
 		}
+		if isMember(d.at) {
+			wire.SetTurn(p.Headers, m.turnOf(m.lines.byID[msg.ID]))
+		}
 		d.round = round
-		if d.source == nil {
+		if d.rested {
 			m.saveState(d)
 		}
 		round.deliveries = append(round.deliveries, d)
@@ -100,7 +112,7 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 		return nil
 	}
 	o.busy = true
-	m.outlets.rounds++
+	m.outlets.rounds[round] = true
 	return round
 }
 
@@ -108,6 +120,9 @@ func (m *Machine) deadLetter(d *delivery, reason error) {
 	m.tag = d.tag()
 	m.giveUp(d.message, reason)
 	m.finish(d, m.now)
+	if isMember(d.at) {
+		m.settle(m.lines.byID[d.message.ID])
+	}
 }
 
 // Settle takes the outcome of each message of a round.
@@ -115,7 +130,7 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 	m.setTime(now)
 	o := round.outlet
 	o.busy = false
-	m.outlets.rounds--
+	delete(m.outlets.rounds, round)
 	m.outlets.touch(o)
 	wasTest := !round.began.Before(o.testAt)
 
@@ -129,11 +144,11 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 		outcome := outcomes[i]
 		if outcome.Cause != "" {
 			cause = outcome.Cause
-		} else if outcome.Invalid == nil {
+		} else if outcome == (Outcome{}) {
 			taken++
 		}
 		switch {
-		case d.ended:
+		case d.ended.Load():
 		case outcome.Invalid != nil:
 			m.deadLetter(d, outcome.Invalid)
 		case outcome.Cause == "":
@@ -151,7 +166,7 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 	}
 }
 
-// putBack returns refused deliveries to their line, and makes them rest.
+// putBack returns refused deliveries to their backlog, and makes them rest.
 func (m *Machine) putBack(o *outlet, refused []*delivery) {
 	// Where other queues get each test, the tests take turns, so that no message comes many times.
 	atFront := !o.isShared()
@@ -159,7 +174,7 @@ func (m *Machine) putBack(o *outlet, refused []*delivery) {
 		slices.Reverse(refused)
 	}
 	for _, d := range refused {
-		d.joinLine(&o.refused, atFront)
+		d.joinList(&o.refused, atFront)
 	}
 	if atFront {
 		slices.Reverse(refused)
@@ -219,4 +234,4 @@ func (m *Machine) TestNow() {
 }
 
 // Offering tells whether any round is not settled yet.
-func (m *Machine) Offering() bool { return m.outlets.rounds > 0 }
+func (m *Machine) Offering() bool { return len(m.outlets.rounds) > 0 }

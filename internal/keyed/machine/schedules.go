@@ -153,12 +153,12 @@ func (m *Machine) skipHeldTick(e index.Entry, msg *keyed.Message) (skipped bool)
 }
 
 // advance sends a schedule on to its next tick, after its destination has taken one.
-func (m *Machine) advance(e index.Entry, d *delivery, offered time.Time) {
+func (m *Machine) advance(e index.Entry, msg *keyed.Message, offered time.Time, mayBeDuplicate bool) {
 	series, _ := m.seriesOf(e.Rule) // startDelivery has checked it.
 	beat := time.UnixMilli(e.Due)
 	after := beat
 	// A tick that may be a duplicate cannot stand for others: its consumer may drop it.
-	if offered.Sub(beat) > longestCatchUp && !d.maybeDelivered {
+	if offered.Sub(beat) > longestCatchUp && !mayBeDuplicate {
 		after = offered
 	}
 	tick := series.Next(beat, after)
@@ -166,7 +166,7 @@ func (m *Machine) advance(e index.Entry, d *delivery, offered time.Time) {
 		m.remove(e)
 		return
 	}
-	next := *d.message
+	next := *msg
 	next.Due = tick.UnixMilli()
 	next.Grace = 0
 	m.enter(&next)

@@ -13,12 +13,14 @@ const endMark = " until "
 
 // EndingAt is the text of a rule with this end, in place of any that it has.
 func EndingAt(text string, end time.Time) string {
-	text, _, _ = strings.Cut(text, endMark)
-	return text + endMark + end.UTC().Truncate(time.Millisecond).Format(time.RFC3339Nano)
+	base := CutUntilDone(text)
+	untilDone := text[len(base):]
+	base, _, _ = strings.Cut(base, endMark)
+	return base + endMark + end.UTC().Truncate(time.Millisecond).Format(time.RFC3339Nano) + untilDone
 }
 
 // IsNew tells whether format 2 cannot read a rule's text.
-func IsNew(text string) bool { return strings.Contains(text, endMark) }
+func IsNew(text string) bool { return strings.Contains(text, endMark) || Queues(text) }
 
 // End is the time after which a series has no tick, or zero.
 func End(series Series) time.Time {
@@ -33,12 +35,13 @@ type ending struct {
 }
 
 // parseEnding reads a recurring rule that may have an end. parse reads what stands before that.
+// Whether it takes turns is no part of the series.
 func parseEnding(text string, parse func(string) (Series, error)) (Series, error) {
-	text, endText, hasEnd := strings.Cut(text, endMark)
+	text, endText, hasEnd := strings.Cut(CutUntilDone(text), endMark)
 	if !hasEnd {
 		return parse(text)
 	}
-	if text == Latest || text == First {
+	if text == Latest || text == First || Queues(text) {
 		return nil, fmt.Errorf("%w: only a rule that repeats can have an end: for a single message, use ExpireAfter", ErrInvalid)
 	}
 	end, err := time.Parse(time.RFC3339, endText)

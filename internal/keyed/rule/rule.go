@@ -43,7 +43,10 @@ type Rule struct {
 func (r Rule) String() string { return plan.Quote(r.Text) + " for key " + plan.Quote(r.Key) }
 
 // Repeats tells whether the rule is that of a schedule.
-func (r Rule) Repeats() bool { return r.Text != Latest && r.Text != First && r.Text != Cancel }
+func (r Rule) Repeats() bool {
+	text := CutUntilDone(r.Text)
+	return text != Latest && text != First && text != Cancel && !Queues(text)
+}
 
 // CheckKey refuses a key that is not 1 to 255 bytes of UTF-8.
 func CheckKey(key string) error {
@@ -112,7 +115,7 @@ func parseStored(text string) (Series, error) {
 		zone, line, _ := strings.Cut(rest, " ")
 		return parseCron(zone, line)
 	}
-	return nil, fmt.Errorf(`%w: the rule is %s: use "latest", "first", "cancel", "every <duration>" or "cron <zone> <line>"`, ErrInvalid, plan.Quote(text))
+	return nil, fmt.Errorf(`%w: the rule is %s: use "latest", "first", "cancel", "in-order", "limit <in flight> <per second>", "every <duration>" or "cron <zone> <line>"`, ErrInvalid, plan.Quote(text))
 }
 
 // Interval is the time between the ticks of an Every rule, and 0 for any other series.

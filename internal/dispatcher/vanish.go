@@ -1,0 +1,39 @@
+package dispatcher
+
+import (
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+)
+
+// lookForVanished looks, beside the term's other work, at the users' queues in which a message
+// that takes turns has been silent. It sets the time of the next look.
+func (t *term) lookForVanished(now time.Time) {
+	if !t.machine.HasMembersOut() {
+		t.lookAt = time.Time{}
+		return
+	}
+	due := hasCome(t.lookAt, now)
+	if due || t.lookAt.IsZero() {
+		t.lookAt = now.Add(keyed.TouchEvery)
+	}
+	if !due || t.looking {
+		return
+	}
+	queues := t.machine.SilentQueues(now)
+	if len(queues) == 0 {
+		return
+	}
+	t.looking = true
+	t.workers.Go(func() {
+		defer t.post(func() { t.looking = false })
+		for _, queue := range queues {
+			ready, err := t.broker.Ready(t.ctx, queue)
+			// A subscriber's word may be among what the inbox has not yet delivered.
+			unread, inboxErr := t.broker.Ready(t.ctx, t.Inbox.Name())
+			if err == nil && inboxErr == nil && unread == 0 {
+				t.post(func() { t.machine.Looked(time.Now(), queue, ready) })
+			}
+		}
+	})
+}

@@ -1,0 +1,206 @@
+package machine
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// This file has the ways in which a message joins a line, and where its payload waits meanwhile.
+
+const (
+	// nearFront is the rank below which a member's payload is kept in any memory that there is.
+	nearFront = 64
+	// deepShare is the part of the memory for copies that members further back must leave to others.
+	deepShare = 4
+	// lineRate is in bytes a second, and spaces out the returns of one line's payloads from the ladder.
+	lineRate = 250 << 10
+	// copiedRest is how long a payload rests once it has had a copy for longer than longestUsualRest.
+	copiedRest = 15 * time.Minute
+)
+
+// applyTurnTaker follows the rule of a single message that takes turns.
+func (m *Machine) applyTurnTaker(msg *keyed.Message) {
+	key := index.Position{Topic: msg.Topic, Key: msg.Key}
+	l := m.lines.byKey[key]
+	own, hasOwn := m.index.Get(key)
+	switch msg.Op {
+	case keyed.Return:
+		m.applyReturn(msg)
+		return
+	case keyed.First:
+		if l != nil && !l.isEmpty() || hasOwn && (own.Rule != "" || !m.isDue(own, msg.Made)) {
+			m.report(newEntry(msg), observe.Dropped)
+			return
+		}
+	case keyed.Latest:
+		if hasOwn {
+			m.vacate(own, msg.Made)
+			m.index.Remove(key)
+		}
+		if l != nil {
+			m.dropPending(l, observe.Replaced)
+			l.pausedUntil = 0
+		}
+	default:
+	}
+	m.join(msg, msg.Due <= msg.Made)
+}
+
+// applyReturn takes a message that a subscriber hands back: a retry, which keeps its place, or one that has none.
+func (m *Machine) applyReturn(msg *keyed.Message) {
+	mb := m.lines.byID[msg.Turn.ID]
+	switch {
+	case mb == nil && m.mustRejoin(msg.Turn):
+		m.join(msg, msg.Due <= msg.Made)
+	case mb == nil: // It is a duplicate of one that has been settled.
+	case m.entry(mb).Is(index.NoRetry):
+		m.settle(mb)
+	default:
+		m.noteSettled(mb)
+		m.place(mb, msg, msg.Due <= msg.Made)
+	}
+}
+
+// joinAsTick puts a schedule's tick in its line, in the place of one that has not had its turn.
+func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
+	tick := *msg
+	m.standForMissedTicks(&tick)
+	sealed, err := tick.WithoutKey()
+	if err != nil {
+		m.giveUp(msg, err)
+	} else {
+		if l := m.lines.byKey[index.Position{Topic: msg.Topic, Key: msg.Key}]; l != nil {
+			m.dropWaiting(l, observe.Replaced)
+		}
+		sealed.Op = keyed.Return
+		sealed.Key = msg.Key
+		sealed.Rule = msg.Rule
+		sealed.ID = m.config.Random() | 1
+		sealed.UUID = keyed.TickUUID(msg.Topic, msg.Key, msg.Due)
+		m.join(sealed, true)
+	}
+	m.deferAnswers() // A successor could run this tick ahead of a cancel.
+	if isDetached(e.Position) {
+		m.remove(e)
+	} else {
+		m.advance(e, msg, m.now, false)
+	}
+}
+
+// join adds a message to the end of its key's line.
+func (m *Machine) join(msg *keyed.Message, isDue bool) {
+	if m.lines.byID[msg.ID] != nil {
+		return // Another language has sent one request twice.
+	}
+	key := index.Position{Topic: msg.Topic, Key: msg.Key}
+	l := m.lines.byKey[key]
+	switch {
+	case l == nil:
+		l = m.addLine(key, m.config.Random(), msg.Rule)
+		l.queue = strings.Clone(msg.To.Key)
+		m.saveLine(l)
+	case l.rule != msg.Rule && msg.Op != keyed.Return:
+		l.setRule(msg.Rule)
+		m.saveLine(l)
+	}
+	mb := m.addMember(l, msg.ID)
+	l.waiting = append(l.waiting, mb)
+	m.place(mb, msg, isDue)
+}
+
+// place makes a message a member's own, and sends it to the ladder. If it is not
+// known to be due, it becomes so when it comes back, behind every cancel that was in time.
+func (m *Machine) place(mb *member, msg *keyed.Message, isDue bool) {
+	l := mb.line
+	if mb.id != msg.ID {
+		m.forgetMessage(mb)
+		mb.id = msg.ID
+		m.lines.byID[mb.id] = mb
+	}
+	if mb.rank() == 0 && l.pausedUntil > max(msg.Due, m.now.UnixMilli()) {
+		msg.Due = l.pausedUntil
+		isDue = false
+	}
+	e := index.Entry{Position: mb.at, ID: msg.ID, Due: msg.Due, UUID: msg.UUID}
+	if l.started[mb] {
+		e.Flags = index.Started
+	}
+	if isDue {
+		m.ripen(mb, e, msg)
+		return
+	}
+	m.index.Put(e)
+	m.keepPayload(mb, msg)
+	m.sendOn(msg)
+}
+
+// ripen takes a member's message that is due, from a request or from the ladder.
+func (m *Machine) ripen(mb *member, e index.Entry, msg *keyed.Message) {
+	l := mb.line
+	if !e.Is(index.Resting) {
+		e.Flags |= index.Resting
+		m.index.Put(e)
+	}
+	if l.started[mb] && m.outlets.byPosition[mb.at] == nil && !slices.Contains(l.ready, mb) {
+		l.ready = append(l.ready, mb)
+	}
+	m.next.members = append(m.next.members, waiting{Message: msg, tag: m.tag})
+	// While the payload is in hand, its turn may be taken whatever memory there is.
+	m.startTurns(l, msg)
+	if m.outlets.byPosition[mb.at] == nil {
+		m.keepPayload(mb, msg)
+	}
+}
+
+// keepPayload keeps a member's message in memory, so that it can start as soon as it is its turn.
+func (m *Machine) keepPayload(mb *member, msg *keyed.Message) {
+	near := mb.rank() < nearFront
+	spare := m.copies.memory.limit / deepShare
+	if near || m.copies.memory.used.Load()+spare < m.copies.memory.limit {
+		m.keepCopy(msg)
+	}
+	size := msg.Size() + deliveryOverhead
+	if near && !m.copies.has(msg.ID) && mb.payload == nil && m.config.Memory.resting.take(size, 0) {
+		mb.payload = msg.Clone()
+		mb.memory = size
+		m.outlets.restingBytes += size
+	}
+}
+
+// carryMembers makes carriers of the members that are due, and that no destination has taken meanwhile.
+func (m *Machine) carryMembers() {
+	byWait := map[time.Duration][]waiting{}
+	for _, w := range m.next.members {
+		e, counts := m.entryOf(w.Message)
+		if !counts || !e.Is(index.Resting) {
+			continue
+		}
+		age := m.now.Sub(time.UnixMilli(e.Due))
+		// One with no copy should be back by the time of its turn, and otherwise seldom.
+		wait := max(min(age, longestUsualRest), time.Duration(m.lines.byID[w.ID].rank()*(w.Size()+messageCost))*time.Second/lineRate)
+		switch {
+		case !m.copies.has(w.ID):
+		case age < longestUsualRest:
+			wait = max(wait, longestUsualRest)
+		default:
+			wait = max(wait, copiedRest)
+		}
+		wait = roundRest(wait)
+		byWait[wait] = append(byWait[wait], w)
+	}
+	for _, wait := range slices.Sorted(maps.Keys(byWait)) {
+		m.carry(byWait[wait], route{wait: wait}, wait)
+	}
+}
+
+// takesTurns is true of a single message that does. A schedule's ticks become such messages as they fall due.
+func takesTurns(msg *keyed.Message) bool {
+	return msg.Op != keyed.Repeat && msg.Op != keyed.Adopt && rule.TakesTurns(msg.Rule)
+}

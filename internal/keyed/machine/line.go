@@ -1,0 +1,239 @@
+package machine
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/millpond-go/millpond/internal/codec"
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
+)
+
+// These start the topics of the entries of lines, and of their members. The users' topic follows.
+const (
+	lineTopics   = keyed.ReservedTopics + "l"
+	memberTopics = keyed.ReservedTopics + "m"
+)
+
+// line is the messages of one key that take turns. It exists for as long as it has any.
+//
+// A member waits until it is due, is first in line, and fits the limits. It is then
+// started: it takes one of the key's places, and is released. It keeps that place
+// until a subscriber says that it is done. A retry replaces its payload, and keeps the place.
+//
+// The line's own entry has its rule, its queue as UUID, pausedUntil as Due, and nextStart as BackBy.
+type line struct {
+	key index.Position
+	id  uint64
+	// queue is the user's, to which its messages go.
+	queue string
+	// rule is that of its newest message, and gives the limits.
+	rule   string
+	limits rule.Limits
+
+	// waiting is in the order of publishing.
+	waiting []*member
+	started map[*member]bool
+	// ready has the started members that are due, and are yet to be offered.
+	ready []*member
+	// joined counts all its members so far, and so numbers them.
+	joined uint64
+	// unclaimed counts those that are offered, and that no subscriber has begun. It is kept only under a rate.
+	unclaimed int
+
+	// pausedUntil is what Move has set. nextStart is when the rate, or a duplicate, lets the next be offered.
+	pausedUntil int64
+	nextStart   time.Time
+	// wakeAt is zero unless it is among the sleeping.
+	wakeAt time.Time
+	// changed is set while it is listed for a look.
+	changed bool
+	// movedAt is when a member last started or ended, or when this term began.
+	movedAt time.Time
+}
+
+// member is one message of a line. Its entry has its due time and state.
+type member struct {
+	line *line
+	at   index.Position
+	id   uint64
+	// number is its place in the order of publishing.
+	number uint64
+	// payload is set if memory has the message and no copy does. memory is what that has taken of the budget for resting.
+	payload *keyed.Message
+	memory  int
+
+	// The rest is about its time in the user's queue, and is not stored.
+	unclaimed bool
+	// grantedAt is when a subscriber was last given leave to start it. Leave that was
+	// given before that has run out by earlierGrantsEnd.
+	grantedAt, earlierGrantsEnd time.Time
+	watch                       vanishWatch
+}
+
+// lines is all lines, and their members by ID.
+type lines struct {
+	byKey map[index.Position]*line
+	byID  map[uint64]*member
+	// changed lists those in which a member may be able to start.
+	changed  []*line
+	sleeping *btree.BTreeG[*line]
+	// out has the members that a destination has, or may have.
+	out map[*member]bool
+	// lastEndedOffer is the latest time at which a member was offered that has since been settled, by queue.
+	lastEndedOffer map[string]time.Time
+}
+
+// loadLines makes the lines that the index describes.
+func (m *Machine) loadLines() {
+	byWakeAt := func(a, b *line) bool { return cmp.Or(a.wakeAt.Compare(b.wakeAt), cmp.Compare(a.id, b.id)) < 0 }
+	m.lines = lines{
+		byKey: map[index.Position]*line{}, byID: map[uint64]*member{}, out: map[*member]bool{}, lastEndedOffer: map[string]time.Time{},
+		sleeping: btree.NewBTreeGOptions(byWakeAt, btree.Options{NoLocks: true}),
+	}
+	byID := map[uint64]*line{}
+	// The entries of lines sort before those of members, which are in order of line and number.
+	for e := range m.index.From(index.Position{Topic: lineTopics}, "") {
+		if topic, isLine := strings.CutPrefix(e.Topic, lineTopics); isLine {
+			l := m.addLine(index.Position{Topic: topic, Key: e.Key}, e.ID, e.Rule)
+			l.queue = e.UUID
+			l.pausedUntil = e.Due
+			l.nextStart = time.UnixMilli(e.BackBy)
+			byID[l.id] = l
+			continue
+		}
+		r := codec.Reader{Rest: e.Key}
+		l := byID[r.Fixed()]
+		if !isMember(e.Position) || l == nil {
+			continue
+		}
+		l.joined = r.Fixed()
+		mb := m.addMember(l, e.ID)
+		if !e.Is(index.Started) {
+			l.waiting = append(l.waiting, mb)
+			continue
+		}
+		l.started[mb] = true
+		if e.Is(index.Out | index.MaybeDelivered) {
+			// The leave that an earlier dispatcher gave may not have run out.
+			m.grant(mb)
+			m.markOut(mb)
+		}
+	}
+}
+
+func isMember(at index.Position) bool { return strings.HasPrefix(at.Topic, memberTopics) }
+
+func (m *Machine) addLine(key index.Position, id uint64, text string) *line {
+	key = index.Position{Topic: strings.Clone(key.Topic), Key: strings.Clone(key.Key)}
+	l := &line{key: key, id: id, started: map[*member]bool{}, movedAt: m.now}
+	l.setRule(text)
+	m.lines.byKey[key] = l
+	m.lines.touch(l)
+	return l
+}
+
+func (l *line) setRule(text string) {
+	l.rule = strings.Clone(text)
+	l.limits, _ = rule.LimitsOf(text) // Its publisher has checked them. A later release's count as InOrder.
+}
+
+// addMember gives a member the line's next number.
+func (m *Machine) addMember(l *line, id uint64) *member {
+	mb := &member{line: l, id: id, number: l.joined}
+	mb.at = index.Position{Topic: memberTopics + l.key.Topic, Key: string(codec.AppendFixed(codec.AppendFixed(nil, l.id), mb.number))}
+	l.joined++
+	m.lines.byID[id] = mb
+	return mb
+}
+
+func (l *line) position() index.Position {
+	return index.Position{Topic: lineTopics + l.key.Topic, Key: l.key.Key}
+}
+
+func (m *Machine) saveLine(l *line) {
+	m.index.Put(index.Entry{Position: l.position(), ID: l.id, UUID: l.queue, Due: l.pausedUntil, BackBy: max(keyed.Millis(l.nextStart), 0), Rule: l.rule})
+}
+
+func (l *line) isEmpty() bool { return len(l.waiting)+len(l.started) == 0 }
+
+// rank is about how many members are to start before this one.
+func (mb *member) rank() int {
+	if mb.line.started[mb] {
+		return 0
+	}
+	return int(mb.number - mb.line.waiting[0].number)
+}
+
+// entry is a member's.
+func (m *Machine) entry(mb *member) index.Entry {
+	e, _ := m.index.Get(mb.at)
+	return e
+}
+
+// removeMember ends a member, whatever its state.
+func (m *Machine) removeMember(mb *member) {
+	l := mb.line
+	m.index.Remove(mb.at)
+	m.forgetMessage(mb)
+	if l.started[mb] {
+		delete(l.started, mb)
+		l.movedAt = m.now
+	} else if l.waiting[0] == mb {
+		l.waiting = l.waiting[1:]
+	} else {
+		l.waiting = slices.DeleteFunc(l.waiting, func(other *member) bool { return other == mb })
+	}
+	m.lines.touch(l)
+}
+
+// forgetMessage drops all that is known of a member's present message. The member keeps its place.
+func (m *Machine) forgetMessage(mb *member) {
+	m.forgetPayload(index.Entry{Position: mb.at, ID: mb.id})
+	m.freePayload(mb)
+	m.noteClaim(mb)
+	delete(m.lines.byID, mb.id)
+	delete(m.lines.out, mb)
+	if mb.earlierGrantsEnd.After(mb.line.nextStart) {
+		mb.line.nextStart = mb.earlierGrantsEnd
+	}
+	*mb = member{line: mb.line, at: mb.at, number: mb.number}
+}
+
+func (m *Machine) freePayload(mb *member) {
+	m.config.Memory.resting.give(mb.memory)
+	m.outlets.restingBytes -= mb.memory
+	mb.memory = 0
+	mb.payload = nil
+}
+
+func (all *lines) touch(l *line) {
+	if !l.changed {
+		l.changed = true
+		all.changed = append(all.changed, l)
+	}
+}
+
+// sleep sets a line's wakeAt. Zero takes it from among the sleeping.
+func (all *lines) sleep(l *line, until time.Time) {
+	if !l.wakeAt.IsZero() {
+		all.sleeping.Delete(l)
+	}
+	l.wakeAt = until
+	if !until.IsZero() {
+		all.sleeping.Set(l)
+	}
+}
+
+// NextTurnAt is when a key's rate next lets a message start, or zero. WakeAt is never later.
+func (m *Machine) NextTurnAt() time.Time {
+	if l, found := m.lines.sleeping.Min(); found {
+		return m.clock.toLocal(l.wakeAt)
+	}
+	return time.Time{}
+}

@@ -1,0 +1,217 @@
+package machine
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/wire"
+	"github.com/millpond-go/millpond/observe"
+)
+
+// This file has a member's turn: how it starts, and what subscribers say of it until it ends.
+
+const (
+	// maxStarted bounds the members of a line with no limit on those in flight. So a flood
+	// under such a key stays out of the user's queue too.
+	maxStarted = 1024
+	// rateSlack is how much of a pause a line with a rate may make up for. It covers the
+	// time that a message takes to reach a subscriber.
+	rateSlack = 20 * time.Millisecond
+	// clockMargin is how far a subscriber's clock may be behind, when it judges whether its leave to start has run out.
+	clockMargin = time.Second
+)
+
+// startDueTurns looks at every line that has changed, or whose time has come.
+func (m *Machine) startDueTurns() {
+	all := &m.lines
+	for l, found := all.sleeping.Min(); found && !l.wakeAt.After(m.now); l, found = all.sleeping.Min() {
+		all.sleep(l, time.Time{})
+		all.touch(l)
+	}
+	for _, l := range all.changed {
+		l.changed = false
+		m.startTurns(l, nil)
+		switch {
+		case !l.isEmpty():
+		case l.nextStart.After(m.now):
+			all.sleep(l, l.nextStart) // The next message must still wait until then.
+		default:
+			all.sleep(l, time.Time{})
+			delete(all.byKey, l.key)
+			m.index.Remove(l.position())
+			m.flushWithin(longestGathering)
+		}
+	}
+	all.changed = nil
+}
+
+// startTurns offers all members of a line that may be offered now. inHand is a message that the caller has, or nil.
+func (m *Machine) startTurns(l *line, inHand *keyed.Message) {
+	for {
+		mb := m.nextInLine(l)
+		if mb == nil || l.unclaimed > int(l.limits.PerSecond*rateSlack.Seconds()) {
+			return
+		}
+		if l.nextStart.After(m.now) {
+			m.lines.sleep(l, l.nextStart)
+			return
+		}
+		e := m.entry(mb)
+		msg := inHand
+		if msg == nil || msg.ID != mb.id {
+			msg = m.payloadOf(e)
+		}
+		switch {
+		case l.started[mb]:
+			l.ready = l.ready[1:]
+		case msg == nil:
+			return // It starts when it comes back from the ladder.
+		default:
+			l.waiting = l.waiting[1:]
+			l.started[mb] = true
+		}
+		if msg != nil {
+			m.offerMember(mb, e, msg)
+		}
+	}
+}
+
+// nextInLine returns the member that is to be offered next, if the limit on those in flight allows one.
+func (m *Machine) nextInLine(l *line) *member {
+	for ; len(l.ready) > 0; l.ready = l.ready[1:] {
+		if mb := l.ready[0]; l.started[mb] && m.entry(mb).Is(index.Resting) && m.outlets.byPosition[mb.at] == nil {
+			return mb
+		}
+	}
+	most := l.limits.InFlight
+	if most == 0 {
+		most = maxStarted
+	}
+	if len(l.waiting) == 0 || len(l.started) >= most || !m.entry(l.waiting[0]).Is(index.Resting) {
+		return nil
+	}
+	return l.waiting[0]
+}
+
+func (m *Machine) offerMember(mb *member, e index.Entry, msg *keyed.Message) {
+	l := mb.line
+	l.movedAt = m.now
+	e.Flags |= index.Started
+	m.index.Put(e)
+	m.freePayload(mb)
+	d := m.startDelivery(msg, e, nil)
+	m.keepInMemory(d)
+
+	if l.limits.PerSecond > 0 && !mb.unclaimed {
+		mb.unclaimed = true
+		l.unclaimed++
+		l.nextStart = latest(l.nextStart, m.now.Add(-rateSlack)).Add(l.interval())
+		m.saveLine(l)
+	}
+}
+
+// interval is the time between two starts, under a rate.
+func (l *line) interval() time.Duration {
+	return time.Duration(float64(time.Second) / l.limits.PerSecond)
+}
+
+// turnOf is what a member's message carries into the user's queue. Offering it gives leave to start it.
+func (m *Machine) turnOf(mb *member) wire.Turn {
+	m.markOut(mb)
+	m.grant(mb)
+	turn := wire.Turn{ID: mb.id, Index: m.index.ID()}
+	// Under a rate the subscriber must ask, so that the next start counts from this one's.
+	if mb.line.limits.PerSecond == 0 {
+		turn.Granted = m.now.UnixMilli()
+	}
+	return turn
+}
+
+// grant notes that a subscriber may start a member for the next keyed.GrantLasts. An earlier
+// grant may be a duplicate's, which must not start after the next member has.
+func (m *Machine) grant(mb *member) {
+	if !mb.grantedAt.IsZero() {
+		mb.earlierGrantsEnd = mb.grantedAt.Add(keyed.GrantLasts + clockMargin)
+	}
+	mb.grantedAt = m.now
+}
+
+// taken notes that the user's queue has a member. Its payload is then needed no more.
+func (m *Machine) taken(mb *member) {
+	e := m.entry(mb)
+	if e.Is(index.Out) {
+		return
+	}
+	m.forgetPayload(e)
+	e.Flags = e.Flags&index.NoRetry | index.Started | index.Out
+	m.index.Put(e)
+	m.flushWithin(longestGathering)
+	m.reportMember(mb, e, observe.Released)
+}
+
+// hearSubscriber takes what a subscriber says of a member.
+func (m *Machine) hearSubscriber(call *keyed.Call) keyed.Result {
+	mb := m.lines.byID[call.ID]
+	switch {
+	case mb == nil && m.mustRejoin(wire.Turn{ID: call.ID, Index: uint64(call.Time)}):
+		return keyed.Result{Refusal: keyed.NoTurn}
+	case mb == nil || !mb.line.started[mb]:
+		return keyed.Result{}
+	case call.Op == keyed.Done:
+		m.settle(mb)
+		return keyed.Result{Found: true}
+	}
+	m.taken(mb)
+	m.lines.out[mb] = true
+	mb.watch = vanishWatch{heardAt: m.now, offeredAt: mb.watch.offeredAt}
+	if call.Op != keyed.Claim {
+		return keyed.Result{Found: true}
+	}
+	if l := mb.line; mb.unclaimed {
+		// This is its first grant, and its start may be long after its release.
+		mb.grantedAt = time.Time{}
+		l.nextStart = latest(l.nextStart, m.now.Add(time.Duration(l.unclaimed)*l.interval()-rateSlack))
+		m.noteClaim(mb)
+		m.saveLine(l)
+	}
+	m.grant(mb)
+	return keyed.Result{Found: true}
+}
+
+// noteClaim lets a line with a rate offer its next member.
+func (m *Machine) noteClaim(mb *member) {
+	if mb.unclaimed {
+		mb.unclaimed = false
+		mb.line.unclaimed--
+		m.lines.touch(mb.line)
+	}
+}
+
+// settle ends a member that was out.
+func (m *Machine) settle(mb *member) {
+	m.taken(mb)
+	m.noteSettled(mb)
+	m.removeMember(mb)
+	m.flushWithin(longestGathering)
+}
+
+// mustRejoin is true of a message that has no place in a line, and has not had its run. Any
+// other message that has no place is a duplicate of one that has been settled.
+func (m *Machine) mustRejoin(turn wire.Turn) bool {
+	return turn.ID == 0 || turn.Index != m.index.ID() || m.index.Note(vanishedName(turn.ID)) != ""
+}
+
+func vanishedName(id uint64) string { return vanishedNote + strconv.FormatUint(id, 36) }
+
+func (m *Machine) reportMember(mb *member, e index.Entry, outcome observe.Outcome) {
+	m.report(index.Entry{Position: mb.line.key, UUID: e.UUID}, outcome)
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
