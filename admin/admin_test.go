@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/schedule"
@@ -193,4 +194,15 @@ func TestAMessageInARungIsDueWithinTheTimeUnderWhichItIsCounted(t *testing.T) {
 		// What is left after a rung is less than it takes to reach the next one.
 		assert.True(t, due.Within == 0 || rungs[i+1].Wait() <= due.Within, rung)
 	}
+}
+
+func TestAStuckKeyIsAProblemOnceMessagesWaitBehindIt(t *testing.T) {
+	since := time.Now().Add(-12*time.Minute - time.Second)
+	var d Diagnosis
+	d.checkInboxes([]InboxStatus{{summary: keyed.Summary{Stuck: []keyed.Line{
+		{Topic: "hooks", Key: "acme", Waiting: 40, Out: 1, Since: since}, {Topic: "jobs", Key: "export", Out: 1, Since: since},
+	}}}})
+	require.Len(t, d.Findings, 2)
+	assert.Equal(t, `key "acme" of "hooks" has not moved for 12m, with 1 message out and 40 waiting`, d.Findings[0].Summary)
+	assert.Equal(t, []Severity{Problem, Warning}, []Severity{d.Findings[0].Severity, d.Findings[1].Severity})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -131,6 +132,9 @@ func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 		if in.Held > 0 {
 			d.addHeldKeys(in)
 		}
+		for _, line := range in.summary.Stuck {
+			d.addStuckKey(line)
+		}
 		switch {
 		case errors.Is(in.Err, errNoCandidate):
 			d.add(Problem, CheckDispatcher, in.Unread, names,
@@ -160,4 +164,17 @@ func (d *Diagnosis) addHeldKeys(in InboxStatus) {
 		advice = "The cause is that " + wording.Some(in.Holds) + ". " + advice
 	}
 	d.add(severity, CheckHeld, in.Held, []string{in.Queue}, wording.Counted(in.Held, "message")+" held for "+in.Destination, advice)
+}
+
+// addStuckKey only warns while nothing waits behind the message, which may just be a long job.
+func (d *Diagnosis) addStuckKey(line keyed.Line) {
+	severity := Warning
+	if line.Waiting > 0 {
+		severity = Problem
+	}
+	d.add(severity, CheckStuck, line.Waiting+line.Out, []string{line.Topic, line.Key},
+		fmt.Sprintf("key %q of %q has not moved for %s, with %s out and %d waiting", line.Key, line.Topic,
+			wording.FormatDuration(time.Since(line.Since).Truncate(time.Minute)), wording.Counted(line.Out, "message"), line.Waiting),
+		"Its handler may hang or keep failing, or its queue may have no subscriber or a long backlog. "+
+			"To give up on the key's messages, run `millpond scheduled cancel`.")
 }

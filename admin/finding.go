@@ -32,6 +32,8 @@ const (
 	CheckDispatcher = "dispatcher"
 	// CheckOverdue finds keys that were due more than a minute ago.
 	CheckOverdue = "overdue"
+	// CheckStuck finds a key of which no message has started or ended for ten minutes. Names has the topic and the key.
+	CheckStuck = "stuck"
 	// CheckAlarm finds a node that is short of memory or disk.
 	CheckAlarm = "alarm"
 	// CheckReplicas finds queues with too few replicas online.

@@ -81,6 +81,9 @@ func (c *Client) Peek(ctx context.Context, scope Scope, key string) (pending Pen
 			pending.id = entry.ID
 			delivery = message
 		}
+		if errors.Is(err, schedule.ErrNotKept) && found.State == schedule.Out {
+			return fmt.Errorf("%w: it has been released, and is in its queue or with its handler", schedule.ErrNotKept)
+		}
 		return err
 	})
 	return pending, delivery, err
@@ -134,8 +137,8 @@ func (c *Client) change(ctx context.Context, verb string, scope Scope, key strin
 		if done || err != nil {
 			return err
 		}
-		// It has gone this very moment, and another may have taken its place.
-		if _, err := ask.Lookup(ctx, scope.Topic, key); err != nil {
+		// It is out, or it has gone this very moment and another may have taken its place.
+		if now, err := ask.Lookup(ctx, scope.Topic, key); err != nil || now.ID == found.id {
 			return err
 		}
 		return ErrReplaced

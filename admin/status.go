@@ -30,6 +30,8 @@ type Status struct {
 	Due []DueCount `json:"due"`
 	// Topics counts by topic where that is known, which is in dispatchers.
 	Topics []TopicCount `json:"topics"`
+	// Lines has the ten keys under which the most messages wait their turn, longest first.
+	Lines []Line `json:"lines"`
 
 	// Rungs lists those that exist, shortest first.
 	Rungs   []RungStatus  `json:"rungs"`
@@ -133,7 +135,7 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 		}
 	}
 	status := Status{
-		Parked: s.ready(c.prefix.Parked()), Topics: []TopicCount{},
+		Parked: s.ready(c.prefix.Parked()), Topics: []TopicCount{}, Lines: []Line{},
 		Rungs: []RungStatus{}, Lanes: []LaneStatus{}, Inboxes: []InboxStatus{}, Queues: []Occupancy{}, DeadLetters: []DeadCount{},
 		Partial: s.apiErr != nil, HeldUnknown: s.apiErr != nil || s.noStatistics, Unused: c.unusedPrefix(s),
 		Unseen: s.unseen("lanes, held messages, keys, and the dead letters of queues that were not named"),

@@ -17,6 +17,17 @@ type TopicCount struct {
 	Held    int    `json:"held"`
 }
 
+// Line is a key whose messages take turns, as with schedule.InOrder.
+type Line struct {
+	Topic string `json:"topic"`
+	Key   string `json:"key"`
+	// Waiting counts those that wait their turn, and Out those that are queued, running or waiting for a retry.
+	Waiting int `json:"waiting"`
+	Out     int `json:"out"`
+	// Since is when one last started or ended, or when its dispatcher was elected.
+	Since time.Time `json:"since"`
+}
+
 // DueCount is the waiting messages that are due within some time, and not within the one before.
 type DueCount struct {
 	// Within is 0 for the last, which has all the rest.
@@ -59,7 +70,12 @@ func (st *Status) addKeys(s *survey, inboxes []InboxStatus) {
 		for _, topic := range in.summary.Topics {
 			st.addTopic(topic)
 		}
+		for _, line := range in.summary.Lines {
+			st.Lines = append(st.Lines, Line(line))
+		}
 	}
+	slices.SortStableFunc(st.Lines, func(a, b Line) int { return b.Waiting - a.Waiting })
+	st.Lines = st.Lines[:min(len(st.Lines), keyed.MaxLines)]
 	hops := st.hopsByWait()
 	removeCarriers(hops, carriers)
 	for step, n := range waiting {

@@ -113,7 +113,7 @@ func newKeyRow(pending admin.Pending, from keyList) keyRow {
 	if len(from) > 0 {
 		query.Set(listParam, url.Values(from).Encode())
 	}
-	overdue := pending.State == schedule.Waiting && time.Since(pending.Due) > keyed.OverdueAfter
+	overdue := pending.State == schedule.Waiting && pending.Behind == 0 && time.Since(pending.Due) > keyed.OverdueAfter
 	return keyRow{Pending: pending, Later: ticks[min(len(ticks), 1):], Overdue: overdue, Query: query}
 }
 

@@ -233,3 +233,17 @@ func TestASearchOrASelectionIsCancelledAsItWasShown(t *testing.T) {
 	assert.Regexp(t, "Cancelled 1 key.* of 3,", after.text)
 	assert.NotContains(t, after.text, "other-2")
 }
+
+func TestALineIsShownWithItsLengthAndCancelledWhole(t *testing.T) {
+	s := newSite(t)
+	s.declare("hooks")
+	publisher := s.publisher()
+	for range 5 {
+		require.NoError(t, publisher.Publish("hooks", keyed(0, schedule.InOrder("acme"))))
+	}
+	s.AwaitReady("hooks", 1)
+	overview := s.get("").shows("Longest lines acme hooks 1 out, 4 waiting").shows("Waiting 4 ")
+	s.get("scheduled").shows("out 4 behind")
+	question := overview.follow("acme").follow("Cancel").shows("Cancel 1 message and the 4 behind it?")
+	assert.NotContains(t, question.confirm().shows("Cancelled acme").text, "behind")
+}

@@ -68,8 +68,8 @@ func emit(t *testing.T) prometheus.Gatherer {
 	require.NoError(t, publisher.Publish(topic, msg))
 	pending := message.NewMessage("pending", nil)
 	delay.Message(pending, delay.For(time.Hour))
-	schedule.Message(pending, schedule.Latest("later"))
-	require.NoError(t, publisher.Publish(topic, pending))
+	schedule.Message(pending, schedule.InOrder("later"))
+	require.NoError(t, publisher.Publish(topic, pending, pending.Copy()))
 	env.Eventually("a retry, a snooze and a dead letter", func() bool {
 		n, err := testutil.GatherAndCount(registry, "millpond_retried_total", "millpond_snoozed_total", "millpond_dead_lettered_total")
 		return err == nil && n == 3
@@ -94,7 +94,7 @@ func withGauges(t *testing.T, env *brokertest.Env, program prometheus.Gatherer) 
 	env.Eventually("every gauge", func() bool {
 		scraped, err = gauges.Gather()
 		require.NoError(t, err)
-		return len(scraped) == 9
+		return len(scraped) == 10
 	})
 	return prometheus.Gatherers{program, prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return scraped, nil })}
 }

@@ -38,6 +38,8 @@ type published struct {
 	Due     time.Time `json:"due,omitzero"`
 	Key     string    `json:"key,omitempty"`
 	Repeats string    `json:"repeats,omitempty"`
+	// OnlyIfFree says that the message was dropped if its key was taken, which nobody is told.
+	OnlyIfFree bool `json:"only_if_free,omitempty"`
 }
 
 func (a *app) publish() *cobra.Command {
@@ -54,11 +56,12 @@ A message with --key needs a program of its topic to be running when it is due.`
 		Example: `  millpond publish orders.timeout --in 30m --key order-42 '{"order":42}'
   millpond publish reports --at "tomorrow 06:00" --preset pubsub < request.json
   millpond publish reports --key nightly --cron "0 2 * * *" --zone Europe/Berlin '{}'
+  millpond publish webhooks --key tenant-7 --in-order '{"event":1}'
   millpond publish orders.placed --exchange events --in 7d -m tenant=acme hello`,
 		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			// An empty value is a script's unset variable, not a wish to send at once or just once.
-			for _, name := range []string{"at", "key", "cron", "zone", "every", "ending-at"} {
+			for _, name := range []string{"at", "key", "cron", "zone", "every", "ending-at", "in-flight", "per-second"} {
 				if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == flag.DefValue {
 					return usagef("--%s is empty or zero", name)
 				}
@@ -134,7 +137,7 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 	if err := publisher.Publish(topic, msg); err != nil {
 		return err
 	}
-	done := published{UUID: msg.UUID, Topic: topic, Due: due.UTC(), Key: f.key}
+	done := published{UUID: msg.UUID, Topic: topic, Due: due.UTC(), Key: f.key, OnlyIfFree: f.first}
 	if rule != nil {
 		a.awaitDispatcher(ctx, publisher, f, &done)
 	}
@@ -159,6 +162,9 @@ func (p published) String() string {
 	text := "Published " + p.UUID + " to " + p.Topic
 	if p.Key != "" {
 		text += " under the key " + p.Key
+	}
+	if p.OnlyIfFree {
+		text += " unless that was taken"
 	}
 	if !p.Due.IsZero() {
 		text += ", due " + p.Due.Local().Format("Mon 2 Jan 2006 15:04:05 -07:00")

@@ -52,17 +52,26 @@ func (a *app) runScheduled(cmd *cobra.Command, do func(ctx context.Context, clie
 
 // entryView is a pending key for readers.
 type entryView struct {
-	Topic   string      `json:"topic"`
-	Key     string      `json:"key"`
-	UUID    string      `json:"uuid"`
-	State   string      `json:"state"`
+	Topic string `json:"topic"`
+	Key   string `json:"key"`
+	UUID  string `json:"uuid"`
+	State string `json:"state"`
+	// Behind counts the further messages that wait their turn.
+	Behind  int         `json:"behind,omitempty"`
 	Due     time.Time   `json:"due"`
 	Repeats string      `json:"repeats,omitempty"`
 	Ticks   []time.Time `json:"ticks,omitempty"`
 }
 
 func viewEntry(e schedule.Entry) entryView {
-	return entryView{Topic: e.Topic, Key: e.Key, UUID: e.UUID, State: e.State.String(), Due: e.Due.UTC(), Repeats: e.Repeats}
+	return entryView{Topic: e.Topic, Key: e.Key, UUID: e.UUID, State: e.State.String(), Behind: e.Behind, Due: e.Due.UTC(), Repeats: e.Repeats}
+}
+
+func (v entryView) stateText() string {
+	if v.Behind == 0 {
+		return v.State
+	}
+	return fmt.Sprintf("%s, %d behind", v.State, v.Behind)
 }
 
 func (a *app) scheduledList() *cobra.Command {
@@ -135,10 +144,10 @@ func (a *app) printEntries(entries iter.Seq2[schedule.Entry, error], limit int) 
 	if a.json {
 		return printArray(a.out, shown, viewEntry)
 	}
-	const row = "%-24s  %-32s  %-24s  %-14s  %-8s  %s"
+	const row = "%-24s  %-32s  %-24s  %-14s  %-20s  %s"
 	header := fmt.Sprintf(row, "TOPIC", "KEY", "DUE", "", "STATE", "REPEATS")
 	return printRows(a.out, shown, header, "No pending keys match.", func(e schedule.Entry) string {
-		return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), e.State, cmp.Or(e.Repeats, "-"))
+		return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), viewEntry(e).stateText(), cmp.Or(e.Repeats, "-"))
 	})
 }
 
@@ -185,7 +194,7 @@ func (a *app) scheduledShow() *cobra.Command {
 
 func (a *app) printPending(v pendingView, payload []byte) {
 	rows := [][]string{
-		{"topic", v.Topic}, {"exchange", v.Exchange}, {"key", v.Key}, {"uuid", v.UUID}, {"state", v.State}, {"repeats", v.Repeats},
+		{"topic", v.Topic}, {"exchange", v.Exchange}, {"key", v.Key}, {"uuid", v.UUID}, {"state", v.stateText()}, {"repeats", v.Repeats},
 		{"due", stamp(v.Due) + ", " + wording.FromNow(v.Due)},
 	}
 	for _, tick := range v.Ticks[min(len(v.Ticks), 1):] {

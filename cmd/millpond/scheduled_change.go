@@ -94,7 +94,8 @@ func (a *app) scheduledCancel() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel TOPIC {KEY | --prefix KEY-PREFIX}",
 		Short: "Cancel what is pending under a key, or under all keys with a prefix",
-		Long: `Cancel what is pending under a key. It fails if nothing is.
+		Long: `Cancel what is pending under a key. It fails if nothing is. The messages that wait
+their turn are dropped too. One that is running goes on, and is not retried.
 
 With no KEY, --prefix is the start of the keys to cancel, and the command asks
 first. To give millpond's own prefix as well, use --key-prefix for the keys.`,

@@ -210,3 +210,28 @@ func TestCancellingByAPrefixAsksFirstAndSaysHowMany(t *testing.T) {
 	assert.Contains(t, u.ok("scheduled", "cancel", "orders", "70/a", "--prefix", "millpond"), "Cancelled 70/a")
 	assert.Empty(t, u.keys())
 }
+
+func TestKeysThatLastUntilDoneArePublishedAndShownWithTheirLines(t *testing.T) {
+	u := online(t)
+	u.declare("jobs")
+	s := u.serve()
+	for range 3 {
+		u.ok("publish", "jobs", "x", "--key", "ordered", "--in-order")
+		u.ok("publish", "jobs", "x", "--key", "limited", "--in-flight", "2")
+		u.ok("publish", "jobs", "x", "--key", "unique", "--first", "--until-done")
+	}
+	u.AwaitReady("jobs", 1+2+1)
+	assert.Regexp(t, `limited .* out, 1 behind .*\n.*ordered .* out, 2 behind .*\n.*unique .* out  `, u.ok("scheduled", "list"))
+	want := regexp.MustCompile(`(?s)Waiting: 3\n.*Longest lines:\n +jobs +ordered +2 waiting +1 out\n +jobs +limited +1 waiting +2 out`)
+	u.Eventually("the counts", func() bool { return want.MatchString(u.ok("status")) })
+	u.Eventually("the gauge", func() bool {
+		return strings.Contains(s.metrics(), `millpond_line_messages{key="ordered",topic="jobs"} 2`)
+	})
+
+	for _, flags := range [][]string{
+		{"--in-order"}, {"--key", "k", "--in-order", "--first"}, {"--key", "k", "--in-flight", "0"}, {"--key", "k", "--per-second", "-1"},
+		{"--key", "k", "--in-order", "--exchange", "events", "--force"},
+	} {
+		u.exits(exitUsage, append([]string{"publish", "jobs", "x"}, flags...)...)
+	}
+}

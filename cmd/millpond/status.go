@@ -86,6 +86,7 @@ func (a *app) printStatus(s admin.Status, watch bool) {
 	}
 	a.out.say("Parked: %d", s.Parked)
 	a.printKeys(s)
+	a.printLines(s.Lines)
 	var dead chart
 	for _, d := range s.DeadLetters {
 		if d.BeingRead {
@@ -155,6 +156,18 @@ func (a *app) printKeys(s admin.Status) {
 	rows = nil
 	for _, t := range s.Topics {
 		rows = append(rows, []string{cmp.Or(t.Topic, "(others)"), fmt.Sprint(t.Waiting, " waiting"), fmt.Sprint(t.Held, " held")})
+	}
+	a.out.table(rows)
+}
+
+func (a *app) printLines(lines []admin.Line) {
+	if len(lines) == 0 {
+		return
+	}
+	a.out.say("Longest lines:")
+	var rows [][]string
+	for _, l := range lines {
+		rows = append(rows, []string{l.Topic, l.Key, fmt.Sprint(l.Waiting, " waiting"), fmt.Sprint(l.Out, " out")})
 	}
 	a.out.table(rows)
 }

@@ -25,6 +25,8 @@ var (
 		"Messages that are due, and that the next queue has not taken.", []string{"destination"}, nil)
 	topicGauge = prometheus.NewDesc("millpond_topic_messages",
 		"Keyed messages by topic: waiting or held.", []string{"topic", "state"}, nil)
+	lineGauge = prometheus.NewDesc("millpond_line_messages",
+		"Messages that wait their turn, for the ten keys with the most.", []string{"topic", "key"}, nil)
 	parkedGauge = prometheus.NewDesc("millpond_parked_messages",
 		"Messages that found their next hop missing.", nil, nil)
 	keyedGauge = prometheus.NewDesc("millpond_keyed_messages",
@@ -54,7 +56,7 @@ type collector struct {
 }
 
 func (c *collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upGauge, waitingGauge, heldGauge, topicGauge, parkedGauge, keyedGauge, overdueGauge, candidatesGauge, deadGauge} {
+	for _, desc := range []*prometheus.Desc{upGauge, waitingGauge, heldGauge, topicGauge, lineGauge, parkedGauge, keyedGauge, overdueGauge, candidatesGauge, deadGauge} {
 		descs <- desc
 	}
 }
@@ -122,6 +124,9 @@ func (c *collector) read() readings {
 	for _, topic := range status.Topics {
 		r.add(topicGauge, topic.Waiting, topic.Topic, "waiting")
 		r.add(topicGauge, topic.Held, topic.Topic, "held")
+	}
+	for _, line := range status.Lines {
+		r.add(lineGauge, line.Waiting, line.Topic, line.Key)
 	}
 	for _, inbox := range status.Inboxes {
 		if !status.Inexact {
