@@ -3,8 +3,11 @@ package keyed
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // ErrLaterRelease marks a carrier with an item that this release does not know.
@@ -28,4 +31,14 @@ func ParseCarrier(d amqp091.Delivery) (messages []*Message, index uint64, err er
 		messages = append(messages, message)
 	}
 	return messages, bundle.Index, nil
+}
+
+// TrimCarrier returns the body of a carrier that has only the messages with these IDs, or nil if it has none of them.
+func TrimCarrier(body []byte, keep map[uint64]bool) []byte {
+	bundle, _ := ParseBundle(body) // ParseCarrier has accepted it.
+	bundle.Items = slices.DeleteFunc(bundle.Items, func(item Item) bool { return !keep[item.(*Message).ID] })
+	if len(bundle.Items) == 0 {
+		return nil
+	}
+	return bundle.Publishing(wire.Record{}).Body
 }

@@ -118,7 +118,7 @@ func (b *Broker) resolve(ctx context.Context, carried []message) ([]message, err
 			continue
 		}
 		seen[m.item.ID] = true
-		hasKey := orphaned && m.kind == Schedule
+		hasKey := orphaned && m.item.Rule != ""
 		if result.Found {
 			m.item.Due = result.Entries[0].Due.UnixMilli()
 			m.entry = m.item
@@ -168,7 +168,7 @@ func (t *tally) leaveKeys(inbox plan.Inbox, count int, where string, why error) 
 // Such a message was on its way between two queues, or came after its queue was read.
 func (t *Transfer) MissedKeys(ctx context.Context) (missed Left, err error) {
 	err = t.eachKey(ctx, func(inbox plan.Inbox, e keyed.Entry) {
-		if t.sink.awaits(inbox, e) {
+		if t.sink.awaits(inbox, e) && !t.isTakingTurns(inbox, e) {
 			missed.add(e.Due)
 		}
 	})

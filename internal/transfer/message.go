@@ -113,7 +113,7 @@ func newDelayed(d amqp091.Delivery, record wire.Record) message {
 }
 
 func newKeyed(item *keyed.Message) message {
-	if item.Rule != "" {
+	if item.Op == keyed.Repeat || item.Op == keyed.Adopt {
 		return message{kind: Schedule, item: item}
 	}
 	return message{kind: Keyed, item: item}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -109,7 +110,8 @@ func (s *mover) store(ctx context.Context, messages []message) error {
 
 // handOver cancels messages on the source, now that the target has them. What callers
 // have done to one on the source since it was looked up, it does on the target too.
-// It returns the entries that callers had cancelled or replaced.
+// It returns the entries that callers had cancelled, replaced, or moved under a new ID.
+// The last two have a new carrier on the source, which a later pass takes.
 func (s *mover) handOver(ctx context.Context, messages []message) (undone map[*keyed.Message]bool, err error) {
 	entries := make([]*keyed.Message, len(messages))
 	for i := range messages {
@@ -134,7 +136,11 @@ func (s *mover) handOver(ctx context.Context, messages []message) (undone map[*k
 		}
 	}
 	_, err = s.target.askAbout(ctx, postponed, func(item *keyed.Message) []keyed.Call {
-		return []keyed.Call{{Op: keyed.Move, Topic: item.Topic, Key: item.Key, ID: item.ID, Time: item.Due}}
+		move := keyed.Call{Op: keyed.Move, Topic: item.Topic, Key: item.Key, ID: item.ID, Time: item.Due}
+		if rule.TakesTurns(item.Rule) {
+			move.ID = 0 // A Move cannot name one message of those that take turns.
+		}
+		return []keyed.Call{move}
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the target: %w", err)

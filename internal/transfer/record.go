@@ -46,7 +46,7 @@ type line struct {
 type keyedLine struct {
 	Topic letters.Text `json:"topic"`
 	Key   string       `json:"key"`
-	// Rule is empty unless it is a schedule.
+	// Rule is empty for a single message, unless that keeps its key until it is done.
 	Rule string `json:"rule,omitempty"`
 	// TTL is a Go duration, which counts from the due time and from each tick.
 	TTL string `json:"ttl,omitempty"`
@@ -62,6 +62,7 @@ type releasedLine struct {
 
 var (
 	storedKinds = []Kind{Delay, Retry, Held, Parked, Keyed, Schedule, DeadLetter}
+	singleRules = []string{"", rule.UntilDone(rule.First), rule.UntilDone(rule.Latest)}
 	modes       = []plan.Mode{plan.Hold, plan.Discard, plan.Filter, plan.ToQueue, plan.ToQueueWithKey, plan.ToTemporary}
 )
 
@@ -163,8 +164,8 @@ func (l line) checkKind() error {
 		return fmt.Errorf(`"kind" is %.40q: use one of %q`, l.Kind, storedKinds)
 	case hasKey != (l.Keyed != nil):
 		return fmt.Errorf(`"kind" is %q, and only %q and %q have "keyed", which they need`, l.Kind, Keyed, Schedule)
-	case hasKey && (l.Kind == Schedule) != (l.Keyed.Rule != ""):
-		return fmt.Errorf(`"kind" is %q, and only %q has a "rule", which it needs`, l.Kind, Schedule)
+	case l.Kind == Keyed && !slices.Contains(singleRules, l.Keyed.Rule):
+		return fmt.Errorf(`"rule" is %.40q, and that of a %q is one of %q`, l.Keyed.Rule, Keyed, singleRules)
 	case (l.Kind == DeadLetter) != (l.DeathRecord != nil):
 		return fmt.Errorf(`"kind" is %q, and only %q has a "cause" and a "reason", which it needs`, l.Kind, DeadLetter)
 	case l.Queue == "" && (l.Kind == DeadLetter || l.Kind == Retry):
@@ -227,14 +228,15 @@ func (l line) item(d amqp091.Delivery, record wire.Record) (*keyed.Message, erro
 		}
 		item.TTL = ttl.Milliseconds()
 	}
-	if k.Rule != "" {
+	item.Rule = k.Rule
+	if l.Kind == Schedule {
 		// The rule was stored, so it keeps the meaning that it had.
 		series, err := rule.ParseSeries(k.Rule)
 		if err != nil {
 			return nil, err
 		}
 		item.Op = keyed.Repeat
-		item.Rule = series.String()
+		item.Rule = series.String() + strings.TrimPrefix(k.Rule, rule.CutUntilDone(k.Rule))
 	}
-	return item, errors.Join(rule.CheckKey(k.Key), wire.CheckName("UUID", item.UUID))
+	return item, errors.Join(rule.CheckKey(k.Key), item.CheckDestination(), wire.CheckName("UUID", item.UUID))
 }

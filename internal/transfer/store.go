@@ -113,7 +113,8 @@ func (b *Broker) makeRoom(ctx context.Context, messages []message, replaceMoved 
 		case there.ID == m.item.ID:
 			// A run that was killed has stored it. The source may have moved it to a later time since.
 			m.item.Due = there.Due.UnixMilli()
-		case replaceMoved && wasMoved(there) && m.item.Op != keyed.First:
+		case replaceMoved && wasMoved(there) && (m.item.Op != keyed.First || there.UUID == m.item.UUID):
+			// A First gives way to another message, but not to itself as it was before a Move gave it a new ID.
 			replaced = append(replaced, &keyed.Message{Topic: there.Topic, Key: there.Key, ID: there.ID, To: m.item.To})
 		default:
 			m.kind = Superseded

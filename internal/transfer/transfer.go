@@ -55,6 +55,8 @@ type Transfer struct {
 	// resolving lets one page at a time deal with keys. Two pages may have the same message,
 	// and each would otherwise take the other's cancel on the source for a caller's.
 	resolving sync.Mutex
+	// takingTurns has the keys whose messages stay for their turns. resolving guards it during a pass.
+	takingTurns map[keyName]bool
 }
 
 // tally counts what has been transferred and what was left. It is safe for concurrent use.
@@ -101,7 +103,7 @@ func (t *tally) Result() (map[Kind]int, map[string]Left) {
 }
 
 func newTransfer(source *Broker, step string) *Transfer {
-	return &Transfer{source: source, step: step, mark: rand.Text(), tally: newTally()}
+	return &Transfer{source: source, step: step, mark: rand.Text(), tally: newTally(), takingTurns: map[keyName]bool{}}
 }
 
 // Copies tells whether every message also stays on the source.
@@ -145,11 +147,20 @@ func (t *Transfer) handlePage(ctx context.Context, queue string, page []amqp091.
 	if err == nil {
 		err = t.sink.store(ctx, sorted.outgoing)
 	}
+	var waitingTurns map[uint64]bool
 	if err == nil && len(sorted.carried) > 0 {
-		err = t.storeCarried(ctx, sorted.carried)
+		waitingTurns, err = t.storeCarried(ctx, sorted.carried)
 	}
-	if err != nil || t.copies {
-		sorted.staying = append(sorted.staying, sorted.leaving...)
+	for _, m := range sorted.leaving {
+		switch {
+		case err != nil || t.copies:
+			sorted.staying = append(sorted.staying, m)
+		case len(waitingTurns) > 0 && m.record.Exchange == t.source.prefix.Keyed():
+			m.delivery.Body = keyed.TrimCarrier(m.delivery.Body, waitingTurns)
+			if m.delivery.Body != nil {
+				sorted.staying = append(sorted.staying, m)
+			}
+		}
 	}
 	keepErr := errors.Join(t.putBack(ctx, sorted.staying), t.source.storeDeadLetters(ctx, sorted.unreadable))
 	return keepErr == nil, errors.Join(err, keepErr)
@@ -201,7 +212,7 @@ func (t *Transfer) sort(ctx context.Context, page *sortedPage, queue string, raw
 	return nil
 }
 
-// mayLeave decides for all the messages of a delivery, since a carrier stays or leaves whole.
+// mayLeave decides for all the messages of a delivery, which have one dispatcher.
 func (t *Transfer) mayLeave(ctx context.Context, messages []message) (bool, error) {
 	for i := range messages {
 		m := &messages[i]
@@ -223,14 +234,19 @@ func (t *Transfer) mayLeave(ctx context.Context, messages []message) (bool, erro
 	return true, nil
 }
 
-func (t *Transfer) storeCarried(ctx context.Context, carried []message) error {
+// storeCarried returns the IDs of the messages that stay for their turns.
+func (t *Transfer) storeCarried(ctx context.Context, carried []message) (staying map[uint64]bool, err error) {
 	t.resolving.Lock()
 	defer t.resolving.Unlock()
 	current, err := t.source.resolve(ctx, carried)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return t.sink.store(ctx, current)
+	going, staying, err := t.keepTurns(ctx, current)
+	if err != nil {
+		return nil, err
+	}
+	return staying, t.sink.store(ctx, going)
 }
 
 // putBack has messages wait on the source again. It passes the sender by, since each keeps the way that it had.
