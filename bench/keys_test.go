@@ -24,15 +24,22 @@ func keyedMessage(body []byte, wait time.Duration, rule schedule.Rule) *message.
 	return msg
 }
 
+// publishEach publishes n messages in calls of a size. With one goroutine they keep their order.
+func publishEach(b *testing.B, pub *millpond.Publisher, topic string, n, size, goroutines int, build func(i int) *message.Message) {
+	measure.InCalls(b, n, size, goroutines, func(_, from, to int) error {
+		messages := make([]*message.Message, 0, to-from)
+		for i := from; i < to; i++ {
+			messages = append(messages, build(i))
+		}
+		return pub.Publish(topic, messages...)
+	})
+}
+
 // scheduleKeys publishes the keys 0 to n, a day ahead, and waits for the dispatcher.
 func scheduleKeys(b *testing.B, pub *millpond.Publisher, n int) {
 	body := payload(16)
-	measure.InCalls(b, n, 500, 2, func(_, from, to int) error {
-		messages := make([]*message.Message, 0, to-from)
-		for i := from; i < to; i++ {
-			messages = append(messages, keyedMessage(body, 24*time.Hour, schedule.Latest(measure.OrderKey(i))))
-		}
-		return pub.Publish("orders", messages...)
+	publishEach(b, pub, "orders", n, 500, 2, func(i int) *message.Message {
+		return keyedMessage(body, 24*time.Hour, schedule.Latest(measure.OrderKey(i)))
 	})
 	_, err := pub.Lookup(b.Context(), "orders", measure.OrderKey(0))
 	require.NoError(b, err)

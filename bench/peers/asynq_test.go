@@ -2,6 +2,7 @@ package peers
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ func startAsynq(serverCount int, redisArguments ...string) func(*testing.B) open
 		address := startRedis(b, redisArguments)
 		return func(p polling, handle func([]byte)) scheduler {
 			// No caller or worker waits for a connection.
-			pool := redis.NewClient(&redis.Options{Addr: address, PoolSize: callers + asynqWorkers + 4*serverCount})
+			pool := redis.NewClient(&redis.Options{Addr: address, PoolSize: manyCallers + asynqWorkers + 4*serverCount})
 			servers := make([]*asynq.Server, serverCount)
 			for i := range servers {
 				servers[i] = asynq.NewServerFromRedisClient(pool, asynq.Config{
@@ -49,6 +50,15 @@ func startAsynq(serverCount int, redisArguments ...string) func(*testing.B) open
 func (c *asynqClients) schedule(key string, payload []byte, due time.Time) (func() error, error) {
 	_, err := c.client.Enqueue(asynq.NewTask("order", payload), asynq.TaskID(key), asynq.ProcessAt(due))
 	return func() error { return c.inspector.DeleteTask("default", key) }, err
+}
+
+// enqueueUnique needs no key, since asynq compares payloads.
+func (c *asynqClients) enqueueUnique(_ string, payload []byte) error {
+	_, err := c.client.Enqueue(asynq.NewTask("order", payload), asynq.Unique(time.Hour))
+	if errors.Is(err, asynq.ErrDuplicateTask) {
+		return nil
+	}
+	return err
 }
 
 func (*asynqClients) settle() {}

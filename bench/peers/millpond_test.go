@@ -15,7 +15,7 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// millpondClients has no option, and delivers into a quorum queue.
+// millpondClients delivers into a quorum queue.
 type millpondClients struct {
 	b     *testing.B
 	topic string
@@ -25,14 +25,14 @@ type millpondClients struct {
 	marks chan struct{}
 }
 
-func startMillpond(b *testing.B) opener {
+func startMillpond(b *testing.B, subscriberOptions ...millpond.Option) opener {
 	config := millpond.NewQueueConfig(brokertest.Managed(b).URL)
 	topics := 0
 	return func(_ polling, handle func([]byte)) scheduler {
 		topics++
 		pub, err := millpond.NewPublisher(config, nil)
 		require.NoError(b, err)
-		sub, err := millpond.NewSubscriber(config, nil)
+		sub, err := millpond.NewSubscriber(config, nil, subscriberOptions...)
 		require.NoError(b, err)
 		c := &millpondClients{b: b, topic: "orders" + strconv.Itoa(topics), pub: pub, sub: sub, marks: make(chan struct{}, 1)}
 		messages, err := sub.Subscribe(b.Context(), c.topic)
@@ -67,6 +67,12 @@ func (c *millpondClients) schedule(key string, payload []byte, due time.Time) (f
 		}
 		return err
 	}, c.pub.Publish(c.topic, msg)
+}
+
+func (c *millpondClients) enqueueUnique(key string, payload []byte) error {
+	msg := message.NewMessage(watermill.NewUUID(), payload)
+	schedule.Message(msg, schedule.First(key).UntilDone())
+	return c.pub.Publish(c.topic, msg)
 }
 
 // settle sends a message that is due now. The dispatcher releases it only once

@@ -16,7 +16,9 @@ import (
 )
 
 const (
-	callers     = 64
+	// Each caller waits for a disk sync, so a few measure the disk, and many the system.
+	fewCallers, manyCallers = 64, 1024
+
 	payloadSize = 256
 	// calling is how long the callers of a round go on. Every system gets as long,
 	// so that the wait at the end weighs the same on each.
@@ -41,7 +43,8 @@ func numberOf(b *testing.B, payload []byte) int64 {
 // orders is a workload: each caller schedules one order after another, and
 // cancels every second one as soon as that call has returned.
 type orders struct {
-	name string
+	name    string
+	callers int
 	// Waits are uniform in [low, high].
 	low, high time.Duration
 	// delivered says that a round lasts until the last order has been handled.
@@ -51,11 +54,12 @@ type orders struct {
 }
 
 func BenchmarkOrders(b *testing.B) {
-	all := systems(b)
+	all := systems(b, contenders())
 	for _, load := range []orders{
-		{name: "in_2s", low: 2 * time.Second, high: 2 * time.Second, delivered: true, chart: "Keyed orders, end to end"},
-		{name: "within_an_hour", low: 2 * time.Second, high: time.Hour, chart: "Keyed orders over an hour, stored"},
-		{name: "in_2s_to_5s", low: 2 * time.Second, high: 5 * time.Second, delivered: true},
+		{name: "in_2s", callers: fewCallers, low: 2 * time.Second, high: 2 * time.Second, delivered: true, chart: "Keyed orders, end to end"},
+		{name: "1024_callers", callers: manyCallers, low: 2 * time.Second, high: 2 * time.Second, delivered: true, chart: "Keyed orders, 1,024 callers"},
+		{name: "within_an_hour", callers: fewCallers, low: 2 * time.Second, high: time.Hour, chart: "Keyed orders over an hour, stored"},
+		{name: "in_2s_to_5s", callers: fewCallers, low: 2 * time.Second, high: 5 * time.Second, delivered: true},
 	} {
 		b.Run(load.name, func(b *testing.B) { load.compare(b, all) })
 	}
@@ -109,7 +113,7 @@ func (load orders) round(b *testing.B, s system, length time.Duration) (calls, w
 
 	var running sync.WaitGroup
 	start := time.Now()
-	for range callers {
+	for range load.callers {
 		running.Go(func() {
 			for time.Since(start) < length && !b.Failed() {
 				assert.NoError(b, order(int(scheduled.Add(1)-1)), s.name)
@@ -131,7 +135,7 @@ func (load orders) round(b *testing.B, s system, length time.Duration) (calls, w
 
 // BenchmarkLateness schedules 500 orders a second, 2 s ahead. millpond does not round that wait.
 func BenchmarkLateness(b *testing.B) {
-	all := systems(b)
+	all := systems(b, contenders())
 	fmt.Println("\nLateness at 500 orders a second")
 	fmt.Printf("  %-42s %s\n", measure.Ours, lateness(b, all[0], defaultPolling))
 	for _, s := range all[1:] {

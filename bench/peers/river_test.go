@@ -10,6 +10,7 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/rivermigrate"
+	"github.com/riverqueue/river/rivertype"
 	"github.com/stretchr/testify/require"
 )
 
@@ -20,6 +21,7 @@ const (
 )
 
 type orderArgs struct {
+	Key     string `json:"key,omitempty" river:"unique"`
 	Payload string `json:"payload"`
 }
 
@@ -67,6 +69,16 @@ func (c *riverClients) schedule(_ string, payload []byte, due time.Time) (func()
 		_, err := c.client.JobDelete(c.b.Context(), inserted.Job.ID)
 		return err
 	}, err
+}
+
+// untilDone leaves out the completed jobs, which by default still count as duplicates.
+var untilDone = river.UniqueOpts{ByArgs: true, ByState: []rivertype.JobState{
+	rivertype.JobStateAvailable, rivertype.JobStatePending, rivertype.JobStateRetryable, rivertype.JobStateRunning, rivertype.JobStateScheduled,
+}}
+
+func (c *riverClients) enqueueUnique(key string, payload []byte) error {
+	_, err := c.client.Insert(c.b.Context(), orderArgs{Key: key, Payload: string(payload)}, &river.InsertOpts{UniqueOpts: untilDone})
+	return err
 }
 
 func (*riverClients) settle() {}

@@ -50,7 +50,7 @@ func startPostgres(b *testing.B) *pgxpool.Pool {
 	server, err := postgres.Start(b.Context(), "shared_buffers=1GB", "max_wal_size=8GB", "checkpoint_timeout=1h")
 	require.NoError(b, err)
 	b.Cleanup(server.Stop)
-	pool, err := pgxpool.New(b.Context(), server.URL+"&pool_max_conns="+strconv.Itoa(callers))
+	pool, err := pgxpool.New(b.Context(), server.URL+"&pool_max_conns="+strconv.Itoa(fewCallers))
 	require.NoError(b, err)
 	b.Cleanup(pool.Close)
 

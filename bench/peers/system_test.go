@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/bench/internal/measure"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
 )
@@ -59,20 +60,35 @@ func (p polling) interval() time.Duration {
 	return 0
 }
 
-// systems starts every server. millpond is the first.
-func systems(b *testing.B) []system {
-	all := []system{{name: measure.Ours, open: startMillpond(b)}}
+// contender is a peer whose server is still to be started.
+type contender struct {
+	name  string
+	start func(*testing.B) opener
+}
+
+// jobQueues are the contenders that have unique jobs.
+func jobQueues() []contender {
+	syncing := []string{"--appendonly", "yes", "--appendfsync", "always"}
+	return []contender{
+		{"asynq syncing, 1 server", startAsynq(1, syncing...)},
+		{"asynq syncing, 16 servers", startAsynq(16, syncing...)},
+		{"asynq unsynced, 4 servers", startAsynq(4)},
+		{"River", startRiver},
+	}
+}
+
+func contenders() []contender {
+	return append(jobQueues(), contender{"watermill-sql", startWatermillSQL})
+}
+
+// systems starts the servers of millpond, which is the first, and of the contenders that -peers asks for.
+func systems(b *testing.B, others []contender, subscriberOptions ...millpond.Option) []system {
+	all := []system{{name: measure.Ours, open: startMillpond(b, subscriberOptions...)}}
 	wanted := regexp.MustCompile(*only)
-	add := func(name string, start func(*testing.B) opener) {
-		if wanted.MatchString(name) {
-			all = append(all, system{name: name, open: start(b)})
+	for _, c := range others {
+		if wanted.MatchString(c.name) {
+			all = append(all, system{name: c.name, open: c.start(b)})
 		}
 	}
-	syncing := []string{"--appendonly", "yes", "--appendfsync", "always"}
-	add("asynq syncing, 1 server", startAsynq(1, syncing...))
-	add("asynq syncing, 16 servers", startAsynq(16, syncing...))
-	add("asynq unsynced, 4 servers", startAsynq(4))
-	add("River", startRiver)
-	add("watermill-sql", startWatermillSQL)
 	return all
 }
