@@ -1,5 +1,5 @@
 // Command ordertimeout cancels an order that is not paid in time, with a
-// deferred CQRS command that a payment withdraws.
+// deferred CQRS command that a payment withdraws and a customer can put off.
 package main
 
 import (
@@ -14,7 +14,11 @@ import (
 	"github.com/millpond-go/millpond/examples/internal/example"
 )
 
-const timeout = 3 * time.Second
+const (
+	timeout = 3 * time.Second
+	// hesitation is how long the customers take to ask for more time.
+	hesitation = 500 * time.Millisecond
+)
 
 func main() { example.Main(run) }
 
@@ -75,6 +79,15 @@ func run(ctx context.Context, url string) error {
 			return err
 		}
 		fmt.Println("order B is placed")
+
+		time.Sleep(hesitation)
+		for _, id := range []string{"A", "B"} {
+			extended, err := shop.extend(ctx, id)
+			if err != nil {
+				return err
+			}
+			fmt.Printf("the timeout of order %s is extended: %t\n", id, extended)
+		}
 		return nil
 	})
 	return group.Wait()

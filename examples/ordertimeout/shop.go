@@ -29,7 +29,7 @@ const (
 
 type publisher interface {
 	message.Publisher
-	Cancel(ctx context.Context, topic, key string) (bool, error)
+	schedule.Keys
 }
 
 // shopConfig holds nothing of RabbitMQ, so a test can pass millpondtest's Pub/Sub.
@@ -85,6 +85,13 @@ func (s *shop) place(ctx context.Context, id string) error {
 func (s *shop) pay(ctx context.Context, id string) (bool, error) {
 	s.orders.CompareAndSwap(id, unpaid, paid)
 	return s.Publisher.Cancel(ctx, timeouts, id)
+}
+
+// extend gives the customer the whole timeout again, and tells whether it was still pending.
+// Move only changes what is pending. Publishing the command again could bring back
+// a timeout that a payment has just withdrawn.
+func (s *shop) extend(ctx context.Context, id string) (bool, error) {
+	return s.Publisher.Move(ctx, timeouts, id, time.Now().Add(s.Timeout))
 }
 
 // cancelUnlessPaid still looks at the order, for a payment made just as its
