@@ -48,12 +48,12 @@ func (s callShape) toArrival(b *testing.B, n int, await func(int), call func(_, 
 	}
 }
 
-// withKeys publishes messages that each have their own key.
-func withKeys(pub message.Publisher, topic string, body []byte, wait time.Duration) func(_, from, to int) error {
+// withKeys publishes messages that each have their own key, and a short wait.
+func withKeys(pub message.Publisher, topic string, body []byte) func(_, from, to int) error {
 	return func(_, from, to int) error {
 		messages := make([]*message.Message, 0, to-from)
 		for i := from; i < to; i++ {
-			messages = append(messages, keyedMessage(body, wait, schedule.Latest(measure.OrderKey(i))))
+			messages = append(messages, keyedMessage(body, shortWait, schedule.Latest(measure.OrderKey(i))))
 		}
 		return pub.Publish(topic, messages...)
 	}
@@ -77,7 +77,7 @@ func (s callShape) compareKeyed(b *testing.B, env *brokertest.Env, body []byte, 
 	await := counter(b, env, "timeouts")
 	pub := publisher(b, config)
 	measure.Compare(b,
-		measure.Peer{Name: measure.Ours, Run: s.toArrival(b, n, await, withKeys(pub, "timeouts", body, shortWait))},
+		measure.Peer{Name: measure.Ours, Run: s.toArrival(b, n, await, withKeys(pub, "timeouts", body))},
 		measure.Peer{Name: "with no key", Run: s.toArrival(b, n, await, through(pub, "timeouts", body, always(shortWait)))},
 	)
 }
@@ -103,7 +103,7 @@ func BenchmarkKeyedBus(b *testing.B) {
 	n := count(manyCallers.messages, 1)
 	measure.Compare(b,
 		measure.Peer{Name: measure.Ours, Run: manyCallers.toArrival(b, n, await, send)},
-		measure.Peer{Name: "the Publisher itself", Run: manyCallers.toArrival(b, n, await, withKeys(pub, "timeouts", payload(256), shortWait))},
+		measure.Peer{Name: "the Publisher itself", Run: manyCallers.toArrival(b, n, await, withKeys(pub, "timeouts", payload(256)))},
 	)
 }
 

@@ -93,7 +93,7 @@ func BenchmarkLoadExchanges(b *testing.B) {
 		body := payload(256)
 		send := func(pub *millpond.Publisher, total int) {
 			measure.InCalls(b, total, 1, 64, func(goroutine, from, to int) error {
-				return withKeys(pub, topic(from), body, shortWait)(goroutine, from, to)
+				return withKeys(pub, topic(from), body)(goroutine, from, to)
 			})
 			await(total)
 		}

@@ -67,7 +67,7 @@ func BenchmarkLoadHeldKeys(b *testing.B) {
 	config := millpond.NewPubSubConfig(env.URL, "g")
 	pub := publisher(b, config)
 	n := count(5000, 1)
-	measure.InCalls(b, n, 100, 4, withKeys(pub, "orders", payload(2000), shortWait))
+	measure.InCalls(b, n, 100, 4, withKeys(pub, "orders", payload(2000)))
 	env.Eventually("all are held", func() bool {
 		held := 0
 		for entry, err := range pub.Pending(b.Context(), "orders", "") {
@@ -125,7 +125,7 @@ func BenchmarkLoadLargeInbox(b *testing.B) {
 	config := millpond.NewQueueConfig(brokertest.Managed(b).URL)
 	pub := publisher(b, config, millpond.WithoutDispatching())
 	n := count(300, 1)
-	measure.InCalls(b, n, 1, 4, withKeys(pub, "videos", payload(size), shortWait))
+	measure.InCalls(b, n, 1, 4, withKeys(pub, "videos", payload(size)))
 	require.NoError(b, pub.Close())
 
 	before := heap()
