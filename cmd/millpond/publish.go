@@ -117,7 +117,9 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 	// A work queue that is missing is then declared. An exchange can only drop an undelayed message.
 	mayDeclareQueue := f.force && f.kind() == "queue"
 	config.Publish.Mandatory = !f.discardUnroutable && !mayDeclareQueue
-	publisher, err := millpond.NewPublisher(config, nil, append(a.options(), program.Options...)...)
+	// A publisher's dispatcher is cut off soon after Close, and a successor then repeats its last releases.
+	options := append(a.options(), millpond.WithoutDispatching())
+	publisher, err := millpond.NewPublisher(config, nil, append(options, program.Options...)...)
 	if err != nil {
 		return err
 	}
@@ -139,7 +141,7 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 	}
 	done := published{UUID: msg.UUID, Topic: topic, Due: due.UTC(), Key: f.key, OnlyIfFree: f.first}
 	if rule != nil {
-		a.awaitDispatcher(ctx, publisher, f, &done)
+		a.awaitDispatcher(ctx, client, f, &done)
 	}
 	report(a, done, func() { a.out.say("%s", done) })
 	return nil
@@ -147,8 +149,12 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 
 // awaitDispatcher sees a keyed message onto the ladder, in case no program is
 // running, and learns the first tick of a recurring one.
-func (a *app) awaitDispatcher(ctx context.Context, publisher *millpond.Publisher, f *publishFlags, done *published) {
-	entry, err := publisher.Lookup(ctx, done.Topic, done.Key)
+func (a *app) awaitDispatcher(ctx context.Context, client *admin.Client, f *publishFlags, done *published) {
+	scope := admin.Scope{Topic: done.Topic, Exchange: cmp.Or(f.exchange, done.Topic)}
+	if f.kind() == "queue" {
+		scope.Exchange = admin.DefaultExchange
+	}
+	entry, err := client.Lookup(ctx, scope, done.Key)
 	if err != nil && !errors.Is(err, schedule.ErrNotFound) {
 		a.note("The message is stored, and waits for a dispatcher: %s", err)
 	}

@@ -215,6 +215,8 @@ func TestKeysThatLastUntilDoneArePublishedAndShownWithTheirLines(t *testing.T) {
 	u := online(t)
 	u.declare("jobs")
 	s := u.serve()
+	u.leaveKeyed("jobs", "first", 0)
+	u.take("jobs") // So the server is the dispatcher.
 	for range 3 {
 		u.ok("publish", "jobs", "x", "--key", "ordered", "--in-order")
 		u.ok("publish", "jobs", "x", "--key", "limited", "--in-flight", "2")
