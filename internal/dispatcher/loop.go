@@ -46,7 +46,7 @@ func (t *term) loop() error {
 			stop = t.Stop
 			wakeAt = earliest(t.machine.WakeAt(), t.resignAt, t.dutyAt, t.lookAt, t.copies.rewriteAt(t.machine))
 		}
-		full := t.gathered >= batchBytes || t.machine.Full()
+		full := t.isFull()
 		if t.unapplied == nil && !full && !t.leaving {
 			deliveries = t.broker.Inbox().Deliveries()
 		}
@@ -197,3 +197,6 @@ func earliest(times ...time.Time) (first time.Time) {
 }
 
 func hasCome(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }
+
+// isFull tells whether the term must store a batch before it reads on.
+func (t *term) isFull() bool { return t.gathered >= batchBytes || t.machine.Full() }

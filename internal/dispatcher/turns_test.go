@@ -9,12 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/machine"
 	"github.com/millpond-go/millpond/internal/keyed/rule"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/schedule"
 )
@@ -90,7 +92,7 @@ func (s *subscribers) deliver(r release, repeated bool) {
 		return s.post(&keyed.Call{Op: op, Topic: r.Topic, Key: r.Key, ID: record.Turn.ID, Time: int64(record.Turn.Index)})
 	}
 	handBack := func(failures int, wait time.Duration) {
-		back := keyed.NewPass(wire.Seal(r.Publishing, wire.Record{Failures: failures, Entry: r.Entry}), orders, s.now(), wait)
+		back := keyed.NewPass(wire.Seal(r.Publishing, wire.Record{Due: s.now().Add(wait), Failures: failures, Entry: r.Entry}), orders, s.now(), wait)
 		back.Op = keyed.Return
 		back.ID = keyed.NewID()
 		back.Topic = r.Topic
@@ -114,6 +116,7 @@ func (s *subscribers) deliver(r release, repeated bool) {
 	}
 
 	start := s.now()
+	assert.False(s.t, record.Due.After(start.Add(ms)), "a subscriber would send it back to wait")
 	left, retry := s.handle(r.payload(), record.Failures+1)
 	for ; left > keyed.TouchEvery && s.sleep(keyed.TouchEvery); left -= keyed.TouchEvery {
 		tell(keyed.Touch)
@@ -324,6 +327,91 @@ func TestMovePausesAKeyAndFireEndsThePause(t *testing.T) {
 		assert.True(t, w.ask(call(keyed.Fire, "k")).Found)
 		w.run(3 * time.Second)
 		assert.Equal(t, []string{"a", "b", "c"}, s.ran("k"))
+	})
+}
+
+func TestAPauseOutlastsTheKeysLastMessageUntilItIsCancelled(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		s := w.subscribe(takes(time.Second))
+		w.elect()
+		w.post(w.message("k", rule.InOrder, "a", 0))
+		w.run(500 * ms)
+		moved, err := w.asker().Move(t.Context(), "t", "k", 0, w.start.Add(time.Hour))
+		require.True(t, moved, err)
+		w.run(time.Minute)
+		w.post(w.message("k", rule.InOrder, "paused", 0))
+		w.run(time.Minute)
+		assert.True(t, w.ask(call(keyed.Cancel, "k")).Found)
+		w.post(w.message("k", rule.InOrder, "b", 0))
+		w.run(time.Minute)
+		assert.Equal(t, []string{"a", "b"}, s.ran("k"))
+	})
+}
+
+func TestFireRunsARetryThatWaits(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		s := w.subscribe(func(_ string, attempt int) (time.Duration, time.Duration) {
+			return 0, time.Duration(2-attempt) * time.Hour
+		})
+		w.elect()
+		w.post(w.message("k", rule.InOrder, "a", 0))
+		w.run(time.Minute)
+		assert.True(t, w.ask(call(keyed.Fire, "k")).Found)
+		w.run(time.Second)
+		assert.Equal(t, []string{"a", "a"}, s.ran("k"))
+	})
+}
+
+func TestTheNewestRateHoldsAtOnce(t *testing.T) {
+	for _, newest := range []string{rule.InOrder, "limit 0 100"} {
+		inWorld(t, 1, func(w *world) {
+			w.elect()
+			w.post(w.message("k", "limit 0 0.00001", "a", 0))
+			w.run(time.Second)
+			w.post(w.message("k", newest, "b", 0))
+			w.run(time.Second)
+			s := w.subscribe(takes(0))
+			w.run(3 * time.Second)
+			assert.Equal(t, []string{"a", "b"}, s.ran("k"))
+		})
+	}
+}
+
+func TestAMessageIsNotTakenForVanishedWhileOthersOvertakeItByPriority(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.elect()
+		w.post(w.message("k", rule.InOrder, "queued", 0), w.message("k", rule.InOrder, "next", 0))
+		for range 30 {
+			urgent := w.message("other", rule.InOrder, "urgent", 0)
+			urgent.Payload = keyed.Pack(amqp091.Publishing{Priority: 9})
+			w.post(urgent)
+			w.run(3 * time.Second)
+			turn := wire.Read(w.queued[1].Headers).Turn
+			w.locked(func() { w.queued = w.queued[:1] })
+			w.post(&keyed.Call{Op: keyed.Done, Topic: "t", Key: "other", ID: turn.ID, Time: int64(turn.Index)})
+		}
+		assert.NotContains(t, w.payloads(), "next")
+	})
+}
+
+func TestAMessageThatMayNotHaveReachedItsQueueIsOfferedAgain(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		s := w.subscribe(takes(0))
+		w.locked(func() {
+			w.destination = func(plan.Destination, amqp091.Publishing) (machine.Outcome, time.Duration) {
+				return machine.Outcome{Cause: keyed.Silent}, time.Second
+			}
+		})
+		w.elect()
+		// These have no copy, and are so large that they rest for minutes.
+		w.post(padded(w.message("k", rule.InOrder, "a", 0), 12<<20))
+		w.post(padded(w.message("k", rule.InOrder, "b", 0), 12<<20))
+		w.run(10 * time.Minute)
+		w.kill()
+		w.refuse("")
+		w.elect()
+		w.run(time.Hour)
+		assert.Equal(t, []string{"a", "b"}, slices.Compact(s.ran("k")))
 	})
 }
 

@@ -29,10 +29,14 @@ func (t *term) lookForVanished(now time.Time) {
 		defer t.post(func() { t.looking = false })
 		for _, queue := range queues {
 			ready, err := t.broker.Ready(t.ctx, queue)
-			// A subscriber's word may be among what the inbox has not yet delivered.
+			// A subscriber's word may be among what the term has not yet read or applied.
 			unread, inboxErr := t.broker.Ready(t.ctx, t.Inbox.Name())
 			if err == nil && inboxErr == nil && unread == 0 {
-				t.post(func() { t.machine.Looked(time.Now(), queue, ready) })
+				t.post(func() {
+					if t.unapplied == nil && !t.isFull() {
+						t.machine.Looked(time.Now(), queue, ready)
+					}
+				})
 			}
 		}
 	})

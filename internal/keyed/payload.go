@@ -50,6 +50,9 @@ func Unpack(packed string) (amqp091.Publishing, error) {
 // Open returns the ordinary AMQP message that goes to the user's exchange when m is due.
 func (m *Message) Open() (amqp091.Publishing, error) {
 	p, err := Unpack(m.Payload)
+	if m.Op == Return {
+		wire.BringForward(p.Headers, time.UnixMilli(m.Due)) // It may have been moved or fired.
+	}
 	if err != nil || m.Op == Return || m.Op == Pass && p.UserId == "" {
 		return p, err
 	}

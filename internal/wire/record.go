@@ -212,6 +212,13 @@ const ExactStamp = "2006-01-02T15:04:05.000Z07:00"
 // CeilMilli rounds a time up to the precision of our headers.
 func CeilMilli(t time.Time) time.Time { return time.UnixMilli(t.Add(time.Millisecond - 1).UnixMilli()) }
 
+// BringForward makes a sealed message due by a time.
+func BringForward(headers amqp091.Table, due time.Time) {
+	if readTime(headers[headerDue]).After(due) {
+		writeTime(headers, headerDue, due)
+	}
+}
+
 func writeTime(headers amqp091.Table, name string, t time.Time) {
 	if !t.IsZero() {
 		headers[name] = strconv.FormatInt(CeilMilli(t).UnixMilli(), 10)

@@ -108,6 +108,11 @@ func (m *Machine) join(msg *keyed.Message, isDue bool) {
 		m.saveLine(l)
 	case l.rule != msg.Rule && msg.Op != keyed.Return:
 		l.setRule(msg.Rule)
+		// An earlier, slower rate holds no longer. A duplicate's leave to start still does.
+		if limit := m.now.Add(max(l.interval(), keyed.GrantLasts+clockMargin)); l.nextStart.After(limit) {
+			l.nextStart = limit
+			m.lines.touch(l)
+		}
 		m.saveLine(l)
 	}
 	mb := m.addMember(l, msg.ID)
@@ -174,12 +179,12 @@ func (m *Machine) keepPayload(mb *member, msg *keyed.Message) {
 	}
 }
 
-// carryMembers makes carriers of the members that are due, and that no destination has taken meanwhile.
+// carryMembers makes carriers of the members that have fallen due, and that no destination has taken meanwhile.
 func (m *Machine) carryMembers() {
 	byWait := map[time.Duration][]waiting{}
 	for _, w := range m.next.members {
 		e, counts := m.entryOf(w.Message)
-		if !counts || !e.Is(index.Resting) {
+		if !counts {
 			continue
 		}
 		age := m.now.Sub(time.UnixMilli(e.Due))

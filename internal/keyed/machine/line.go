@@ -70,6 +70,8 @@ type member struct {
 
 	// The rest is about its time in the user's queue, and is not stored.
 	unclaimed bool
+	// hasPriority is set if it may leave the queue in another order than it came.
+	hasPriority bool
 	// grantedAt is when a subscriber was last given leave to start it. Leave that was
 	// given before that has run out by earlierGrantsEnd.
 	grantedAt, earlierGrantsEnd time.Time

@@ -60,6 +60,8 @@ func (m *Machine) dropPending(l *line, outcome observe.Outcome) int {
 // cancelLine tells whether it has dropped any message.
 func (m *Machine) cancelLine(l *line) bool {
 	m.deferAnswers() // A successor could give a member its turn before it reads the cancel.
+	l.pausedUntil = 0
+	m.saveLine(l)
 	return m.dropPending(l, observe.Cancelled) > 0
 }
 

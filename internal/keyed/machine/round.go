@@ -98,7 +98,7 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 			continue
 		}
 		if isMember(d.at) {
-			wire.SetTurn(p.Headers, m.turnOf(m.lines.byID[msg.ID]))
+			wire.SetTurn(p.Headers, m.turnOf(m.lines.byID[msg.ID], p.Priority))
 		}
 		d.round = round
 		if d.rested {

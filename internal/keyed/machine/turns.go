@@ -35,8 +35,8 @@ func (m *Machine) startDueTurns() {
 		m.startTurns(l, nil)
 		switch {
 		case !l.isEmpty():
-		case l.nextStart.After(m.now):
-			all.sleep(l, l.nextStart) // The next message must still wait until then.
+		case l.heldBackUntil().After(m.now):
+			all.sleep(l, l.heldBackUntil()) // The next message must still wait until then.
 		default:
 			all.sleep(l, time.Time{})
 			delete(all.byKey, l.key)
@@ -112,18 +112,26 @@ func (m *Machine) offerMember(mb *member, e index.Entry, msg *keyed.Message) {
 	}
 }
 
-// interval is the time between two starts, under a rate.
+// heldBackUntil is when neither the rate nor a pause holds back the line's next message.
+func (l *line) heldBackUntil() time.Time { return latest(l.nextStart, time.UnixMilli(l.pausedUntil)) }
+
+// interval is the least time between two starts.
 func (l *line) interval() time.Duration {
+	if l.limits.PerSecond == 0 {
+		return 0
+	}
 	return time.Duration(float64(time.Second) / l.limits.PerSecond)
 }
 
-// turnOf is what a member's message carries into the user's queue. Offering it gives leave to start it.
-func (m *Machine) turnOf(mb *member) wire.Turn {
+// turnOf is what a member's message carries into the user's queue.
+func (m *Machine) turnOf(mb *member, priority uint8) wire.Turn {
 	m.markOut(mb)
-	m.grant(mb)
+	mb.hasPriority = priority != 0
 	turn := wire.Turn{ID: mb.id, Index: m.index.ID()}
-	// Under a rate the subscriber must ask, so that the next start counts from this one's.
-	if mb.line.limits.PerSecond == 0 {
+	// The first offer gives leave to start it. For a later one the subscriber must ask, since the first
+	// may be done meanwhile. Under a rate it must too, so that the next start counts from this one's.
+	if mb.line.limits.PerSecond == 0 && mb.grantedAt.IsZero() {
+		m.grant(mb)
 		turn.Granted = m.now.UnixMilli()
 	}
 	return turn
@@ -170,8 +178,7 @@ func (m *Machine) hearSubscriber(call *keyed.Call) keyed.Result {
 		return keyed.Result{Found: true}
 	}
 	if l := mb.line; mb.unclaimed {
-		// This is its first grant, and its start may be long after its release.
-		mb.grantedAt = time.Time{}
+		// Its start may be long after its release.
 		l.nextStart = latest(l.nextStart, m.now.Add(time.Duration(l.unclaimed)*l.interval()-rateSlack))
 		m.noteClaim(mb)
 		m.saveLine(l)

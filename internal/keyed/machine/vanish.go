@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/index"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
 // A member can leave the user's queue with no word: purged, expired by the broker, or taken by a
 // consumer that is not millpond's. Its key must then free itself, but never while it may still run.
 // A subscriber that holds it keeps saying so. So it has vanished if nobody has spoken of it for
-// a while, and several looks in a row show that it cannot be waiting in the queue either.
+// a while, and several looks show that it cannot be waiting in the queue either.
 
 const (
 	// silentAfter is how long after the last word of a member its queue is looked at.
@@ -29,7 +30,7 @@ const (
 // vanishWatch is what is known of a member that is out.
 type vanishWatch struct {
 	offeredAt, heardAt time.Time
-	// looks counts those in a row that have not found it, the last of which was at lookedAt.
+	// looks counts those that have not found it, the last of which was at lookedAt.
 	looks    int
 	lookedAt time.Time
 }
@@ -42,8 +43,9 @@ func (m *Machine) markOut(mb *member) {
 
 // noteSettled notes that the member's queue has handed out all that entered it before the member.
 func (m *Machine) noteSettled(mb *member) {
-	queue := mb.line.queue
-	m.lines.lastEndedOffer[queue] = latest(m.lines.lastEndedOffer[queue], mb.watch.offeredAt)
+	if queue := mb.line.queue; !mb.hasPriority {
+		m.lines.lastEndedOffer[queue] = latest(m.lines.lastEndedOffer[queue], mb.watch.offeredAt)
+	}
 }
 
 // HasMembersOut tells whether SilentQueues should be called every keyed.TouchEvery.
@@ -61,8 +63,9 @@ func (m *Machine) SilentQueues(now time.Time) []string {
 	return slices.Sorted(maps.Keys(queues))
 }
 
+// isSilent is false of a member that may never have reached its queue, unless it is cancelled. It is offered again.
 func (m *Machine) isSilent(mb *member) bool {
-	return m.now.Sub(mb.watch.heardAt) >= silentAfter && m.hasLeft(m.entry(mb)) && m.outlets.byPosition[mb.at] == nil
+	return m.now.Sub(mb.watch.heardAt) >= silentAfter && m.entry(mb).Is(index.Out|index.NoRetry) && m.outlets.byPosition[mb.at] == nil
 }
 
 // Looked takes how many messages were ready in one of those queues, at a time when the inbox had none.
@@ -75,7 +78,7 @@ func (m *Machine) Looked(now time.Time, queue string, ready int) {
 		}
 		w := &mb.watch
 		// In a queue that is never empty, a member that was offered since the last look shows that this one has left.
-		overtaken := m.lines.lastEndedOffer[queue].After(latest(w.lookedAt, w.heardAt.Add(silentAfter)))
+		overtaken := !mb.hasPriority && m.lines.lastEndedOffer[queue].After(latest(w.lookedAt, w.heardAt.Add(silentAfter)))
 		if ready > 0 && !overtaken {
 			continue
 		}
