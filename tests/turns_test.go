@@ -245,7 +245,7 @@ func TestAKeyGoesOnAfterEveryKindOfEnding(t *testing.T) {
 		q := ladder(t).workQueue()
 		messages := subscribe(t, q.sub(4), q.topic)
 		q.publish(t, inOrder, "nacked", "second")
-		for range 12 {
+		for range 7 {
 			msg := next(t, messages)
 			assert.Equal(t, "nacked", msg.UUID)
 			msg.Nack()

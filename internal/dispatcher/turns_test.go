@@ -396,22 +396,30 @@ func TestAMessageIsNotTakenForVanishedWhileOthersOvertakeItByPriority(t *testing
 
 func TestAMessageThatMayNotHaveReachedItsQueueIsOfferedAgain(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
-		s := w.subscribe(takes(0))
+		s := w.subscribe(takes(time.Second))
 		w.locked(func() {
-			w.destination = func(plan.Destination, amqp091.Publishing) (machine.Outcome, time.Duration) {
+			w.destination = func(_ plan.Destination, p amqp091.Publishing) (machine.Outcome, time.Duration) {
+				if p.MessageId != "large" {
+					return machine.Outcome{}, 0
+				}
 				return machine.Outcome{Cause: keyed.Silent}, time.Second
 			}
 		})
 		w.elect()
-		// These have no copy, and are so large that they rest for minutes.
-		w.post(padded(w.message("k", rule.InOrder, "a", 0), 12<<20))
-		w.post(padded(w.message("k", rule.InOrder, "b", 0), 12<<20))
-		w.run(10 * time.Minute)
+		want := []string{"a", "b", "c", "large", "last"}
+		for _, name := range want {
+			msg := w.message("k", rule.InOrder, name, 0)
+			if name == "large" {
+				padded(msg, 12<<20) // It has no copy, and this far back it rests for minutes.
+			}
+			w.post(msg)
+		}
+		w.run(10 * time.Second)
 		w.kill()
 		w.refuse("")
 		w.elect()
 		w.run(time.Hour)
-		assert.Equal(t, []string{"a", "b"}, slices.Compact(s.ran("k")))
+		assert.Equal(t, want, s.ran("k"))
 	})
 }
 
