@@ -1,6 +1,8 @@
 package dispatcher
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -184,5 +186,21 @@ func TestACallThatNamesAMessageLeavesItsReplacementAlone(t *testing.T) {
 		}
 		replacement := w.ask(call(keyed.Lookup, "k")).Entries[0]
 		assert.True(t, w.ask(&keyed.Call{Op: keyed.CancelIf, Topic: "t", Key: "k", ID: replacement.ID}).Found)
+	})
+}
+
+func TestTheQueueOfCopiesIsPutRightAfterItsOutage(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.elect()
+		w.post(w.message("cancelled", rule.Latest, "secret", 9*day))
+		w.run(time.Minute)
+		w.locked(func() { w.copiesFault = errors.New("no leader") })
+		w.post(w.message("kept", rule.Latest, "wanted", 9*day), call(keyed.Cancel, "cancelled"))
+		w.run(10 * time.Minute)
+		w.locked(func() { w.copiesFault = nil })
+		w.run(10 * time.Minute)
+		stored := string(bytes.Join(snapshot(w, func() [][]byte { return w.copies }), nil))
+		assert.NotContains(t, stored, "secret")
+		assert.Contains(t, stored, "wanted")
 	})
 }

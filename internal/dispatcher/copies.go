@@ -10,9 +10,13 @@ import (
 	"github.com/millpond-go/millpond/internal/keyed/machine"
 )
 
-// maxCopyMessages is how many messages the queue of copies may gain before it is
-// written again with few. A reader must be able to hold them all unacked.
-const maxCopyMessages = 20_000
+const (
+	// maxCopyMessages is how many messages the queue of copies may gain before it is
+	// written again with few. A reader must be able to hold them all unacked.
+	maxCopyMessages = 20_000
+	// copiesPause is how long the queue is left alone after a failure.
+	copiesPause = time.Minute
+)
 
 // copyQueue is a term's view of the queue that stores the machine's copies. New
 // copies are added to its end. To erase dead ones, all live ones are added again, and
@@ -21,6 +25,8 @@ type copyQueue struct {
 	// opened is closed once the queue exists, or is broken. Any goroutine uses these two.
 	opened chan struct{}
 	broken atomic.Bool
+	// retryAt is when a broken queue is written again. It is zero if the broker refuses its use.
+	retryAt time.Time
 	// busy is set while it is being read or written again.
 	busy bool
 	// messages counts those that it has gained since then.
@@ -30,8 +36,10 @@ type copyQueue struct {
 // rewriteAt is zero if there is no need.
 func (q *copyQueue) rewriteAt(m *machine.Machine) time.Time {
 	switch {
-	case q.busy || q.broken.Load():
+	case q.busy:
 		return time.Time{}
+	case q.broken.Load():
+		return q.retryAt
 	case q.messages > maxCopyMessages:
 		return time.Unix(0, 0)
 	}
@@ -77,6 +85,7 @@ func (t *term) appendCopies(bodies [][]byte) error {
 
 func (t *term) rewriteCopies() {
 	t.copies.busy = true
+	t.copies.retryAt = time.Time{}
 	t.workers.Go(func() {
 		t.checkCopies(t.replaceCopies())
 		t.post(func() { t.copies.busy = false })
@@ -92,7 +101,8 @@ func (t *term) replaceCopies() error {
 	all := make(chan []string, 1)
 	t.post(func() {
 		t.copies.messages = 0
-		all <- t.machine.AllCopies()
+		t.copies.broken.Store(false)
+		all <- t.machine.AllCopies(time.Now())
 	})
 	select {
 	case live := <-all:
@@ -107,10 +117,17 @@ func (t *term) replaceCopies() error {
 	}
 }
 
-// checkCopies gives the queue up for the rest of the term if err is not nil.
+// checkCopies marks the queue as broken if err is not nil.
 func (t *term) checkCopies(err error) {
-	if err == nil || t.copies.broken.Swap(true) || t.ctx.Err() != nil || errors.Is(err, ErrRefused) {
+	if err == nil {
 		return
 	}
-	t.Report(t.Inbox.Copies(), fmt.Errorf("copies of keyed messages will not outlast this dispatcher: %w", err))
+	wasBroken := t.copies.broken.Swap(true)
+	if t.ctx.Err() != nil || errors.Is(err, ErrRefused) {
+		return
+	}
+	t.post(func() { t.copies.retryAt = time.Now().Add(copiesPause) })
+	if !wasBroken {
+		t.Report(t.Inbox.Copies(), fmt.Errorf("copies of keyed messages cannot be stored for the next dispatcher: %w", err))
+	}
 }

@@ -139,6 +139,11 @@ func (s *session) Inbox() Consumer { return s.requests }
 func (s *session) Index() Consumer { return s.chunks }
 
 func (s *session) Append(_ context.Context, queue string, bodies [][]byte) error {
+	var fault error
+	s.locked(func() { fault = s.copiesFault })
+	if queue == testInbox.Copies() && fault != nil {
+		return fault
+	}
 	for _, body := range bodies {
 		err := s.publish(body, func() {
 			if queue == testInbox.Index() {

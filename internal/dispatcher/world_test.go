@@ -56,6 +56,8 @@ type world struct {
 	// destination says what becomes of a message, and after how long.
 	destination func(plan.Destination, amqp091.Publishing) (machine.Outcome, time.Duration)
 	maxSize     int
+	// copiesFault is what a write to the queue of copies fails with, or nil.
+	copiesFault error
 
 	inbox, index queue
 	copies       [][]byte

@@ -36,7 +36,8 @@ type copies struct {
 	unwritten []uint64
 	// loaded is set once the queue has been read.
 	loaded bool
-	// deadBytes is about what the queue holds of messages that have ended. The first did at deadSince.
+	// deadBytes is about what the queue holds of messages that have ended. The first did at deadSince,
+	// which is also set while the queue may hold some that are not counted.
 	deadBytes int
 	deadSince time.Time
 }
@@ -140,6 +141,7 @@ func (m *Machine) LoadCopies(now time.Time, bundle keyed.Bundle) {
 // CopiesLoaded says that LoadCopies has had all that it will get. Calls that need a payload wait for this.
 func (m *Machine) CopiesLoaded() {
 	m.copies.loaded = true
+	m.copies.countDead(m.now, 0) // An earlier dispatcher may still have held some unacked.
 	for _, l := range m.lines.byKey {
 		for _, mb := range l.startedInOrder() {
 			if !slices.Contains(l.ready, mb) {
@@ -155,7 +157,7 @@ func (m *Machine) RewriteCopiesAt() time.Time {
 	c := &m.copies
 	wait := min(max(time.Duration(c.bytes/rewriteRate)*time.Second, soonestRewrite), latestRewrite)
 	switch {
-	case !c.loaded || c.deadBytes == 0:
+	case !c.loaded || c.deadSince.IsZero():
 		return time.Time{}
 	case int64(c.deadBytes+c.bytes) > 2*c.memory.limit:
 		wait = 0
@@ -164,8 +166,12 @@ func (m *Machine) RewriteCopiesAt() time.Time {
 }
 
 // AllCopies returns the encoded messages that are to replace all that the queue of copies has now.
-func (m *Machine) AllCopies() []string {
-	m.copies.deadBytes = 0
+func (m *Machine) AllCopies(now time.Time) []string {
+	m.setTime(now)
 	m.copies.deadSince = time.Time{}
+	if m.copies.deadBytes > 0 {
+		m.copies.deadSince = m.now // One that has ended may have been on its way to the queue.
+	}
+	m.copies.deadBytes = 0
 	return slices.Collect(maps.Values(m.copies.byID))
 }
