@@ -27,14 +27,16 @@ func WithoutDispatching() Option {
 
 // WithCopyMemory sets how many bytes this client may use, while it is a dispatcher, for
 // copies of pending messages. [Publisher.Peek], [Publisher.Fire] and a [Publisher.Move] to
-// an earlier time need a copy. The default is 64 MiB. Give it to every program that dispatches.
+// an earlier time need a copy, and keys that take turns drain faster with them. The default,
+// which 0 means too, is 64 MiB. Give it to every program that dispatches.
 func WithCopyMemory(bytes int) Option {
 	return newOption(func(s *settings) { s.CopyBytes = bytes })
 }
 
 // Cancel cancels what is pending under a key, and tells whether anything was.
 // True means that it will never be delivered, or for a recurring message that
-// no further tick will be. A message that has been released cannot be cancelled.
+// no further tick will be. A message that has been released cannot be cancelled. Of a key
+// whose messages take turns, it drops those that wait their turn or a retry.
 //
 // After an error the cancel may or may not take effect. Publishing a
 // [schedule.Cancellation] does the same without waiting for the answer.

@@ -1,7 +1,7 @@
 package dispatcher
 
 import (
-	"fmt"
+	"bytes"
 	"slices"
 	"testing"
 	"time"
@@ -163,7 +163,7 @@ func TestAnIdleIndexIsWrittenAgainBeforeItIsOld(t *testing.T) {
 		w.run(index.DefaultLimits.MaxAge)
 		w.resign()
 		for _, old := range before {
-			assert.NotContains(t, fmt.Sprint(w.index.messages), fmt.Sprint(old.Body))
+			assert.False(t, slices.ContainsFunc(w.index.messages, func(d amqp091.Delivery) bool { return bytes.Equal(d.Body, old.Body) }))
 		}
 	})
 }

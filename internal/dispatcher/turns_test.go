@@ -486,3 +486,18 @@ func TestATenantThatIsDownForAnHourDelaysNobodyCostsLittleAndDrainsInOrder(t *te
 		assert.Equal(t, want, slices.Compact(s.ran("down")))
 	})
 }
+
+func TestALineOfMessagesWithNoCopiesDrainsAtItsHandlersPace(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		const backlog = 1000
+		w.copyBytes = 0
+		w.elect()
+		for i := range backlog {
+			w.post(padded(w.message("k", rule.InOrder, fmt.Sprint(i), 0), 1<<10))
+		}
+		w.run(2 * time.Minute)
+		s := w.subscribe(takes(5 * ms))
+		w.run(30*time.Second + backlog*10*ms) // Those on the ladder must come back once.
+		assert.Len(t, s.ran("k"), backlog)
+	})
+}

@@ -63,19 +63,25 @@ func readItem(r *codec.Reader) Item {
 		return &Call{Op: op, Topic: topic, Key: key}
 	case Page, PageAll:
 		return &Call{Op: op, Topic: topic, Key: key, From: readName(r), Limit: r.Count()}
+	default:
+		return readNewItem(op, topic, key, r.Text())
 	}
-	unknown := &Unknown{Op: op, Topic: topic, Key: key, fields: r.Text()}
+}
+
+// readNewItem reads the fields of an item that format 2 lacks.
+func readNewItem(op Op, topic, key, text string) Item {
 	// A later release may add to the end of these fields.
-	fields := &codec.Reader{Rest: unknown.fields}
+	fields := &codec.Reader{Rest: text}
 	var item Item
 	switch op {
 	case newMessage:
 		item = readNewMessage(fields, topic, key)
 	case CancelIf, Identify, Peek, Move, Fire, CancelAll, Claim, Touch, Done:
 		item = &Call{Op: op, Topic: topic, Key: key, ID: fields.Fixed(), Time: int64(fields.Fixed())}
+	default:
 	}
 	if item == nil || fields.Err != nil {
-		return unknown
+		return &Unknown{Op: op, Topic: topic, Key: key, fields: text}
 	}
 	return item
 }

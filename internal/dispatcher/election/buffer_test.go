@@ -25,7 +25,7 @@ func TestABacklogOfLargeMessagesTakesBoundedMemoryAndKeepsItsOrder(t *testing.T)
 	}
 	for i := range messages - 5 {
 		require.Less(t, inMemory.Load(), int64(maxBuffered+3*large))
-		require.True(t, bytes.Equal(body(i), (<-b.out).Body), "message %d", i) //nolint:testifylint // Equal would print every byte.
+		require.True(t, bytes.Equal(body(i), (<-b.out).Body), "message %d", i)
 	}
 	cancel()
 	assert.NoError(t, <-ended)

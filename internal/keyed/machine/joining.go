@@ -17,6 +17,8 @@ import (
 const (
 	// nearFront is the rank below which a member's payload is kept in any memory that there is.
 	nearFront = 64
+	// starvedBytes is how much of a starved line's front is kept in memory, besides copies.
+	starvedBytes = 16 << 20
 	// deepShare is the part of the memory for copies that members further back must leave to others.
 	deepShare = 4
 	// lineRate is in bytes a second, and spaces out the returns of one line's payloads from the ladder.
@@ -172,12 +174,19 @@ func (m *Machine) keepPayload(mb *member, msg *keyed.Message) {
 		m.keepCopy(msg)
 	}
 	size := msg.Size() + deliveryOverhead
-	if near && !m.copies.has(msg.ID) && mb.payload == nil && m.config.Memory.resting.take(size, 0) {
+	if m.copies.has(msg.ID) || mb.payload != nil {
+		return
+	}
+	wantedSoon := m.isStarved(mb.line) && mb.rank()*size < starvedBytes
+	if near && m.config.Memory.resting.take(size, 0) || wantedSoon && m.config.Memory.resting.take(size, restingBytes/2) {
 		mb.payload = msg.Clone()
 		mb.memory = size
 		m.outlets.restingBytes += size
 	}
 }
+
+// isStarved is true of a line that has lately moved faster than its payloads came back.
+func (m *Machine) isStarved(l *line) bool { return m.now.Sub(l.starvedAt) < longestUsualRest }
 
 // carryMembers makes carriers of the members that have fallen due, and that no destination has taken meanwhile.
 func (m *Machine) carryMembers() {
@@ -187,21 +196,29 @@ func (m *Machine) carryMembers() {
 		if !counts {
 			continue
 		}
-		age := m.now.Sub(time.UnixMilli(e.Due))
-		// One with no copy should be back by the time of its turn, and otherwise seldom.
-		wait := max(min(age, longestUsualRest), time.Duration(m.lines.byID[w.ID].rank()*(w.Size()+messageCost))*time.Second/lineRate)
-		switch {
-		case !m.copies.has(w.ID):
-		case age < longestUsualRest:
-			wait = max(wait, longestUsualRest)
-		default:
-			wait = max(wait, copiedRest)
-		}
-		wait = roundRest(wait)
+		wait := roundRest(m.restOf(m.lines.byID[w.ID], e, w.Size()))
 		byWait[wait] = append(byWait[wait], w)
 	}
 	for _, wait := range slices.Sorted(maps.Keys(byWait)) {
 		m.carry(byWait[wait], route{wait: wait}, wait)
+	}
+}
+
+// restOf is how long a member's payload is to rest. One with no copy should be back by the time of its turn, and otherwise seldom.
+func (m *Machine) restOf(mb *member, e index.Entry, size int) time.Duration {
+	age := m.now.Sub(time.UnixMilli(e.Due))
+	timeToFront := func(bytesPerSecond float64) time.Duration {
+		return time.Duration(float64(mb.rank()*(size+messageCost)) / bytesPerSecond * float64(time.Second))
+	}
+	switch {
+	case m.copies.has(mb.id) && age < longestUsualRest:
+		return max(timeToFront(lineRate), longestUsualRest)
+	case m.copies.has(mb.id):
+		return max(timeToFront(lineRate), copiedRest)
+	case m.isStarved(mb.line) && mb.payload == nil:
+		return timeToFront(burstRate)
+	default:
+		return max(timeToFront(lineRate), min(age, longestUsualRest))
 	}
 }
 

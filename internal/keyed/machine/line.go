@@ -55,6 +55,8 @@ type line struct {
 	changed bool
 	// movedAt is when a member last started or ended, or when this term began.
 	movedAt time.Time
+	// starvedAt is when it was last a member's turn whose payload was on the ladder alone.
+	starvedAt time.Time
 }
 
 // member is one message of a line. Its entry has its due time and state.
@@ -183,12 +185,13 @@ func (m *Machine) removeMember(mb *member) {
 	l := mb.line
 	m.index.Remove(mb.at)
 	m.forgetMessage(mb)
-	if l.started[mb] {
+	switch {
+	case l.started[mb]:
 		delete(l.started, mb)
 		l.movedAt = m.now
-	} else if l.waiting[0] == mb {
+	case l.waiting[0] == mb:
 		l.waiting = l.waiting[1:]
-	} else {
+	default:
 		l.waiting = slices.DeleteFunc(l.waiting, func(other *member) bool { return other == mb })
 	}
 	m.lines.touch(l)

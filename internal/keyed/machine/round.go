@@ -55,7 +55,7 @@ func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
 	}
 	m.startDueTurns()
 	m.outlets.wake(m.now)
-	for i := 0; i < len(m.outlets.changed); i++ {
+	for i := 0; i < len(m.outlets.changed); i++ { //nolint:intrange // The list grows meanwhile.
 		o := m.outlets.changed[i]
 		if o.busy || m.outlets.byDestination[o.to] != o {
 			continue
@@ -209,13 +209,13 @@ func (m *Machine) learn(o *outlet, taken int, cause keyed.HoldCause, wasTest boo
 	o.hasRefused = true
 	o.taken = 0
 	if wasTest || taken > 0 {
-		factor := time.Duration(2)
+		factor := 2
 		longest := max(longestBackoff, time.Duration(m.outlets.sleeping.Len())*backoffPerOutlet)
 		if o.isShared() || cause == keyed.Silent {
 			factor = 4
 			longest = max(longest, longestCostlyBackoff)
 		}
-		o.backoff = min(max(factor*o.backoff, shortestBackoff), longest)
+		o.backoff = min(max(time.Duration(factor)*o.backoff, shortestBackoff), longest)
 		o.testAt = m.now.Add(o.backoff)
 	}
 	lasting := cause == keyed.Silent || cause == keyed.Denied || m.now.Sub(o.refusingSince) >= reportAfter

@@ -67,6 +67,7 @@ func (m *Machine) startTurns(l *line, inHand *keyed.Message) {
 		case l.started[mb]:
 			l.ready = l.ready[1:]
 		case msg == nil:
+			l.starvedAt = m.now
 			return // It starts when it comes back from the ladder.
 		default:
 			l.waiting = l.waiting[1:]
