@@ -36,8 +36,8 @@ func ExamplePublisher_Cancel() {
 	// gone: true
 }
 
-// Publishing under the same key again moves a reminder, here from tomorrow to almost now.
-func Example_move() {
+// Publishing under the same key again replaces a reminder, here tomorrow's with one for almost now.
+func Example_replace() {
 	config, topic := millpond.NewQueueConfig(brokerURL()), unique("reminders")
 	pub := must(millpond.NewPublisher(config, nil))
 	defer pub.Close()

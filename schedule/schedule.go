@@ -6,8 +6,8 @@
 //	err := publisher.Publish("orders.timeout", msg)
 //
 // A key belongs to a topic, and is any UTF-8 text of 1 to 255 bytes. Once its
-// message has been released to the topic, the key is free again. A rule is
-// checked when it is published.
+// message is due, the key is free again, except under [Rule.UntilDone], [InOrder]
+// and [Limit]. A rule is checked when it is published.
 package schedule
 
 import (
