@@ -30,6 +30,10 @@ func (c *Client) inspect(ctx context.Context, programs []Program) (*survey, []pl
 	if err != nil {
 		return nil, nil, err
 	}
+	if s.queues[s.prefix.Answers()] != nil {
+		// The stream of an earlier export does the work of the pool.
+		wanted = slices.DeleteFunc(wanted, func(o plan.Object) bool { return strings.HasPrefix(o.Name, s.prefix.Answers()) })
+	}
 	return s, plan.Unique(slices.Concat(s.neededByLadder(), s.neededByKeys(), s.neededByUsers(), wanted)), nil
 }
 
@@ -132,6 +136,6 @@ func settings(o plan.Object) map[string]string {
 	for name, value := range o.Arguments {
 		all[name] = wire.Text(value)
 	}
-	delete(all, plan.ArgDelayedRetryMin) // Declaring adds it, and the broker never compares it.
+	delete(all, plan.ArgDelayedRetryMin) // Declaring adds it to dead letters, which may lack it.
 	return all
 }

@@ -18,7 +18,8 @@ import (
 
 // lookUpKnownNames asks for each name that a ladder can have. Lanes and inboxes have no such list.
 func (s *survey) lookUpKnownNames(ctx context.Context, more []plan.Object) error {
-	candidates := slices.Concat(more, s.prefix.RegistryObjects(), s.prefix.ProbeObjects(), s.prefix.AnswerObjects())
+	candidates := slices.Concat(more, s.prefix.RegistryObjects(), s.prefix.ProbeObjects())
+	candidates = append(candidates, s.prefix.KeyedExchange(), s.prefix.PooledAnswers(0), plan.Object{Kind: plan.Queue, Name: s.prefix.Answers()})
 	candidates = append(candidates, plugin.Exchange(s.prefix), s.prefix.NativeExchange())
 	// The default prefix is the one other that can be tried.
 	candidates = append(candidates, plan.Prefix(plan.DefaultPrefix).LevelExchange(plan.Start))
@@ -32,13 +33,17 @@ func (s *survey) lookUpKnownNames(ctx context.Context, more []plan.Object) error
 	if err := s.lookUp(ctx, candidates); err != nil {
 		return err
 	}
-	var shards []plan.Object
+	// These are worth asking for only if the first of their kind exists.
+	var further []plan.Object
+	if s.queues[s.prefix.PooledAnswers(0).Name] != nil {
+		further, _ = plan.SplitBindings(s.prefix.AnswerObjects())
+	}
 	for _, r := range s.rungs() {
 		for r.Shard = 1; r.Shard < plan.Shards; r.Shard++ {
-			shards = append(shards, plan.Object{Kind: plan.Queue, Name: s.prefix.Rung(r.Rung)})
+			further = append(further, plan.Object{Kind: plan.Queue, Name: s.prefix.Rung(r.Rung)})
 		}
 	}
-	return s.lookUp(ctx, shards)
+	return s.lookUp(ctx, further)
 }
 
 // lookUp adds those of the queues and exchanges that exist.

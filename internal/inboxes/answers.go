@@ -3,7 +3,6 @@ package inboxes
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,9 +14,6 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
-
-// answerPrefetch is there because a stream demands one.
-const answerPrefetch = 512
 
 // answers matches dispatchers' answers with the bundles that asked.
 type answers struct {
@@ -115,7 +111,7 @@ func (c *Client) listen(ctx context.Context, link *transport.Link) (*listener, e
 	}
 	l := &listener{address: address, lost: make(chan struct{})}
 	started := c.workers.Go(func() {
-		c.hear(consumer)
+		c.hear(consumer, address == c.prefix.Answers())
 		close(l.lost)
 		consumer.Channel.Close()
 	})
@@ -130,15 +126,10 @@ func (c *Client) listen(ctx context.Context, link *transport.Link) (*listener, e
 // consumeAnswers does not use direct reply-to, for which every dispatcher would
 // need the default exchange, and with it every queue.
 func (c *Client) consumeAnswers(ctx context.Context, link *transport.Link) (queue string, consumer *transport.Consumer, err error) {
-	queue = c.prefix.Answers()
 	if !c.config.Ladder.MayDeclare() {
-		consumer, err = link.Consume(ctx, transport.ConsumeOptions{Queue: queue, Prefetch: answerPrefetch, Arguments: amqp091.Table{"x-stream-offset": "next"}})
-		if transport.Code(err) == amqp091.NotFound {
-			err = fmt.Errorf("%w: have an operator import the output of `millpond topology export`: %w", transport.ErrMissing, err)
-		}
-		return queue, consumer, err
+		return c.consumeImported(ctx, link)
 	}
-	queue += "." + strings.ToLower(rand.Text())
+	queue = c.prefix.Answers() + "." + strings.ToLower(rand.Text())
 	err = link.Request(ctx, func(ch *amqp091.Channel) error {
 		if _, err := ch.QueueDeclare(queue, false, true, true, false, amqp091.Table{plan.ArgQueueType: "classic"}); err != nil {
 			return err
@@ -151,7 +142,7 @@ func (c *Client) consumeAnswers(ctx context.Context, link *transport.Link) (queu
 	return queue, consumer, err
 }
 
-func (c *Client) hear(consumer *transport.Consumer) {
+func (c *Client) hear(consumer *transport.Consumer, isStream bool) {
 	for {
 		select {
 		case <-c.workers.Context().Done():
@@ -163,7 +154,7 @@ func (c *Client) hear(consumer *transport.Consumer) {
 			if answer, err := keyed.ParseAnswer(d.Body); err == nil {
 				c.answers.deliver(answer)
 			}
-			if !c.config.Ladder.MayDeclare() && d.Ack(false) != nil {
+			if isStream && d.Ack(false) != nil {
 				return
 			}
 		}

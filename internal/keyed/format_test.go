@@ -58,7 +58,12 @@ func describe(text *strings.Builder, objects []plan.Object) {
 
 func TestTheNamesOfFormatVersion2AreUnchanged(t *testing.T) {
 	var text strings.Builder
-	objects := append(prefix.AnswerObjects(), plan.DeadObjects(prefix.Inboxes(), false)...)
+	// Exports no longer have the stream, but clients still find it by this name.
+	stream := plan.Object{Kind: plan.Queue, Name: prefix.Answers(), Arguments: amqp091.Table{
+		plan.ArgQueueType: "stream", "x-max-length-bytes": 32 << 20, "x-stream-max-segment-size-bytes": 8 << 20,
+	}}
+	objects := []plan.Object{prefix.KeyedExchange(), stream, prefix.KeyedBinding(stream.Name, stream.Name)}
+	objects = append(objects, plan.DeadObjects(prefix.Inboxes(), false)...)
 	for _, to := range []plan.Destination{orders, {Mode: plan.Hold, Exchange: "év ents", Key: "k"}, plan.Back("orders", false)} {
 		inbox := prefix.InboxOf(to)
 		slot := inbox.Slot(7, prefix.PlainLane(to))
@@ -100,6 +105,7 @@ func TestTheBodiesOfFormatVersion2AreReadAndWrittenAsBefore(t *testing.T) {
 func TestFormatVersion3IsUnchanged(t *testing.T) {
 	var text strings.Builder
 	describe(&text, prefix.InboxOf(orders).CopyObjects())
+	describe(&text, prefix.AnswerObjects()[1:3])
 	publishing := func(kind string, p amqp091.Publishing) {
 		fmt.Fprintf(&text, "%s %x\nheaders %v\n", kind, p.Body, p.Headers)
 	}

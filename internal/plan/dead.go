@@ -53,9 +53,9 @@ func DeadObjects(queue string, temporary bool) []Object {
 	}
 }
 
-// DeclaredArguments adds to an object's arguments one that no broker compares, so
-// that a queue may lack it. On RabbitMQ 4.3 a delayed-retry policy would hide dead
-// letters each time that they are listed, but the lower delay wins.
+// DeclaredArguments adds to an object's arguments one that a dead-letter queue may lack,
+// since an existing one is accepted as it is. On RabbitMQ 4.3 a delayed-retry policy would
+// hide dead letters each time that they are listed, but the lower delay wins.
 func (o Object) DeclaredArguments() amqp091.Table {
 	if !o.IsQuorumQueue() || !IsDead(o.Name) {
 		return o.Arguments

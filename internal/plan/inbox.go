@@ -2,7 +2,9 @@ package plan
 
 import (
 	"maps"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 )
@@ -30,19 +32,28 @@ func (p Prefix) KeyedBinding(key, queue string) Object { return bind(p.Keyed(), 
 // dispatchers could not read.
 func (p Prefix) Inboxes() string { return p.Root() + "inbox" }
 
-// Answers names the stream on which callers who may not declare get their
-// answers. It also starts the names of other callers' own queues.
+// Answers starts the name of every queue on which callers get their answers. It is
+// also the name of the stream that an export of format 2 has in place of the pool.
 func (p Prefix) Answers() string { return p.Root() + "answers" }
 
-// AnswerObjects is the stream that Answers names. An answer is read at once or never.
+// AnswerPoolSize is how many queues an export has for callers who may not declare.
+const AnswerPoolSize = 64
+
+// PooledAnswers is queue n of that pool. An answer is read at once or never.
+func (p Prefix) PooledAnswers(n int) Object {
+	return Object{Kind: Queue, Name: p.Answers() + "." + strconv.Itoa(n), Arguments: amqp091.Table{
+		ArgQueueType: "classic", ArgMessageTTL: time.Minute.Milliseconds(), "x-max-length-bytes": int64(32 << 20),
+	}}
+}
+
+// AnswerObjects is the whole pool, with its bindings.
 func (p Prefix) AnswerObjects() []Object {
-	return []Object{
-		p.KeyedExchange(),
-		{Kind: Queue, Name: p.Answers(), Arguments: amqp091.Table{
-			ArgQueueType: "stream", "x-max-length-bytes": int64(32 << 20), "x-stream-max-segment-size-bytes": int64(8 << 20),
-		}},
-		bind(p.Keyed(), p.Answers(), p.Answers()),
+	objects := []Object{p.KeyedExchange()}
+	for n := range AnswerPoolSize {
+		queue := p.PooledAnswers(n)
+		objects = append(objects, queue, p.KeyedBinding(queue.Name, queue.Name))
 	}
+	return objects
 }
 
 // InboxOf is the inbox of a destination: one for each exchange, for each queue
