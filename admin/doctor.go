@@ -55,6 +55,7 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 	d.checkPolicies(s, policies)
 	d.checkDelaysInQueues(s, policies, programs)
 	d.checkCluster(ctx, s, c.api)
+	d.checkTakeover(s, policies)
 	d.checkInboxes(c.countKeys(ctx, s.inboxes(), false))
 	return d, d.checkBacklogs(ctx, s)
 }

@@ -59,6 +59,24 @@ func (d *Diagnosis) checkCluster(ctx context.Context, s *survey, api *management
 	d.checkReplicas(s, len(nodes))
 }
 
+// disconnectedTimeout is the policy key for how long a queue waits for a consumer whose node is lost.
+const disconnectedTimeout = "consumer-disconnected-timeout"
+
+// checkTakeover finds the inboxes that would be long without a dispatcher. It cannot see rabbitmq.conf.
+func (d *Diagnosis) checkTakeover(s *survey, set policySet) {
+	var slow []string
+	for _, q := range s.queuesWhere(s.owns) {
+		_, isInbox := s.prefix.ParseInbox(q.Name)
+		if isInbox && len(q.Members) > 1 && !slices.ContainsFunc(set.applying(q), func(p policy) bool { return p.sets(disconnectedTimeout) }) {
+			slow = append(slow, q.Name)
+		}
+	}
+	if len(slow) > 0 && s.link.AtLeast(4, 3) {
+		d.add(Warning, CheckReplicas, 0, slow, "keys would stand still for 60 s if their dispatcher's node were lost: "+wording.Quoted(slow),
+			"Run `millpond repair --shield`, unless rabbitmq.conf sets a short consumer_disconnected_timeout.")
+	}
+}
+
 // checkReplicas takes 0 nodes for an unknown number.
 func (d *Diagnosis) checkReplicas(s *survey, nodes int) {
 	const restart = "Start the nodes that are down."

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/declare"
@@ -32,12 +33,26 @@ func (c *Client) Apply(ctx context.Context, program Program) (Applied, error) {
 	if err != nil {
 		return applied, fmt.Errorf("apply: %w", err)
 	}
-	if err := c.api.putPolicy(ctx, c.prefix.Shield(c.api.vhost)); err != nil {
+	if err := c.setShield(ctx); err != nil {
 		applied.Unshielded = err.Error()
 	} else {
 		applied.Shielded = true
 	}
 	return applied, context.Cause(ctx)
+}
+
+// setShield also cuts the 60 s for which RabbitMQ 4.3 waits for a consumer whose node
+// is lost. An export cannot, since older brokers refuse a policy with that key.
+func (c *Client) setShield(ctx context.Context) error {
+	link, err := c.link(ctx)
+	if err != nil {
+		return err
+	}
+	shield := c.prefix.Shield(c.api.vhost)
+	if link.AtLeast(4, 3) {
+		shield.Definition[disconnectedTimeout] = time.Second.Milliseconds()
+	}
+	return c.api.putPolicy(ctx, shield)
 }
 
 // RepairParams says what to do besides declaring and scheduling.
@@ -71,7 +86,7 @@ func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, err
 	var shieldErr, mendErr, releaseErr error
 	// The shield goes first, or the policy that parked messages would park them again.
 	if params.Shield {
-		shieldErr = c.api.putPolicy(ctx, c.prefix.Shield(c.api.vhost))
+		shieldErr = c.setShield(ctx)
 	}
 	s, applied, declareErr := c.declareMissing(ctx, params.Programs)
 	done := Repaired{Applied: applied}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
+	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -35,6 +36,18 @@ func TestApplyProvidesForAUserWhoMayNotDeclare(t *testing.T) {
 	limited.ok("publish", "orders", "x", "--in", "1110ms", "--without-declare")
 	assert.Equal(t, "x", string(u.take("orders").Body))
 	assert.Contains(t, u.exits(exitAttention, "doctor", "--topic", "orders", "--classic"), `queue "orders" has other settings`)
+}
+
+func TestDoctorAndRemoveKnowThePoolOfAnswers(t *testing.T) {
+	u := online(t)
+	u.ok("topology", "apply", "--topic", "orders")
+	require.Len(t, u.Queues(".answers."), 64)
+	require.NoError(t, u.Channel().Publish("", "millpond.v1.answers.7", false, false, amqp091.Publishing{}))
+	u.AwaitReady("millpond.v1.answers.7", 1)
+	assert.NotContains(t, u.ok("doctor", "--topic", "orders"), "answers")
+	assert.Contains(t, u.withoutAPI().ok("topology", "remove", "--force", "--dry-run", "--json"), "millpond.v1.answers.63")
+	u.ok("topology", "remove")
+	assert.Empty(t, u.Queues(".answers."))
 }
 
 func TestRemoveKeepsTheWholeLadderForOneWaitingMessage(t *testing.T) {

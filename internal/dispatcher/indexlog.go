@@ -18,6 +18,10 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
+// hiddenRounds is how often a dispatcher waits for a missing chunk before it calls the
+// index lost. A policy can hide a chunk for longer with each term that it has outlasted.
+const hiddenRounds = 10
+
 // ErrDeposed is a dispatcher that has seen another one at work.
 var ErrDeposed = errors.New("another dispatcher has written to the index")
 
@@ -42,23 +46,63 @@ func (l *indexLog) load() (index.Restored, error) {
 	if err := l.append(marker); err != nil {
 		return index.Restored{}, err
 	}
-	var bodies [][]byte
-	for len(bodies) == 0 || !bytes.Equal(bodies[len(bodies)-1], marker) {
-		d, err := l.next()
-		if err != nil {
+	bodies, err := l.readTo(marker, nil)
+	if err != nil {
+		return index.Restored{}, err
+	}
+	var restored index.Restored
+	for round := 1; ; round++ {
+		if bodies, err = l.awaitHidden(bodies); err != nil {
 			return index.Restored{}, err
 		}
-		bodies = append(bodies, d.Body)
-		l.held = append(l.held, heldPart{tag: d.DeliveryTag, since: time.Now()})
+		restored = index.Restore(bodies, t.Limits.Limits, t.Machine.Random, time.Now())
+		if restored.Damage == nil || t.GiveBack == nil || round == hiddenRounds {
+			break
+		}
 	}
 	if len(bodies) == 1 {
 		t.Limits.forgetTimeout() // What looked like one was the queue's deletion.
 	}
-	restored := index.Restore(bodies, t.Limits.Limits, t.Machine.Random, time.Now())
 	for i, seq := range restored.Seqs {
 		l.held[i].seq = seq
 	}
 	return restored, l.write(restored.Opening)
+}
+
+// readTo holds what the index delivers, and adds it to bodies, up to and with the marker.
+func (l *indexLog) readTo(marker []byte, bodies [][]byte) ([][]byte, error) {
+	for {
+		d, err := l.next()
+		if err != nil {
+			return nil, err
+		}
+		bodies = append(bodies, d.Body)
+		l.held = append(l.held, heldPart{tag: d.DeliveryTag, since: time.Now()})
+		if bytes.Equal(d.Body, marker) {
+			return bodies, nil
+		}
+	}
+}
+
+// awaitHidden adds the chunks that a delayed-retry policy has hidden since the last
+// dispatcher gave them back. No count shows them. So it gives back the marker, which is
+// the last of bodies: that is hidden in the same way and returns after them, or else at once.
+func (l *indexLog) awaitHidden(bodies [][]byte) (_ [][]byte, err error) {
+	t := l.term
+	if t.GiveBack == nil {
+		return bodies, nil
+	}
+	for _, asFailed := range []bool{true, false} {
+		last := len(bodies) - 1
+		if err := t.GiveBack(l.held[last].tag, asFailed); err != nil {
+			return nil, err
+		}
+		l.held = l.held[:last]
+		if bodies, err = l.readTo(bodies[last], bodies[:last]); err != nil {
+			return nil, fmt.Errorf("%w; if a delayed-retry policy applies to it, run `millpond repair --shield`", err)
+		}
+	}
+	return bodies, nil
 }
 
 func (l *indexLog) append(bodies ...[]byte) error {

@@ -25,6 +25,9 @@ type Config struct {
 	Limits *Limits
 	// Timeout bounds each wait for the index.
 	Timeout time.Duration
+	// GiveBack returns a delivery to the index. It is nil unless the broker can have a
+	// delayed-retry policy, which tells a failed delivery from one that is only returned.
+	GiveBack func(tag uint64, asFailed bool) error
 	// Stop is closed when the client closes. The term then finishes its work in hand.
 	Stop <-chan struct{}
 

@@ -90,7 +90,9 @@ func (i Inbox) Copies() string { return i.Prefix.Root() + "copies." + i.Label }
 
 // CopyObjects is the queue that Copies names. An inbox works without it.
 func (i Inbox) CopyObjects() []Object {
-	return []Object{{Kind: Queue, Name: i.Copies(), Arguments: storing()}, bind(i.Prefix.Keyed(), i.Copies(), i.Copies())}
+	arguments := storing()
+	arguments[ArgDelayedRetryMin] = int64(0) // A delayed-retry policy must not hide the copies that a reader gives back.
+	return []Object{{Kind: Queue, Name: i.Copies(), Arguments: arguments}, bind(i.Prefix.Keyed(), i.Copies(), i.Copies())}
 }
 
 // Expired is the routing key of the messages that a policy pushes out of the inbox.
@@ -109,6 +111,9 @@ func (i Inbox) Destination() Destination {
 
 // Objects is the inbox and its index. The inbox's binding comes last, since
 // that is what subscribers watch for.
+//
+// They can gain no argument, not even one that older brokers ignore. RabbitMQ 4.3
+// compares its new ones, and would refuse each program that declares them as format 2 does.
 func (i Inbox) Objects() []Object {
 	index := storing()
 	index["x-single-active-consumer"] = true

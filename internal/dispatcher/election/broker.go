@@ -105,12 +105,36 @@ func (b *broker) openChannel() (*transport.ConsumerChannel, error) {
 	return ch, err
 }
 
-func (b *broker) consume(ch *transport.ConsumerChannel, queue string, prefetch int) (*consumer, error) {
-	started, err := ch.Consume(b.ctx, transport.ConsumeOptions{Queue: queue, Prefetch: prefetch})
+func (b *broker) consume(ch *transport.ConsumerChannel, options transport.ConsumeOptions) (*consumer, error) {
+	started, err := ch.Consume(b.ctx, options)
 	if err != nil {
-		return nil, declare.Advise("consume queue "+plan.Quote(queue), err)
+		return nil, declare.Advise("consume queue "+plan.Quote(options.Queue), err)
 	}
 	return &consumer{Consumer: started, deliveries: started.Deliveries}, nil
+}
+
+// inboxOptions turns the consumer timeout off where it would reorder the inbox. From
+// RabbitMQ 4.3 it gives a successor only the requests that have timed out, and then new ones,
+// ahead of the rest. The index keeps its timeout, which ends the term of a stuck dispatcher.
+func (b *broker) inboxOptions() transport.ConsumeOptions {
+	options := transport.ConsumeOptions{Queue: b.name.Name(), Prefetch: keyed.Prefetch}
+	if b.link.AtLeast(4, 3) {
+		options.Arguments = amqp091.Table{"x-consumer-timeout": int64(math.MaxInt32)}
+	}
+	return options
+}
+
+// giveBack returns dispatcher.Config.GiveBack.
+func (b *broker) giveBack() func(tag uint64, asFailed bool) error {
+	if !b.link.AtLeast(4, 3) {
+		return nil
+	}
+	return func(tag uint64, asFailed bool) error {
+		if asFailed {
+			return b.index.explain(b.index.Channel.Reject(tag, true))
+		}
+		return b.index.explain(b.index.Channel.Nack(tag, false, true))
+	}
 }
 
 func (b *broker) Inbox() dispatcher.Consumer { return b.inbox }

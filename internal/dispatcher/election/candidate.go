@@ -121,7 +121,7 @@ func (c *candidate) stand(link *transport.Link) error {
 	if err := c.checkPermission(link); err != nil {
 		return err
 	}
-	requests, err := b.consume(ch, c.name.Name(), keyed.Prefetch)
+	requests, err := b.consume(ch, b.inboxOptions())
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (c *candidate) serve(b *broker, first amqp091.Delivery) (err error) {
 		}
 		defer ch.Close()
 	}
-	b.index, err = b.consume(ch, c.name.Index(), allMessages)
+	b.index, err = b.consume(ch, transport.ConsumeOptions{Queue: c.name.Index(), Prefetch: allMessages})
 	if err != nil {
 		return err
 	}
@@ -163,7 +163,7 @@ func (c *candidate) serve(b *broker, first amqp091.Delivery) (err error) {
 	return dispatcher.Serve(b.ctx, b, dispatcher.Config{
 		Inbox: c.name, Limits: c.limits, Timeout: b.link.Timeout(), Stop: c.all.workers.Context().Done(),
 		Machine: machine.Config{Round: config.Ladder.Round, Random: rand.Uint64, Memory: c.all.memory, Name: c.all.name, WithEvents: config.WithEvents},
-		Report:  config.Report, OnEvent: config.Hooks.Keyed, OnDuty: c.reportDuty,
+		Report:  config.Report, OnEvent: config.Hooks.Keyed, OnDuty: c.reportDuty, GiveBack: b.giveBack(),
 	}, first)
 }
 

@@ -1,0 +1,108 @@
+package tests
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	rabbithole "github.com/michaelklishin/rabbit-hole/v3"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/dev/broker"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	sched "github.com/millpond-go/millpond/schedule"
+)
+
+func (w *world) skipBefore43() {
+	if !w.AtLeast(4, 3) {
+		w.t.Skip("needs RabbitMQ 4.3")
+	}
+}
+
+func TestADelayedRetryPolicyHidesNoKeyAndNoCopyFromASuccessor(t *testing.T) {
+	t.Parallel()
+	for name, policy := range map[string]rabbithole.PolicyDefinition{
+		"all":      {"delayed-retry-type": "all", "delayed-retry-min": 1500},
+		"returned": {"delayed-retry-type": "returned", "delayed-retry-min": 1500},
+		"growing":  {"delayed-retry-type": "failed", "delayed-retry-min": 1000, "delayed-retry-max": 60_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := managed(t)
+			w.skipBefore43()
+			w.Policy("patient", `\.index\.`, policy)
+			w.Policy("very patient", `\.copies\.`, rabbithole.PolicyDefinition{"delayed-retry-type": "all", "delayed-retry-min": 600_000})
+			faults, reporting := dispatchFaults()
+			var want []string
+			for _, key := range []string{"a", "b", "c", "d"} {
+				pub := w.pub(w.queues(), reporting)
+				require.NoError(t, pub.Publish("t", ruled(key, time.Hour, sched.Latest(key))))
+				want = append(want, key)
+				require.Equal(t, want, pendingKeys(t, pub, "t", ""))
+				for _, key := range want {
+					_, err := pub.Peek(t.Context(), "t", key)
+					require.NoError(t, err, key)
+				}
+				require.NoError(t, pub.Close())
+			}
+			assert.Empty(t, faults)
+		})
+	}
+}
+
+func TestAConsumerTimeoutDoesNotReorderTheInboxOfAStalledDispatcher(t *testing.T) {
+	w := managed(t)
+	w.skipBefore43()
+	const timeout = 3 * time.Second
+	w.Policy("impatient", `\.inbox\.`, rabbithole.PolicyDefinition{"consumer-timeout": timeout.Milliseconds()})
+	proxy := brokertest.NewProxy(t, w.URL)
+	stalled := w.pub(millpond.NewQueueConfig(proxy.URL))
+	assert.False(t, cancelKey(t, stalled, "t", "k"))
+	pub := w.pub(w.queues())
+	assert.False(t, cancelKey(t, pub, "t", "k"))
+
+	// The third comes when the first has timed out and the second has not.
+	resume := proxy.Stall()
+	for _, uuid := range []string{"first", "second"} {
+		require.NoError(t, pub.Publish("t", ruled(uuid, time.Hour, sched.Latest("k"))))
+		time.Sleep(timeout * 2 / 3)
+	}
+	require.NoError(t, pub.Publish("t", ruled("third", time.Hour, sched.Latest("k"))))
+	proxy.Cut()
+	resume()
+	for range 2 {
+		assert.Equal(t, "third", lookUp(t, pub, "t", "k").UUID)
+	}
+}
+
+func TestUnderTheShieldKeysGoOnSoonAfterTheDispatchersNodeIsLost(t *testing.T) {
+	managed(t).skipBefore43()
+	w := in(t, brokertest.Private(t, broker.Options{Nodes: 3}))
+	nodes := w.Broker.Nodes
+	client, err := admin.NewClient(admin.Config{Connection: w.queues().Connection, ManagementURL: w.ManagementURL, Prefix: w.Prefix})
+	require.NoError(t, err)
+	defer client.Close()
+	survivor := w.pub(millpond.NewQueueConfig(nodes[0].URL()), millpond.WithoutDispatching())
+	require.NoError(t, survivor.Publish("t", ruled("m", time.Hour, sched.Latest("k"))))
+	lookUp(t, w.pub(millpond.NewQueueConfig(nodes[2].URL())), "t", "k")
+	successor := w.pub(millpond.NewQueueConfig(nodes[0].URL()), millpond.WithTimeout(2*time.Minute))
+	lookUp(t, successor, "t", "k")
+
+	warns := func() bool {
+		diagnosis, err := client.Doctor(t.Context())
+		return err == nil && slices.ContainsFunc(diagnosis.Findings, func(f admin.Finding) bool { return strings.Contains(f.Summary, "stand still") })
+	}
+	w.Eventually("doctor's warning", warns)
+	_, err = client.Repair(t.Context(), admin.RepairParams{Shield: true})
+	require.NoError(t, err)
+	assert.False(t, warns())
+
+	nodes[2].Kill()
+	lost := time.Now()
+	assert.True(t, cancelKey(t, successor, "t", "k"))
+	t.Log("keys stalled for", time.Since(lost))
+	assert.Less(t, time.Since(lost), 55*time.Second, "the broker's own wait is 60 s")
+}
