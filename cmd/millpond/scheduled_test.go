@@ -92,7 +92,7 @@ func TestDoctorFindsAnInboxWithNoDispatcher(t *testing.T) {
 func TestRepairAndRemoveKnowInboxes(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
-	u.publishKey("k", "1h")
+	u.publishKey("k", "3d") // It waits in a rung on any broker.
 	index := u.Queues(".index.")[0]
 	u.deleteQueue(index)
 	assert.True(t, u.finds("missing", index))
@@ -113,7 +113,7 @@ func TestRepairAndRemoveKnowInboxes(t *testing.T) {
 func TestAnOperatorWhoMayOnlyReadIsToldThatKeysAreUnknown(t *testing.T) {
 	u := online(t)
 	u.declare("orders")
-	u.publishKey("k", "1h")
+	u.publishKey("k", "3d") // It waits in a rung on any broker.
 	u.url = u.User("watcher", rabbithole.Permissions{Configure: "^$", Write: "^$", Read: ".*"})
 	assert.Regexp(t, `(?s)Waiting, roughly: 1.*Keys: unknown.*Could not see the keys of queue "orders": this user lacks a permission.*ACCESS_REFUSED`, u.ok("status"))
 }
