@@ -77,7 +77,7 @@ func TestStatusCountsAtOnceWithOrWithoutTheManagementAPI(t *testing.T) {
 	assert.Equal(t, 3, partial.Waiting)
 	assert.Equal(t, []admin.DeadCount{{Queue: "orders", Count: 1}}, partial.DeadLetters)
 	assert.Contains(t, partial.Unseen[0], "lanes, held messages")
-	assert.Contains(t, u.withoutAPI().ok("status"), "Held: unknown\nParked: 0\nKeys: unknown\nDead letters: unknown")
+	assert.Contains(t, u.withoutAPI().ok("status"), "Held: unknown\nParked: 0\nDead letters: unknown")
 
 	watch := u.command("status", "--watch", "--interval", "50ms")
 	require.NoError(t, watch.Start())
