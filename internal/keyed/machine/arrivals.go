@@ -20,13 +20,16 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 	if in.Stamp != 0 {
 		arrived = earliest(arrived, m.clock.arrivedBy(in.Stamp))
 	}
+	// An orphan is a message whose entry may be lost: another index knew it, or this one lacks its
+	// chunk.
 	orphaned := in.Index != m.index.ID() || m.index.Lacks(in.Origin)
 	if orphaned {
 		m.reportLoss(in)
 	}
 
-	// A receipt keeps a successor from applying this carrier again. It would adopt an orphan twice.
-	// And reading it later, it would take a message that came early as due, ahead of a cancel that was in time.
+	// A receipt keeps a successor from applying this carrier again, where that would do harm. It would
+	// adopt an orphan twice. Or it would find a message due that is early now, and release it ahead of
+	// a cancel that was in time.
 	needsReceipt := orphaned
 	var due []*keyed.Message
 	for _, item := range in.Items {
@@ -63,7 +66,8 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 	}
 	for _, msg := range due {
 		d := m.fallDue(msg, in, source)
-		// With a receipt, this input will not bring it again. And behind others that are refused, it would only keep the input unacked.
+		// A successor skips an input that has a receipt, so the message needs a new carrier. So does one
+		// whose destination is refusing, which would only keep the input unacked.
 		if d != nil && (needsReceipt || !d.outlet.wouldTry(m.now)) {
 			m.rest(d)
 		}

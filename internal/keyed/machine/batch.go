@@ -14,8 +14,9 @@ import (
 // answers already, so one with nothing pressing in it waits for more.
 const (
 	longestGathering = 50 * time.Millisecond
-	// It waits for this part of the shortest wait in it. That is half of what a wait may be rounded
-	// by, so the rest of a round wait still takes the same rungs.
+	// A batch is held for at most 1/gatheringShare of the shortest wait in it. That is half of what
+	// the ladder may round a wait by, so what is left of a wait such as 10 s still takes the same
+	// rungs.
 	gatheringShare = 200
 	// maxInputs is the most that a batch waits for. Three batches are under way at
 	// once, and must not use the prefetch up.
@@ -60,7 +61,8 @@ type DeadLetter struct {
 // gathering is the batch that the next Flush will finish.
 type gathering struct {
 	Batch
-	// waiting, resting and members are the messages that need carriers.
+	// These messages need carriers. waiting are not due yet, resting are due and not delivered, and
+	// members are due and wait their turn.
 	waiting []waiting
 	resting []resting
 	members []waiting
@@ -69,13 +71,15 @@ type gathering struct {
 	summaries []*keyed.Summary
 
 	inputs int
-	// cause is the ID of the last bundle that was applied, or 0.
+	// cause is the ID of the last bundle that was applied, or 0. hasReplays is set if any was
+	// redelivered.
 	cause      uint64
 	hasReplays bool
 	// flushBy is zero while there is nothing to do.
 	flushBy time.Time
 }
 
+// flushWithin brings the next Flush forward to at most wait from now.
 func (m *Machine) flushWithin(wait time.Duration) {
 	m.next.flushBy = earliest(m.next.flushBy, m.now.Add(wait))
 }

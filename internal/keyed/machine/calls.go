@@ -62,8 +62,9 @@ func (m *Machine) offeredUnder(call *keyed.Call) (offered []*delivery) {
 	return offered
 }
 
-// repeatableID returns an ID for a message that a call sends off anew. A successor that applies the
-// call again finds the same, so it knows the message if that has come round, and been offered, meanwhile.
+// repeatableID returns an ID for a message that a call sends off anew. It depends only on the
+// input, so a successor that applies the call again gets the same ID, and recognises the message
+// if that is on its way already.
 func (m *Machine) repeatableID() uint64 {
 	m.idsMade++
 	return rand.NewPCG(m.next.cause, m.idsMade).Uint64() | 1
@@ -152,8 +153,8 @@ func (m *Machine) cancelAll(call *keyed.Call) (cancelled int) {
 	return cancelled
 }
 
-// move sends a copy off anew. With no copy it can only put a message off: its carrier
-// then comes back at the old time, and its entry sends it on.
+// move changes a message's due time, by sending its copy to the ladder. With no copy it can only
+// make it later: its carrier then comes back at the old time, and is sent on.
 func (m *Machine) move(e index.Entry, due int64) int {
 	m.deferAnswers() // A successor may have other copies.
 	if e.Rule != "" {
@@ -187,7 +188,8 @@ func (m *Machine) move(e index.Entry, due int64) int {
 	return done
 }
 
-// fire releases a detached copy. So a cancel that comes later is too late for it.
+// fire releases a key's message now, from its copy. That is detached from the key, so a later
+// cancel does not stop it.
 func (m *Machine) fire(e index.Entry, at int64) int {
 	m.deferAnswers() // A successor may have other copies.
 	msg := m.payloadOf(e)

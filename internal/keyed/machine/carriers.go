@@ -96,7 +96,8 @@ func (m *Machine) carryWaiting() {
 	}
 }
 
-// routeOf also returns the wait to ask the ladder for, and lets the message's time to live count from after the rounding.
+// routeOf picks a message's route, and the wait to ask the ladder for. It sets msg.Grace, so that
+// rounding the wait up does not use up the message's time to live.
 func (m *Machine) routeOf(msg *keyed.Message, e index.Entry) (r route, asked time.Duration) {
 	wait := time.UnixMilli(msg.Due).Sub(m.now)
 	switch {
@@ -153,7 +154,8 @@ func (m *Machine) carry(messages []waiting, r route, wait time.Duration) (ids []
 	return ids
 }
 
-// stampCarriers is given the time by the dispatcher's own clock.
+// stampCarriers gives each carrier its due time, and names the chunk that will follow it. local is
+// the time by the dispatcher's own clock, uncorrected.
 func (m *Machine) stampCarriers(local time.Time) {
 	term, chunk := m.index.NextChunk()
 	for i := range m.next.Carriers {

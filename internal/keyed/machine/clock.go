@@ -9,10 +9,10 @@ import (
 // stampPrecision is how much earlier than the truth the broker's stamp on a carrier can be.
 const stampPrecision = time.Second
 
-// clock corrects a dispatcher's clock that is ahead, which would release messages
-// early and ahead of their cancels. It takes two witnesses to do so, since either
-// could be the one that is wrong: the broker, by its stamps, and the publishers, by
-// when their requests were made.
+// clock corrects a dispatcher's clock that is ahead, which would release messages early and ahead
+// of their cancels. It compares with two others, since either could be the one that is wrong: the
+// broker's, by its stamps, and the publishers', by when their requests were made. It applies the
+// smaller difference.
 type clock struct {
 	// aheadOfBroker is 0 unless that has been proven.
 	aheadOfBroker time.Duration

@@ -11,7 +11,7 @@ import (
 const (
 	// copyOverhead is about what a copy takes in memory, besides its text.
 	copyOverhead = 64
-	// scheduleShare is the part of the memory for copies that only schedules may use.
+	// 1/scheduleShare of the memory for copies is reserved for schedules.
 	scheduleShare = 16
 
 	// The queue of copies is written again some time after a message in it has ended, so that
@@ -36,8 +36,9 @@ type copies struct {
 	unwritten []uint64
 	// loaded is set once the queue has been read.
 	loaded bool
-	// deadBytes is about what the queue holds of messages that have ended. The first did at deadSince,
-	// which is also set while the queue may hold some that are not counted.
+	// deadBytes is about how much the queue holds of messages that have ended, and deadSince is when
+	// the first of them ended. deadSince is also set while the queue may hold some that are not
+	// counted.
 	deadBytes int
 	deadSince time.Time
 }

@@ -20,7 +20,9 @@ const (
 	maxUnackedBytes = 16 << 20
 	// deliveryOverhead is about what a delivery takes in memory, besides its message's texts.
 	deliveryOverhead = 512
-	shortBacklog     = 64
+	// shortBacklog is the longest backlog that may use all of the memory for resting: see
+	// keepInMemory.
+	shortBacklog = 64
 )
 
 // delivery is a message that is due, and that its destination has not taken yet.
@@ -61,7 +63,8 @@ func (d *delivery) tag() uint64 {
 	return d.source.tag
 }
 
-// fallDue takes a message that still counts. It returns its new delivery, if it has made one.
+// fallDue takes a message that has come back from the ladder and is due. It returns the message's
+// new delivery, if it has made one.
 func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *delivery {
 	e, counts := m.entryOf(msg)
 	if !counts {
@@ -88,7 +91,8 @@ func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *de
 	return d
 }
 
-// wasRefused is false of a tick that has only just taken the place of a held one.
+// wasRefused tells whether the destination has refused this very message. A tick that has just
+// replaced a held one is Held too, but not yet Resting.
 func wasRefused(e index.Entry) bool { return e.Is(index.Held) && e.Is(index.Resting) }
 
 // startDelivery puts a message in its destination's backlog. With no source, the caller must make it rest.
@@ -112,7 +116,8 @@ func (m *Machine) startDelivery(msg *keyed.Message, e index.Entry, source *input
 	return d
 }
 
-// leaveToSuccessor holds a tick after which this dispatcher could not find the next.
+// leaveToSuccessor holds a tick whose rule this dispatcher cannot read, so that it could not work
+// out the next tick.
 func (m *Machine) leaveToSuccessor(e index.Entry, msg *keyed.Message, reason error) {
 	e.Flags |= index.Resting | index.Held
 	m.index.Put(e)

@@ -1,6 +1,23 @@
 // Package machine decides what a dispatcher does. It does no I/O and reads no
 // clock, so the real dispatcher and the test kit run the same code.
 //
+// Read machine.go and batch.go first, then requests.go, arrivals.go and delivery.go.
+//
+// # Words
+//
+// Besides those of docs/glossary.md:
+//
+//   - An input is one broker message of the inbox: a bundle of requests, or a carrier.
+//   - An entry is what the index knows of a pending message, without its payload.
+//   - A chunk is the changes to the index that one batch stores, all or none.
+//   - A receipt records in the index that an input has been applied.
+//   - A note is a named value in the index, which expires.
+//   - To offer a message is to publish it to its destination. A [Round] is the
+//     messages that are offered together, and an outlet is one destination's backlog.
+//   - A stamp is the broker's record of when a carrier left the ladder.
+//   - Format 2 is the previous stored format. A dispatcher that knows only that one
+//     may be elected at any time during an upgrade.
+//
 // # The life of a message
 //
 // A request gives the message an entry in the index, and sends it to the ladder in

@@ -61,8 +61,8 @@ func (m *Machine) entryOf(msg *keyed.Message) (e index.Entry, counts bool) {
 	return e, true
 }
 
-// enter makes a message its key's, and sends it to the ladder. Even one that is
-// overdue goes to the back of the inbox, behind every cancel that was in time.
+// enter stores a message under its key, and sends it to the ladder. Even one that is overdue goes
+// to the back of the inbox, behind every cancel that was in time.
 func (m *Machine) enter(msg *keyed.Message) {
 	m.index.Put(newEntry(msg))
 	m.keepCopy(msg)

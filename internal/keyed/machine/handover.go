@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// A dispatcher with work that it cannot do keeps its job for a time between these, longer the
-	// older that work is. So if nobody can do it, the job does not go round every second.
+	// A dispatcher with work that it cannot do resigns after a time between these, longer the older
+	// that work is. So if no client can do it, there is not a new election every second.
 	shortestTenure = time.Second
 	longestTenure  = time.Minute
 

@@ -15,11 +15,12 @@ import (
 // This file has the ways in which a message joins a line, and where its payload waits meanwhile.
 
 const (
-	// nearFront is the rank below which a member's payload is kept in any memory that there is.
+	// nearFront is the rank below which a member's payload is kept in memory whenever there is room.
 	nearFront = 64
-	// starvedBytes is how much of a starved line's front is kept in memory, besides copies.
+	// starvedBytes is how much of a line's front is kept in memory, besides copies, while it is
+	// starved: see isStarved.
 	starvedBytes = 16 << 20
-	// deepShare is the part of the memory for copies that members further back must leave to others.
+	// Members behind nearFront must leave 1/deepShare of the memory for copies free.
 	deepShare = 4
 	// lineRate is in bytes a second, and spaces out the returns of one line's payloads from the ladder.
 	lineRate = 250 << 10
@@ -55,7 +56,8 @@ func (m *Machine) applyTurnTaker(msg *keyed.Message) {
 	m.join(msg, msg.Due <= msg.Made)
 }
 
-// applyReturn takes a message that a subscriber hands back: a retry, which keeps its place, or one that has none.
+// applyReturn takes a message that a subscriber hands back. A retry keeps its place in the line.
+// One that has no place, such as a requeued dead letter, joins the end.
 func (m *Machine) applyReturn(msg *keyed.Message) {
 	mb := m.lines.byID[msg.Turn.ID]
 	switch {
@@ -99,7 +101,7 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 // join adds a message to the end of its key's line.
 func (m *Machine) join(msg *keyed.Message, isDue bool) {
 	if m.lines.byID[msg.ID] != nil {
-		return // Another language has sent one request twice.
+		return // A client in another language has sent one request twice.
 	}
 	key := index.Position{Topic: msg.Topic, Key: msg.Key}
 	l := m.lines.byKey[key]
@@ -110,7 +112,8 @@ func (m *Machine) join(msg *keyed.Message, isDue bool) {
 		m.saveLine(l)
 	case l.rule != msg.Rule && msg.Op != keyed.Return:
 		l.setRule(msg.Rule)
-		// An earlier, slower rate holds no longer. A duplicate's leave to start still does.
+		// The wait that an earlier, slower rate has set is cut short, but not to less than a duplicate's
+		// grant may last.
 		if limit := m.now.Add(max(l.interval(), keyed.GrantLasts+clockMargin)); l.nextStart.After(limit) {
 			l.nextStart = limit
 			m.lines.touch(l)
@@ -122,8 +125,8 @@ func (m *Machine) join(msg *keyed.Message, isDue bool) {
 	m.place(mb, msg, isDue)
 }
 
-// place makes a message a member's own, and sends it to the ladder. If it is not
-// known to be due, it becomes so when it comes back, behind every cancel that was in time.
+// place makes msg the member's current message, and sends it to the ladder. If it is not known to
+// be due, it becomes so when it comes back, behind every cancel that was in time.
 func (m *Machine) place(mb *member, msg *keyed.Message, isDue bool) {
 	l := mb.line
 	if mb.id != msg.ID {
@@ -148,7 +151,8 @@ func (m *Machine) place(mb *member, msg *keyed.Message, isDue bool) {
 	m.sendOn(msg)
 }
 
-// ripen takes a member's message that is due, from a request or from the ladder.
+// ripen marks a member as due, which its entry shows as index.Resting, and starts it if it is its
+// turn. msg has come from a request or from the ladder.
 func (m *Machine) ripen(mb *member, e index.Entry, msg *keyed.Message) {
 	l := mb.line
 	if !e.Is(index.Resting) {
@@ -159,7 +163,7 @@ func (m *Machine) ripen(mb *member, e index.Entry, msg *keyed.Message) {
 		l.ready = append(l.ready, mb)
 	}
 	m.next.members = append(m.next.members, waiting{Message: msg, tag: m.tag})
-	// While the payload is in hand, its turn may be taken whatever memory there is.
+	// The payload is at hand now, so the member can start even if memory has no room to keep it.
 	m.startTurns(l, msg)
 	if m.outlets.byPosition[mb.at] == nil {
 		m.keepPayload(mb, msg)
@@ -185,7 +189,8 @@ func (m *Machine) keepPayload(mb *member, msg *keyed.Message) {
 	}
 }
 
-// isStarved is true of a line that has lately moved faster than its payloads came back.
+// isStarved is true of a line that has lately had to wait for a payload to come back from the
+// ladder.
 func (m *Machine) isStarved(l *line) bool { return m.now.Sub(l.starvedAt) < longestUsualRest }
 
 // carryMembers makes carriers of the members that have fallen due, and that no destination has taken meanwhile.

@@ -26,7 +26,8 @@ const (
 // started: it takes one of the key's places, and is released. It keeps that place
 // until a subscriber says that it is done. A retry replaces its payload, and keeps the place.
 //
-// The line's own entry has its rule, its queue as UUID, pausedUntil as Due, and nextStart as BackBy.
+// A line is stored as an index entry, whose fields it reuses: UUID holds queue, Due holds
+// pausedUntil, and BackBy holds nextStart.
 type line struct {
 	key index.Position
 	id  uint64
@@ -43,19 +44,21 @@ type line struct {
 	ready []*member
 	// joined counts all its members so far, and so numbers them.
 	joined uint64
-	// unclaimed counts those that are offered, and that no subscriber has begun. It is kept only under a rate.
+	// unclaimed counts the members that are offered, and that no subscriber has begun. It is kept only
+	// under a rate limit.
 	unclaimed int
 
-	// pausedUntil is what Move has set. nextStart is when the rate, or a duplicate, lets the next be offered.
+	// pausedUntil is what Move has set. nextStart is the earliest time at which the next member may be
+	// offered, by the rate limit and by the grants that a duplicate may still hold.
 	pausedUntil int64
 	nextStart   time.Time
 	// wakeAt is zero unless it is among the sleeping.
 	wakeAt time.Time
-	// changed is set while it is listed for a look.
+	// changed is set while it is in lines.changed.
 	changed bool
 	// movedAt is when a member last started or ended, or when this term began.
 	movedAt time.Time
-	// starvedAt is when it was last a member's turn whose payload was on the ladder alone.
+	// starvedAt is when a member last could not start because its payload was only on the ladder.
 	starvedAt time.Time
 }
 
@@ -74,8 +77,8 @@ type member struct {
 	unclaimed bool
 	// hasPriority is set if it may leave the queue in another order than it came.
 	hasPriority bool
-	// grantedAt is when a subscriber was last given leave to start it. Leave that was
-	// given before that has run out by earlierGrantsEnd.
+	// grantedAt is when a subscriber was last allowed to start it: see Machine.grant. All grants
+	// before that one have expired by earlierGrantsEnd.
 	grantedAt, earlierGrantsEnd time.Time
 	watch                       vanishWatch
 }
@@ -124,7 +127,7 @@ func (m *Machine) loadLines() {
 		}
 		l.started[mb] = true
 		if e.Is(index.Out | index.MaybeDelivered) {
-			// The leave that an earlier dispatcher gave may not have run out.
+			// An earlier dispatcher's grant may not have expired.
 			m.grant(mb)
 			m.markOut(mb)
 		}
@@ -144,7 +147,7 @@ func (m *Machine) addLine(key index.Position, id uint64, text string) *line {
 
 func (l *line) setRule(text string) {
 	l.rule = strings.Clone(text)
-	l.limits, _ = rule.LimitsOf(text) // Its publisher has checked them. A later release's count as InOrder.
+	l.limits, _ = rule.LimitsOf(text) // Its publisher has checked it. An unknown rule is taken for InOrder.
 }
 
 // addMember gives a member the line's next number.
@@ -174,7 +177,7 @@ func (mb *member) rank() int {
 	return int(mb.number - mb.line.waiting[0].number)
 }
 
-// entry is a member's.
+// entry returns a member's entry in the index.
 func (m *Machine) entry(mb *member) index.Entry {
 	e, _ := m.index.Get(mb.at)
 	return e
@@ -217,6 +220,7 @@ func (m *Machine) freePayload(mb *member) {
 	mb.payload = nil
 }
 
+// touch has the next call of startDueTurns look at a line.
 func (all *lines) touch(l *line) {
 	if !l.changed {
 		l.changed = true

@@ -11,7 +11,8 @@ import (
 
 // Config is what a Machine needs.
 type Config struct {
-	// Round returns how long a carrier that asks for a wait of up to a day will really wait.
+	// Round rounds a wait of up to a day as the ladder will. It has nothing to do with the type
+	// [Round].
 	Round func(wait time.Duration) (time.Duration, error)
 	// Random yields numbers that no other machine gets.
 	Random func() uint64
@@ -37,7 +38,8 @@ type Machine struct {
 	clock  clock
 	// now is the time of the call under way, as the clock has corrected it.
 	now time.Time
-	// tag is that of the input whose message is in hand, or 0 if that rests.
+	// tag is the delivery tag of the input that brought the message being processed. It is 0 if that
+	// message rests, and so depends on no input.
 	tag uint64
 
 	outlets outlets
@@ -45,11 +47,12 @@ type Machine struct {
 	copies  copies
 	outbox  outboxWatch
 	summary cachedCounts
-	// heldPace is shared by the destinations that have refused, if they are many, and burstPace by all that have not.
+	// heldPace spaces out the resting messages of all destinations that have refused, if those are
+	// many. burstPace does so for the destinations that have never refused.
 	heldPace, burstPace restPace
 	// series caches recurring rules by their text.
 	series map[string]rule.Series
-	// lostIndexes are those whose loss has been reported.
+	// lostIndexes has the IDs of the indexes whose loss has been reported.
 	lostIndexes map[uint64]bool
 	// idsMade counts the calls of repeatableID for the input in hand.
 	idsMade uint64
@@ -60,7 +63,7 @@ type Machine struct {
 
 	// unacked is the inputs that no batch has acked yet, oldest first.
 	unacked []*input
-	// next gathers until the next Flush.
+	// next is the batch that is being collected for the next Flush.
 	next gathering
 	// answers are safe to give now.
 	answers []keyed.Answer
@@ -73,7 +76,8 @@ type Machine struct {
 // input is a message of the inbox that is not acked yet.
 type input struct {
 	tag uint64
-	// deliveries counts those for which it is the only stored place.
+	// deliveries counts the due messages that are stored nowhere but in this input. It may be acked
+	// only when that is 0.
 	deliveries int
 }
 
@@ -165,7 +169,8 @@ func (m *Machine) Size() (keys, schedules int) {
 
 func (m *Machine) fault(err error) { m.next.Faults = append(m.next.Faults, err) }
 
-// faultRarely is for a fault that may be met thousands of times a second.
+// faultRarely reports at most one fault a second. It is for those that may be met thousands of
+// times.
 func (m *Machine) faultRarely(err error) (reported bool) {
 	if m.now.Sub(m.lastRareFault) < time.Second {
 		return false

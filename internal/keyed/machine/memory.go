@@ -25,7 +25,7 @@ type budget struct {
 	used  atomic.Int64
 }
 
-// take tells whether n bytes fit with some to spare, and counts them if so.
+// take counts n more bytes and returns true, unless that would leave less than spare free.
 func (b *budget) take(n int, spare int64) bool {
 	if b.used.Add(int64(n))+spare > b.limit {
 		b.give(n)

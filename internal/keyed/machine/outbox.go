@@ -13,8 +13,8 @@ const (
 	longestOutboxWait = time.Hour
 )
 
-// outboxWatch notices an outbox whose forwarder is catching up. A message from there
-// may be overdue when it arrives, with a cancel that was made in time still behind it.
+// outboxWatch notices that a publisher's transactional outbox is working off a backlog. A message
+// from there may be overdue when it arrives, with a cancel that was made in time still behind it.
 type outboxWatch struct {
 	// made has when the recent requests were made, the last of which came at lastAt.
 	made   recentLeast

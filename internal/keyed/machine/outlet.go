@@ -15,10 +15,12 @@ import (
 )
 
 const (
-	// A destination that refuses is tested after pauses that grow from shortestBackoff.
+	// A destination that refuses is tested, by offering it one message, after pauses that grow from
+	// shortestBackoff.
 	shortestBackoff = 10 * time.Millisecond
 	longestBackoff  = 2 * time.Second
-	// longestCostlyBackoff is for one where a test in vain can leave a duplicate in some queue.
+	// longestCostlyBackoff is for a destination where a failed test can leave a duplicate in some
+	// queue.
 	longestCostlyBackoff = 30 * time.Second
 	// backoffPerOutlet lengthens the pauses when many refuse, so that all tests together stay few.
 	backoffPerOutlet = 10 * time.Millisecond
@@ -26,28 +28,29 @@ const (
 	// A round has at most this many messages and bytes, or one message.
 	maxRound      = 1024
 	maxRoundBytes = 1 << 20
-	// takenPerExtra is how many messages a destination that has refused must take for each more in a round.
+	// After a refusal, rounds start at one message, and grow by one for every takenPerExtra that are
+	// taken.
 	takenPerExtra = 8
 	// forgetAfter is how long an outlet with no deliveries remembers that it was refused.
 	forgetAfter = time.Minute
 )
 
-// outlet is the way to one destination. It has one round under way at a time, so
-// its messages keep their order, and its trouble holds up no other outlet.
+// outlet owns the backlog of one destination, and the backoff after its refusals. It has one round
+// under way at a time, so its messages keep their order, and its trouble holds up no other outlet.
 type outlet struct {
 	to plan.Destination
 	// untried and refused are its backlog, as lists of *delivery, oldest first.
 	untried, refused list.List
 	busy             bool
 
-	// cause is empty unless it refused in its last round. It has done nothing else since refusingSince.
+	// cause is why it refused in its last round, or empty. It has taken nothing since refusingSince.
 	cause         keyed.HoldCause
 	refusingSince time.Time
 	// It is next tested at testAt, after a pause of backoff.
 	testAt     time.Time
 	backoff    time.Duration
 	reportedAt time.Time
-	// hasRefused keeps its rounds small at first. taken counts the messages since it last did.
+	// hasRefused keeps its rounds small at first. taken counts the messages since its last refusal.
 	hasRefused bool
 	taken      int
 	pace       restPace
@@ -183,7 +186,7 @@ func (all *outlets) remove(d *delivery) {
 	all.touch(d.outlet)
 }
 
-// leaveInput lets a delivery's input be acked, as far as the delivery goes.
+// leaveInput stops a delivery from keeping its input unacked.
 func (all *outlets) leaveInput(d *delivery) {
 	if d.source != nil {
 		d.source.deliveries--
@@ -192,6 +195,7 @@ func (all *outlets) leaveInput(d *delivery) {
 	}
 }
 
+// touch has the next call of Rounds look at an outlet.
 func (all *outlets) touch(o *outlet) {
 	if n := len(all.changed); n == 0 || all.changed[n-1] != o {
 		all.changed = append(all.changed, o)

@@ -85,7 +85,8 @@ func (m *Machine) lookUp(call *keyed.Call) keyed.Result {
 // isListed is false of a message that is on its way out, and has not been refused.
 func (m *Machine) isListed(e index.Entry) bool { return e.Is(index.Held) || !m.hasLeft(e) }
 
-// page ends with the entry at which the next page starts, if there is one.
+// page answers a Page or a PageAll. If there are more entries, Found is set, and the last entry is
+// where the next page starts.
 func (m *Machine) page(call *keyed.Call) (page keyed.Result) {
 	limit := max(call.Limit, 1)
 	entries := m.list(call, "", limit+1)

@@ -23,7 +23,7 @@ const (
 	// more than fewRefusing. The broker writes each byte three times: to a rung, a lane and the inbox.
 	heldRate    = 150 << 10
 	fewRefusing = 4
-	// burstRate is for those that are only slow to take a burst.
+	// burstRate is for the destinations that have never refused, and are only slow to take a burst.
 	burstRate = 8 << 20
 	// messageCost is what each message counts for in those rates, besides its size.
 	messageCost = 256
@@ -35,10 +35,11 @@ func roundRest(wait time.Duration) time.Duration {
 	return restWaits[min(step, len(restWaits)-1)]
 }
 
-// resting is a message that is due, and needs a carrier all the same.
+// resting is a message that is due and not delivered, and so needs another carrier.
 type resting struct {
 	message *keyed.Message
-	// delivery is nil if the message is not to be matched with its carrier.
+	// delivery is told the ID of the new carrier. It is nil if no delivery of this term waits for
+	// that.
 	delivery *delivery
 	tag      uint64
 	handover bool
@@ -90,6 +91,7 @@ func (m *Machine) carryResting() {
 	}
 }
 
+// restWait is how long a resting message is to stay on the ladder this time.
 func (m *Machine) restWait(r resting, e index.Entry) time.Duration {
 	if r.handover {
 		return handoverWait

@@ -168,7 +168,8 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 
 // putBack returns refused deliveries to their backlog, and makes them rest.
 func (m *Machine) putBack(o *outlet, refused []*delivery) {
-	// Where other queues get each test, the tests take turns, so that no message comes many times.
+	// Where other queues take each message that one refuses, the refused go to the back. Each test
+	// then uses another message, and none is duplicated many times.
 	atFront := !o.isShared()
 	if atFront {
 		slices.Reverse(refused)
@@ -192,7 +193,8 @@ func (m *Machine) putBack(o *outlet, refused []*delivery) {
 	}
 }
 
-// learn sets an outlet's pace from the outcome of a round.
+// learn sets an outlet's backoff from the outcome of a round, and reports a refusal that lasts.
+// wasTest says that the round began after the previous backoff had run out.
 func (m *Machine) learn(o *outlet, taken int, cause keyed.HoldCause, wasTest bool) {
 	if taken > 0 {
 		o.cause = ""

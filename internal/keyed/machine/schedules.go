@@ -36,7 +36,7 @@ func (m *Machine) seriesOf(text string) (rule.Series, error) {
 	return series, nil
 }
 
-// renew gives a schedule a new payload, and keeps its beat.
+// renew gives a schedule a new payload. Its ticks keep their times.
 func (m *Machine) renew(e index.Entry, msg *keyed.Message) {
 	msg.Due = e.Due
 	msg.Grace = 0
@@ -59,7 +59,7 @@ func (m *Machine) renew(e index.Entry, msg *keyed.Message) {
 	}
 }
 
-// keepLastBeat makes a changed interval count from the old one's last beat, unless the
+// keepLastBeat makes a changed interval count from the time of the old one's last tick, unless the
 // message has a delay. Replicas that disagree would otherwise put the tick off for ever.
 func (m *Machine) keepLastBeat(old index.Entry, msg *keyed.Message) {
 	before, _ := m.seriesOf(old.Rule)
@@ -117,7 +117,8 @@ func latestTick(series rule.Series, beat, now time.Time) time.Time {
 	return latest
 }
 
-// standForMissedTicks lets a late tick live as long as the last of those that it stands for.
+// standForMissedTicks extends the time to live of a late tick. It replaces the ticks that were
+// missed since, so it expires when the last of those would.
 func (m *Machine) standForMissedTicks(msg *keyed.Message) {
 	beat := time.UnixMilli(msg.Due)
 	if msg.TTL == 0 || m.now.Sub(beat) <= longestCatchUp {

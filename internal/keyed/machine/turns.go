@@ -19,7 +19,8 @@ const (
 	// rateSlack is how much of a pause a line with a rate may make up for. It covers the
 	// time that a message takes to reach a subscriber.
 	rateSlack = 20 * time.Millisecond
-	// clockMargin is how far a subscriber's clock may be behind, when it judges whether its leave to start has run out.
+	// clockMargin is how far a subscriber's clock may be behind, when it judges whether its grant has
+	// expired.
 	clockMargin = time.Second
 )
 
@@ -129,8 +130,9 @@ func (m *Machine) turnOf(mb *member, priority uint8) wire.Turn {
 	m.markOut(mb)
 	mb.hasPriority = priority != 0
 	turn := wire.Turn{ID: mb.id, Index: m.index.ID()}
-	// The first offer gives leave to start it. For a later one the subscriber must ask, since the first
-	// may be done meanwhile. Under a rate it must too, so that the next start counts from this one's.
+	// The first offer carries a grant, so the subscriber need not ask before it starts. After a later
+	// offer it must ask, since the first may be done meanwhile. Under a rate limit it must too, so
+	// that the next start counts from this one's.
 	if mb.line.limits.PerSecond == 0 && mb.grantedAt.IsZero() {
 		m.grant(mb)
 		turn.Granted = m.now.UnixMilli()
@@ -160,7 +162,8 @@ func (m *Machine) taken(mb *member) {
 	m.reportMember(mb, e, observe.Released)
 }
 
-// hearSubscriber takes what a subscriber says of a member.
+// hearSubscriber applies a subscriber's Claim, Touch or Done. Found says that the member has its
+// turn.
 func (m *Machine) hearSubscriber(call *keyed.Call) keyed.Result {
 	mb := m.lines.byID[call.ID]
 	switch {

@@ -11,15 +11,16 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// A member can leave the user's queue with no word: purged, expired by the broker, or taken by a
-// consumer that is not millpond's. Its key must then free itself, but never while it may still run.
-// A subscriber that holds it keeps saying so. So it has vanished if nobody has spoken of it for
-// a while, and several looks show that it cannot be waiting in the queue either.
+// A member can leave the user's queue with no call from a subscriber: purged, expired by the
+// broker, or taken by a consumer that is not millpond's. Its key must then free itself, but never
+// while it may still run. A subscriber that holds it keeps sending Touch. So it has vanished if no
+// call has named it for a while, and several checks of the queue's depth show that it cannot be
+// waiting there either.
 
 const (
-	// silentAfter is how long after the last word of a member its queue is looked at.
+	// silentAfter is how long after the last call about a member its queue is first checked.
 	silentAfter = 3 * keyed.TouchEvery
-	// vanishedAfterLooks is how many looks, a TouchEvery apart, it takes.
+	// vanishedAfterLooks is how many such checks, a TouchEvery apart, must fail to find it.
 	vanishedAfterLooks = 4
 
 	// A note remembers each vanished member, in case it turns up all the same. It then joins its line again.
@@ -63,12 +64,14 @@ func (m *Machine) SilentQueues(now time.Time) []string {
 	return slices.Sorted(maps.Keys(queues))
 }
 
-// isSilent is false of a member that may never have reached its queue, unless it is cancelled. It is offered again.
+// isSilent tells whether no subscriber has named a member for silentAfter. One that may never have
+// reached its queue does not count, since it will be offered again, unless it has been cancelled.
 func (m *Machine) isSilent(mb *member) bool {
 	return m.now.Sub(mb.watch.heardAt) >= silentAfter && m.entry(mb).Is(index.Out|index.NoRetry) && m.outlets.byPosition[mb.at] == nil
 }
 
-// Looked takes how many messages were ready in one of those queues, at a time when the inbox had none.
+// Looked takes how many messages were ready in one of SilentQueues, at a time when the inbox had
+// none. It ends the members that have vanished.
 func (m *Machine) Looked(now time.Time, queue string, ready int) {
 	m.setTime(now)
 	vanished := 0
@@ -77,7 +80,8 @@ func (m *Machine) Looked(now time.Time, queue string, ready int) {
 			continue
 		}
 		w := &mb.watch
-		// In a queue that is never empty, a member that was offered since the last look shows that this one has left.
+		// A busy queue is never empty. But if a member that was offered after the last check has been
+		// settled, this older one has left the queue.
 		overtaken := !mb.hasPriority && m.lines.lastEndedOffer[queue].After(latest(w.lookedAt, w.heardAt.Add(silentAfter)))
 		if ready > 0 && !overtaken {
 			continue
