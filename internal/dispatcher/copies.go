@@ -29,11 +29,11 @@ type copyQueue struct {
 	retryAt time.Time
 	// busy is set while it is being read or written again.
 	busy bool
-	// messages counts those that it has gained since then.
+	// messages counts the queue's messages, less those that the last rewrite wrote.
 	messages int
 }
 
-// rewriteAt is zero if there is no need.
+// rewriteAt is when the queue should be written again, or zero if there is no need.
 func (q *copyQueue) rewriteAt(m *machine.Machine) time.Time {
 	switch {
 	case q.busy:
@@ -69,7 +69,8 @@ func (t *term) loadCopies() {
 	})
 }
 
-// appendCopies fails only if the next term should use smaller messages.
+// appendCopies adds new copies to the queue. It fails only if the next term should use smaller
+// messages.
 func (t *term) appendCopies(bodies [][]byte) error {
 	<-t.copies.opened
 	if t.copies.broken.Load() {

@@ -1,6 +1,7 @@
 // Package dispatcher serves one term: the time for which a client is the elected
 // dispatcher of an inbox. It connects a [machine.Machine], which decides, to a
-// [Broker], which package election implements on RabbitMQ.
+// [Broker], which package election implements on RabbitMQ. Package machine explains
+// the words input, chunk, receipt, offer and round.
 //
 // # Who owns what
 //

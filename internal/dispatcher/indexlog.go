@@ -18,8 +18,9 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// hiddenRounds is how often a dispatcher waits for a missing chunk before it calls the
-// index lost. A policy can hide a chunk for longer with each term that it has outlasted.
+// hiddenRounds is how often a dispatcher waits for a missing chunk before it calls the index lost:
+// see awaitHidden. A delayed-retry policy holds a chunk back for longer each time that it is
+// returned, which is once in each term.
 const hiddenRounds = 10
 
 // ErrDeposed is a dispatcher that has seen another one at work.
@@ -39,7 +40,8 @@ type heldPart struct {
 	since    time.Time
 }
 
-// load publishes a marker, reads up to it, and begins a term in the index.
+// load restores the index, and writes the term's first chunk. To know when it has read the whole
+// queue, it first publishes a marker, and reads up to that.
 func (l *indexLog) load() (index.Restored, error) {
 	t := l.term
 	marker := index.Marker(t.Machine.Random())
@@ -61,7 +63,7 @@ func (l *indexLog) load() (index.Restored, error) {
 		}
 	}
 	if len(bodies) == 1 {
-		t.Limits.forgetTimeout() // What looked like one was the queue's deletion.
+		t.Limits.forgetTimeout() // The index is empty, so what looked like a consumer timeout was its deletion.
 	}
 	for i, seq := range restored.Seqs {
 		l.held[i].seq = seq

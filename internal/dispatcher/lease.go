@@ -11,13 +11,14 @@ const leaseLasts = 2 * time.Second
 type lease struct {
 	// from is a time at which no other dispatcher had read the index.
 	from time.Time
-	// needsChunk is set until a batch is flushed for the sake of the lease, and renewing until one is committed.
+	// needsChunk asks the next flush for a chunk even if nothing has changed. renewing is set from
+	// then until a chunk is committed.
 	needsChunk, renewing bool
 	// justRenewed lets one input through even if the renewal took longer than the lease lasts.
 	justRenewed bool
 }
 
-// holds starts a renewal if the lease has run out.
+// holds tells whether an input may be applied now. If not, it starts a renewal.
 func (l *lease) holds(now time.Time) bool {
 	if l.justRenewed || now.Sub(l.from) < leaseLasts {
 		l.justRenewed = false

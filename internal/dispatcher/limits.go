@@ -26,10 +26,12 @@ type Limits struct {
 // NewLimits returns limits that suit a broker's defaults.
 func NewLimits() *Limits { return &Limits{Limits: index.DefaultLimits} }
 
-// messageSize leaves room for an answer or a carrier that is filled to beyond it.
+// messageSize is the size up to which answers and carriers are filled. It is half of what the
+// broker is thought to take, since their last item may go beyond it.
 func (l *Limits) messageSize() int { return l.PartSize / 2 }
 
-// learn is given the end of a term, and how long it had held its oldest chunk.
+// learn lowers the limit that ended a term with err, if one did. heldFor is how long the term had
+// kept its oldest chunk unacked.
 func (l *Limits) learn(err error, heldFor time.Duration) {
 	switch {
 	case errors.Is(err, ErrConsumerTimeout):

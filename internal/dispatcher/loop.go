@@ -16,13 +16,13 @@ const (
 	batchBytes = 1 << 20
 	// offersGrace is how long a term that is ending waits for the offers under way.
 	offersGrace = 500 * time.Millisecond
-	// termsPerLoad keeps a dispatcher that resigns from spending much of its time on reading the index.
+	// A term lasts at least termsPerLoad times as long as reading the index took, before it resigns.
 	termsPerLoad = 10
 	// dutyEvery spaces out the reports of how many keys there are.
 	dutyEvery = time.Second
 )
 
-// loop returns nil once the term has handed over.
+// loop is the term's event loop. It returns nil once the term has handed over.
 func (t *term) loop() error {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
@@ -108,6 +108,7 @@ func (t *term) step(now time.Time) error {
 	return nil
 }
 
+// receive parses a message of the inbox, and keeps it for step to apply.
 func (t *term) receive(d amqp091.Delivery) {
 	t.gathered += len(d.Body)
 	input, err := keyed.ParseInput(d, t.Inbox, time.Now())
@@ -122,6 +123,7 @@ func (t *term) receive(d amqp091.Delivery) {
 	}
 }
 
+// offer publishes rounds on a goroutine of their own, which posts their outcomes to the machine.
 func (t *term) offer(rounds []*machine.Round) {
 	if len(rounds) == 0 {
 		return
@@ -133,7 +135,7 @@ func (t *term) offer(rounds []*machine.Round) {
 	})
 }
 
-// flush needs the token of storeIdle.
+// flush hands the next batch to the store stage. The caller must have received from storeIdle.
 func (t *term) flush() {
 	t.toStore <- &batch{Batch: t.machine.Flush(time.Now(), t.lease.needsChunk)}
 	t.lease.chunkFlushed()
@@ -141,7 +143,8 @@ func (t *term) flush() {
 	t.uncommitted++
 }
 
-// committed follows a batch whose chunk, if it has one, was written from this time on.
+// committed runs once a batch is committed. written is when the writing of its chunk began, from
+// which the lease counts.
 func (t *term) committed(b *batch, written time.Time) {
 	t.uncommitted--
 	t.machine.Committed(b.Batch)

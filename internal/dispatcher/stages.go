@@ -50,6 +50,7 @@ func (t *term) storeAll(toCommit chan<- *batch) error {
 	}
 }
 
+// store publishes a batch's carriers and dead letters, and returns once they are confirmed.
 func (t *term) store(b *batch) error {
 	var small []backend.Message
 	for _, carrier := range b.Carriers {
@@ -132,6 +133,7 @@ func (t *term) commitAll(toCommit <-chan *batch, log *indexLog) error {
 	}
 }
 
+// commit writes a batch's chunk, sends its deferred answers, and acks its inputs, in that order.
 func (t *term) commit(b *batch, log *indexLog, rejected map[uint64]bool) error {
 	written := time.Now()
 	if b.Chunk != nil {

@@ -33,7 +33,8 @@ type Config struct {
 
 	// Report is told of faults that stop nothing.
 	Report func(queue string, err error)
-	// OnEvent is told what has become of each keyed message, and OnDuty how many keys there are.
+	// OnEvent is told what has become of each keyed message. OnDuty is told when the term begins and
+	// ends, and how many keys it has.
 	OnEvent func(observe.Keyed)
 	OnDuty  func(observe.Duty)
 }
@@ -51,7 +52,7 @@ type term struct {
 	loadTook time.Duration
 
 	machine *machine.Machine
-	// posted has functions that other goroutines want to run on the machine.
+	// posted has the functions that other goroutines want Serve's goroutine to run.
 	posted chan func()
 	// storeIdle has a token while toStore will take a batch at once.
 	storeIdle chan struct{}

@@ -6,8 +6,9 @@ import (
 	"github.com/millpond-go/millpond/internal/keyed"
 )
 
-// lookForVanished looks, beside the term's other work, at the users' queues in which a message
-// that takes turns has been silent. It sets the time of the next look.
+// lookForVanished checks, in the background, the depth of each user's queue that should hold a
+// message that takes turns and of which no subscriber has spoken lately. It sets the time of the
+// next check. machine/vanish.go says why.
 func (t *term) lookForVanished(now time.Time) {
 	if !t.machine.HasMembersOut() {
 		t.lookAt = time.Time{}
@@ -29,7 +30,7 @@ func (t *term) lookForVanished(now time.Time) {
 		defer t.post(func() { t.looking = false })
 		for _, queue := range queues {
 			ready, err := t.broker.Ready(t.ctx, queue)
-			// A subscriber's word may be among what the term has not yet read or applied.
+			// A subscriber's call may be among what the term has not yet read or applied.
 			unread, inboxErr := t.broker.Ready(t.ctx, t.Inbox.Name())
 			if err == nil && inboxErr == nil && unread == 0 {
 				t.post(func() {

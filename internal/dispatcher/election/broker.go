@@ -47,7 +47,7 @@ func (c *consumer) AckOldest(tags []uint64) error       { return c.explain(c.Con
 func (c *consumer) Ack(tag uint64) error                { return c.explain(c.Channel.Ack(tag, false)) }
 func (c *consumer) Reject(tag uint64) error             { return c.explain(c.Channel.Reject(tag, false)) }
 
-// explain gives the reason why the channel is closed, in place of amqp091's word that it is.
+// explain replaces amqp091's "channel is not open" with the reason why it was closed.
 func (c *consumer) explain(err error) error {
 	if err == nil {
 		return nil
@@ -56,7 +56,8 @@ func (c *consumer) explain(err error) error {
 	return channelFault(c.Channel.Err())
 }
 
-// channelFault marks what a term can learn from the loss of a consumer's channel.
+// channelFault wraps the loss of a consumer's channel in the error of package dispatcher that
+// fits, if one does.
 func channelFault(err error) error {
 	switch {
 	case transport.Code(err) != amqp091.PreconditionFailed:
@@ -67,8 +68,8 @@ func channelFault(err error) error {
 	return publishFault(err) // Answers are published on the inbox's channel.
 }
 
-// publishFault marks what a term can learn from a failed publish. The only
-// precondition that millpond's own messages can fail is their size.
+// publishFault does the same for a failed publish. The only precondition that millpond's own
+// messages can fail is their size.
 func publishFault(err error) error {
 	switch {
 	case transport.Code(err) == amqp091.PreconditionFailed && strings.Contains(err.Error(), "size"):
@@ -153,7 +154,8 @@ func (b *broker) Append(ctx context.Context, queue string, bodies [][]byte) erro
 func (b *broker) Send(ctx context.Context, carriers []backend.Message) error {
 	err := b.all.config.Ladder.SendOn(ctx, b.link, backend.Batch{Messages: carriers})
 	if errors.Is(err, transport.ErrRejected) {
-		// Only this dispatcher can make room in its inbox.
+		// The inbox is full, and only this dispatcher can make room in it. So the carriers wait on the
+		// ladder first.
 		for i := range carriers {
 			carriers[i].Handling = backend.Delayed
 			carriers[i].Wait = max(carriers[i].Wait, fullInboxWait)

@@ -29,9 +29,9 @@ const (
 	longestPause  = 3 * time.Second
 	// deniedPause is for one that lacks a permission.
 	deniedPause = 5 * time.Minute
-	// probeEvery spaces out a candidate's probes. The broker does not say who is
-	// elected, so they wake the successor of a quiet inbox, which then holds the
-	// index. They also show that the inbox can still be reached.
+	// probeEvery spaces out a candidate's probes: empty messages that it sends to the inbox. A
+	// candidate learns that it is elected only from a delivery, so a probe starts the term on a quiet
+	// inbox. Probes also show that the inbox can still be reached.
 	probeEvery = 20 * time.Second
 )
 
@@ -46,8 +46,8 @@ type candidate struct {
 	permittedOn *transport.Link
 	// duty is what it last told the Dispatcher hook.
 	duty observe.Duty
-	// tried ends once it has asked for a channel, or failed before that. noChannel is
-	// set while it is refused one.
+	// tried ends once the candidate has asked for a channel, or failed before that. noChannel holds
+	// the error while the broker has no channel for it. AwaitChannel reads both.
 	tried     context.Context
 	markTried context.CancelFunc
 	noChannel atomic.Pointer[error]
@@ -63,6 +63,7 @@ func (c *candidate) noteChannel(err error) {
 	c.markTried()
 }
 
+// run stands again after each term or failure, with a backoff, until the client closes.
 func (c *candidate) run() {
 	pauses := &backoff.ExponentialBackOff{InitialInterval: shortestPause, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: longestPause}
 	open := c.all.workers.Context()
@@ -145,6 +146,7 @@ func (c *candidate) stand(link *transport.Link) error {
 	}
 }
 
+// serve starts to consume the index, and runs a term.
 func (c *candidate) serve(b *broker, first amqp091.Delivery) (err error) {
 	// On a channel that they share, the inbox's acks cost more.
 	ch := b.inbox.Channel

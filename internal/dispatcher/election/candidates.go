@@ -96,7 +96,8 @@ type Candidates struct {
 	offers   offerLimits
 	rescuer  rescuer
 
-	// workers' context ends when Close begins, and terms when they must give up their work in hand.
+	// workers' context ends when Close begins. terms ends after Close's grace, when dispatchers must
+	// abandon their work in hand.
 	workers  *background.Group
 	terms    context.Context
 	endTerms context.CancelCauseFunc

@@ -49,7 +49,7 @@ func (b *broker) consumeCopies(ctx context.Context, n, prefetch int, use func(am
 	}
 	ch, err := b.link.OpenMovableChannel(ctx)
 	if errors.Is(err, transport.ErrNoChannel) {
-		ch, err = b.link.OpenConsumerChannel(ctx) // It dips into the reserve, but not for long.
+		ch, err = b.link.OpenConsumerChannel(ctx) // This may use a reserved channel, but not for long.
 	}
 	if err != nil {
 		return err

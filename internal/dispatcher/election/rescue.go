@@ -25,9 +25,9 @@ const rescuePrefetch = 4
 // catch-all policy has pushed out, which goes back in, and what a dispatcher has rejected,
 // which goes on to the inboxes' dead letters.
 //
-// The broker holds such messages for as long as they have nowhere to go. A lasting queue
-// would be under the same policy, so they go to an exclusive one. A client that may not
-// declare has none: its export has the shield.
+// The broker holds such messages for as long as they have nowhere to go. A durable queue would be
+// under the same policy, so they go to an exclusive one. A client that may not declare has no
+// rescuer: its exported definitions include the shield.
 type rescuer struct {
 	lock *transport.Lock // guards the rest
 	// queue is consumed on channel, which is nil until then.
