@@ -48,7 +48,7 @@ func (a *acker) reject(tag uint64, requeue bool) {
 	a.settle(tag, func() { _ = a.ch.Reject(tag, requeue) })
 }
 
-// forget notes a delivery that was settled past the acker.
+// forget notes a delivery that was settled directly on the channel.
 func (a *acker) forget(tag uint64) { a.settle(tag, func() {}) }
 
 func (a *acker) setBatch(batch int) {

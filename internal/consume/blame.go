@@ -16,7 +16,7 @@ import (
 // copy at the back of its queue, and ack the original. The copy's headers carry
 // the returns that stand against it, and how far it is suspected.
 
-// suspectAfter is how many returns by themselves raise a suspicion.
+// suspectAfter is how many returns make a message a suspect, with no other evidence.
 const suspectAfter = 3
 
 // leastTriesAlone is the fewest returns in isolation that end a message. One proves
@@ -62,7 +62,7 @@ type history struct {
 
 func (h history) total() int { return h.carried + h.counted }
 
-// circumstances is what a subscription knows besides.
+// circumstances is what a subscription knows of a delivery besides its history.
 type circumstances struct {
 	// ordered is a concurrency of 1. Moving a message would break the order.
 	ordered bool
@@ -93,7 +93,8 @@ const (
 	giveUp                // Make a dead letter of it.
 )
 
-// threshold leaves a return to spare, where the limit has one.
+// threshold is the count of returns from which a message is suspected. It is below the limit where
+// that allows, so that there is a delivery left in which to move the message.
 func (l Limit) threshold() int { return min(max(l.Returns-1, 1), suspectAfter) }
 
 // onArrival judges a delivery before any handler sees it.
@@ -164,7 +165,7 @@ func (l Limit) onNack(h history, inPlace bool) decision {
 	return decision{action: move, next: history{carried: returns}, wait: wait}
 }
 
-// nackPauses each take one rung.
+// nackPauses is the pause after each nack in turn. Each needs at most one rung.
 var nackPauses = [...]time.Duration{
 	0, 0, 0, 100 * time.Millisecond, 200 * time.Millisecond, 500 * time.Millisecond,
 	time.Second, 2 * time.Second, 3 * time.Second, 5 * time.Second, 10 * time.Second, 15 * time.Second,

@@ -154,7 +154,7 @@ func (c *channel) giveBackInOrder(tags []uint64) error {
 	return err
 }
 
-// isAlone allows for our own consumer, which a quorum queue counts for as long
+// isAlone tells whether the queue has no consumer but ours. A quorum queue counts ours for as long
 // as it has unsettled messages, cancelled or not.
 func isAlone(state amqp091.Queue) bool { return state.Consumers <= 1 }
 

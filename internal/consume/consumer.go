@@ -10,7 +10,7 @@ import (
 const (
 	// largestAckBatch is the most acks that share a frame.
 	largestAckBatch = 64
-	// quietAfter is how long after the last ack or delivery we take it that none is on its way.
+	// After quietAfter with no ack and no delivery, no delivery is taken to be on its way.
 	quietAfter = 50 * time.Millisecond
 )
 
@@ -19,7 +19,7 @@ type consumer struct {
 	deliveries <-chan amqp091.Delivery
 	// window is how many unsettled messages the session wanted when it started the consumer.
 	window int
-	// quorumBound is how many a quorum queue would let it hold.
+	// quorumBound is how many unacked messages a quorum queue would let it hold.
 	quorumBound int
 	// lastActive is when it started, or last got a message.
 	lastActive time.Time
@@ -62,8 +62,8 @@ func (s *session) steerSticky() {
 	if s.line.givingBack || s.worthResizing(s.wantedWindow()) {
 		s.stages.taking.end(nil)
 	}
-	// The consumer keeps its place until its messages are back, and so their order.
-	// But one that has moved a message, or is about to, would be sent the copy.
+	// The consumer is normally not cancelled, so that no other takes over before its messages are back
+	// in their order. But one that has moved a message, or is about to, would be sent the copy.
 	if s.traits.Kind == Sticky && s.consumer.running() && s.woundDown() &&
 		(s.consumer.stopping() || s.learned.oneAtATime > 0 || len(s.endangered()) > 0) {
 		s.stopConsumer()
@@ -74,7 +74,8 @@ func (s *session) steerSticky() {
 func (s *session) startConsumer(ctx context.Context, window int) error {
 	s.acker.flush()
 	prefetch := window
-	// An unknown queue is taken for a classic one, unless too small a window could starve the workers.
+	// A classic queue adds the prefetch to what is held already, so that is subtracted. A queue of
+	// unknown type is treated alike, unless too small a window could starve the workers.
 	roomy := window >= 4*max(len(s.held), s.config.Concurrency)
 	if s.learned.queueType == Classic || s.learned.queueType == UnknownType && roomy {
 		prefetch = max(window-len(s.held), 1) // Zero would mean no limit.
@@ -116,7 +117,7 @@ func (s *session) stopConsumer() {
 	s.channel.Cancel()
 }
 
-// consumerEnded follows the last delivery.
+// consumerEnded runs once the consumer's deliveries have ended, by our cancel or by the broker's.
 func (s *session) consumerEnded() {
 	if !s.consumer.cancelled {
 		<-s.channel.Context().Done() // The broker ended it, and the reason is a moment away.

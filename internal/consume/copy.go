@@ -76,7 +76,8 @@ func (j *job) CarryOut(v attempt.Verdict) error {
 	return err
 }
 
-// keepTrying stores a copy. If it cannot, the message goes back to its queue after a pause.
+// keepTrying calls store, and returns its outcome. After a failure it pauses, and then gives the
+// message back to its queue, or calls store again if the message cannot afford a return.
 func (j *job) keepTrying(store func(context.Context) (outcome, error)) outcome {
 	s := j.session
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstCopyPause, Multiplier: 2, MaxInterval: lastCopyPause}

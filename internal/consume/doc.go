@@ -14,6 +14,10 @@
 // A task is a goroutine for a slow step that needs no handler, such as storing a
 // retry. Read session.go first, and then admit.go, worker.go and settle.go.
 //
+// Two words differ here from their use for keys in docs/glossary.md. The line is the
+// jobs that wait for a worker, and a copy is a message that is published to replace
+// a delivery. Only turns.go deals with a key's line.
+//
 // # Invariants
 //
 //   - A delivery is acked only once its handler has acked it, or the broker has

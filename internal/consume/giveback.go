@@ -9,6 +9,8 @@ import (
 // ends. A quorum queue counts that against them, so one that is endangered, by being
 // near its delivery limit, is moved instead.
 
+// giveBackLine empties the line. The consumer must have stopped, or it would get the messages
+// again.
 func (s *session) giveBackLine() {
 	var safe []*job
 	for _, j := range s.line.jobs {
@@ -32,7 +34,7 @@ func (s *session) giveBack(jobs []*job) {
 	if len(tags) > 0 && s.learned.queueType != Classic {
 		s.learned.amongReturned = true
 	}
-	// Until now an ack of many must not cover them.
+	// The acker forgets them only after their nacks, or an ack with `multiple` could cover them first.
 	for _, tag := range tags {
 		s.acker.forget(tag)
 	}

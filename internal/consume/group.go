@@ -15,7 +15,8 @@ var ErrDraining = errors.New("the subscriber is draining, and takes no more mess
 
 // Group is the subscriptions of one subscriber. It owns a goroutine for each.
 type Group struct {
-	// open ends every subscription. draining only ends their taking of messages.
+	// The end of open ends every subscription. The end of draining only stops their taking of
+	// messages.
 	open          context.Context
 	draining      context.Context
 	drain         context.CancelFunc

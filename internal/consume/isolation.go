@@ -10,8 +10,8 @@ const (
 	// stickyOneAtATime is for how many messages a sticky consumer keeps a window
 	// of 1 after a suspect. It cannot shrink in time for each.
 	stickyOneAtATime = 1000
-	// sharedUpTo is the count of returns up to which a suspect may be handled
-	// beside another subscription's.
+	// sharedUpTo is the count of returns below which a suspect may be handled while another
+	// subscription of the process handles one.
 	sharedUpTo = 10
 	// nextSuspectAfter keeps a second suspect away while the first is handled. It
 	// would come straight back, and each trip past a consumer that is being cancelled can count.
@@ -73,7 +73,7 @@ func (s *session) startSuspect() {
 	s.moveSuspect(j, s.traits.Limit.isolated(j.history), time.Second)
 }
 
-// moveSuspect hands the message out as any other if it cannot be moved.
+// moveSuspect moves a message in a task. If that fails, the message is handed out as any other.
 func (s *session) moveSuspect(j *job, next history, wait time.Duration) {
 	if s.traits.Kind == Elastic {
 		s.isolation.acksInDoubt = true

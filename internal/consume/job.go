@@ -24,7 +24,8 @@ type job struct {
 	offset      int64 // in a stream
 	// redelivered is true if the broker has delivered this very message before.
 	redelivered bool
-	// bulky is true if its headers leave the broker no room to count a return.
+	// bulky is true if its headers are so large that the broker's count of returns would not fit the
+	// frame.
 	bulky bool
 	// turn is nil unless the message takes turns.
 	turn *turn
@@ -84,8 +85,9 @@ func (j *job) again() *job {
 	return &next
 }
 
-// SavePayload implements attempt.Owner. Doing this for every message would slow
-// the consuming of 64 KiB payloads by an eighth.
+// SavePayload implements attempt.Owner. It clones the payload, so that a copy has the original
+// even if a handler changes it. Doing this for every message would slow the consuming of 64 KiB
+// payloads by an eighth.
 func (j *job) SavePayload() {
 	if !j.payloadSaved {
 		j.delivery.Body = bytes.Clone(j.delivery.Body)

@@ -44,7 +44,8 @@ func (l *line) pop() *job {
 	return j
 }
 
-// joinLine is for a job that has just arrived.
+// joinLine queues a job that has just arrived. If the line then holds too many bytes, all of it is
+// given back.
 func (s *session) joinLine(j *job) {
 	s.line.push(j, j.arrived)
 	s.watchLine()
@@ -68,7 +69,7 @@ func (s *session) watchLine() {
 	}
 }
 
-// checkLine gives up messages that are stuck behind slow ones.
+// checkLine starts to give the line back if its first job has waited too long behind slow ones.
 func (s *session) checkLine() {
 	if s.line.checkAt.IsZero() || time.Now().Before(s.line.checkAt) {
 		return

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// mostRemembered bounds the memory of messages that another replica got instead.
+	// mostRemembered bounds takenBack, in which a message stays if another replica gets it instead.
 	mostRemembered = 8192
 	// timeoutAttempts is how often a handler may outlast the consumer timeout
 	// where no retry policy says.
@@ -91,8 +91,8 @@ func (l *loss) overrun(j *job, oldest time.Duration, now time.Time) error {
 // fingerprint recognises a message when it is delivered again. AMQP gives it no identity.
 type fingerprint uint64
 
-// takenBack remembers the messages that the broker took from a subscription,
-// which can then no longer ack or replace them. It can when they come again.
+// takenBack remembers the messages that the broker took back when a channel was lost. When one is
+// delivered again, this tells whether its handler caused that loss or it was a bystander.
 type takenBack struct {
 	seed maphash.Seed
 	// causes holds nil for a message that was not at fault.

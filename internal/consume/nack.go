@@ -37,7 +37,8 @@ func (s *session) wasNackedHere(j *job) bool {
 		(limit.Then != Dropped || limit.EndlessNacks || j.history.counted < limit.Returns)
 }
 
-// onNack brings a message back that no retry policy looks after.
+// onNack deals with a nacked message that no retry policy looks after. It is requeued or moved,
+// perhaps after a pause, or given up on at its delivery limit.
 func (s *session) onNack(j *job) {
 	s.learned.nacks.latest = time.Now()
 	s.learned.nacks.length++

@@ -22,10 +22,11 @@ const (
 type pace struct {
 	concurrency, ceiling int
 
-	// duration is the average over the last of the messages handled since reset.
+	// duration is the running average of the handlers' time, and handled counts their messages since
+	// reset.
 	duration time.Duration
 	handled  int
-	// size is the average over this many of the last payloads seen.
+	// size is the running average of the last payloads, of which it covers seen.
 	size int
 	seen int
 }
@@ -62,8 +63,9 @@ func (p *pace) window() int {
 	return max(window, p.concurrency)
 }
 
-// earned is how many messages may wait: 0, 4, 16, 64 and so on, up to as many
-// as have been handled. So a short life returns few, and the next gets through them.
+// earned is how many messages may wait for a worker: 0, 4, 16, 64 and so on, up to as many as have
+// been handled. So a process that soon crashes returns few messages, and its successor can get
+// through them.
 func (p *pace) earned() int {
 	if p.handled < 4 {
 		return 0

@@ -102,7 +102,7 @@ func (s *session) takeEvent() {
 	}
 }
 
-// wake needs no lock.
+// wake makes the session's loop look at its state again. It needs no lock.
 func (s *session) wake() {
 	select {
 	case s.wakeUp <- struct{}{}:
@@ -110,7 +110,8 @@ func (s *session) wake() {
 	}
 }
 
-// steer does whatever the session's state calls for.
+// steer starts, stops or resizes the consumer as the session's state calls for, and gives jobs to
+// free workers.
 func (s *session) steer() {
 	if s.loss != nil {
 		return

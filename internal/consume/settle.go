@@ -4,7 +4,8 @@ import (
 	"time"
 )
 
-// slowTask is how long a task runs before the window makes room beside its job.
+// slowTask is how long a task runs before the window grows, so that its job does not keep others
+// from the workers.
 const slowTask = 200 * time.Millisecond
 
 // outcome is what a worker, a task or the session itself has made of a job.
@@ -83,8 +84,8 @@ type taskCounts struct {
 	moving int
 }
 
-// startTask gives a job to a new goroutine, which runs task without the lock. count
-// is nil, or the field of s.tasks that the task counts in besides.
+// startTask gives a job to a new goroutine, which runs task without the lock and settles its
+// outcome. count is nil, or a field of s.tasks that is raised for as long as the task runs.
 func (s *session) startTask(j *job, count *int, task func() outcome) {
 	counts := []*int{&s.tasks.all}
 	if count != nil {

@@ -48,7 +48,8 @@ type Traits struct {
 	Frame int
 }
 
-// QueueType matters because the types treat a consumer's successor differently.
+// QueueType is the broker's type of a queue. The types differ in how they count the prefetch of a
+// consumer that replaces another on the same channel.
 type QueueType uint8
 
 const (

@@ -12,7 +12,7 @@ const streamOffset = "x-stream-offset"
 // position is where in a stream the next consumer starts. A stream keeps no
 // place for its readers.
 type position struct {
-	// from is an offset, a time or a word of the broker's. Nil is what the Config says.
+	// from is an offset, a time, or a keyword such as "first". Nil is what the Config says.
 	from wire.Field
 	// next follows the last offset received, or is zero.
 	next int64

@@ -82,7 +82,8 @@ type learned struct {
 	oneAtATime int
 	// ceilingTooLarge is set once messages have had to be given back.
 	ceilingTooLarge bool
-	// amongReturned is true while a quorum queue delivers what it had taken back.
+	// amongReturned is true while a quorum queue is redelivering returned messages, which it does
+	// before any new one.
 	amongReturned bool
 }
 

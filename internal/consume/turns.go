@@ -57,8 +57,10 @@ func (s *session) tellDispatcher(ctx context.Context, requests ...keyed.Item) er
 	return s.config.Dispatchers.Store(ctx, s.workQueue(), requests)
 }
 
-// claimTurn returns unhandled and true if a handler may have the message now. It may be a
-// duplicate whose successor has begun, or be back from the dead letters with no turn at all.
+// claimTurn asks the dispatcher whether a handler may start the message, unless the message
+// carries a grant that has not expired. If it may not, o is what to do with it. A duplicate of a
+// settled message is acked, and one with no place in its key's line, such as a requeued dead
+// letter, is handed back to join it.
 func (j *job) claimTurn() (o outcome, mayStart bool) {
 	s := j.session
 	if !j.repeated && time.Since(time.UnixMilli(j.turn.Granted)) < keyed.GrantLasts {
@@ -106,7 +108,8 @@ func (j *job) handBack(ctx context.Context, m backend.Message) error {
 	return s.tellDispatcher(ctx, request)
 }
 
-// endTurn starts the task that says that a job is done, unless there is no need. Its outcome is o again.
+// endTurn starts a task that tells the dispatcher that a job is done, if o is final and the job
+// takes turns. The task then settles the job with o again.
 func (s *session) endTurn(j *job, o outcome) (started bool) {
 	isFinal := o == handled || o == deadLettered || o == discarded
 	if !isFinal || j.turn == nil || j.turn.ID == 0 || j.turnEnded {
@@ -141,6 +144,6 @@ func (s *session) touchTurns() {
 		}
 		s.touchTurns()
 		s.mu.Unlock()
-		_ = s.tellDispatcher(context.Background(), held...) // The next may do. A lasting failure shows when one is done.
+		_ = s.tellDispatcher(context.Background(), held...) // The next Touch may succeed. A lasting failure is reported by endTurn.
 	})
 }

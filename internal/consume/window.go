@@ -18,8 +18,9 @@ func (s *session) wantedWindow() int {
 		return pace.ceiling
 	}
 	size := pace.window()
-	// A quorum queue puts a returned message behind those that it took back
-	// before. So until these are through, no more may wait here to be given back.
+	// A quorum queue puts a returned message behind those that it took back before. So to keep the
+	// order, the window does not grow until those are through: more jobs here could mean more to give
+	// back.
 	if s.ordered() && s.learned.amongReturned {
 		size = min(size, max(s.consumer.window, 1))
 	}

@@ -68,7 +68,8 @@ func (j *job) handOut() outcome {
 	if err != nil {
 		return j.refuse(wire.CauseUndecodable, "cannot unmarshal the message: "+err.Error())
 	}
-	// The retry middleware saves the payload itself. In these cases a nack or a shutdown can make a copy too.
+	// A handler may change the payload, so a copy needs the original saved first. The retry middleware
+	// saves it itself. In these cases a nack or a shutdown can make a copy too.
 	if j.repeated || j.bulky || s.traits.Kind == Stream || s.traits.Limit.threshold() == 1 {
 		j.SavePayload()
 	}
