@@ -1,5 +1,5 @@
 // Package background runs goroutines that have one owner, who stops them and
-// waits for them.
+// waits for them. Once [Group.Close] has returned, none is running and none can start.
 package background
 
 import (

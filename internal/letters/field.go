@@ -18,6 +18,7 @@ import (
 // Text is any bytes. JSON strings hold only UTF-8, so others become {"base64": "..."}.
 type Text string
 
+// base64Text is the JSON form of a Text that is not UTF-8.
 type base64Text struct {
 	Base64 *[]byte `json:"base64"`
 }

@@ -42,6 +42,7 @@ func ReadJSON(r io.Reader, each func(json.RawMessage) error) error {
 	return nil
 }
 
+// stream is a JSON decoder that can tell on which line an error is.
 type stream struct {
 	*json.Decoder
 	input *lineCounter
@@ -88,6 +89,7 @@ func (s *stream) locate(err error, decoded json.RawMessage) error {
 	return fmt.Errorf("line %d: %w", line, err)
 }
 
+// lineCounter counts the lines that are read through it.
 type lineCounter struct {
 	io.Reader
 	lines int

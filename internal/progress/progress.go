@@ -1,4 +1,5 @@
 // Package progress carries, in a context, the function that long work reports to.
+// That is called on the goroutine that reports. With no function, reporting does nothing.
 package progress
 
 import "context"

@@ -1,5 +1,8 @@
 // Package setup turns a program's options into settings, and holds what the clients
 // of one connection share. The root package and admin both read options through it.
+//
+// [Resolve] checks all options together, and never changes the settings of a shared
+// [Connection]: a client that inherits them gets a copy.
 package setup
 
 import (
