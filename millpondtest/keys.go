@@ -18,7 +18,7 @@ import (
 func newMachine(planner *plan.Planner) *machine.Machine {
 	now := time.Now()
 	m := machine.New(machine.Config{
-		Round: planner.Round, Random: rand.Uint64, Memory: machine.NewMemory(machine.DefaultCopyBytes),
+		RoundWait: planner.Round, Random: rand.Uint64, Memory: machine.NewMemory(machine.DefaultCopyBytes),
 		MessageSize: keyed.BundleSize, Name: "millpondtest",
 	}, index.Restore(nil, index.DefaultLimits, rand.Uint64, now).Index, now)
 	m.CopiesLoaded()

@@ -34,7 +34,7 @@ func (s *session) admit(d *amqp091.Delivery) {
 		s.touchTurns()
 	}
 	if s.stages.taking.ended() {
-		s.joinLine(j) // It will only be given back.
+		s.joinBuffer(j) // It will only be given back.
 		return
 	}
 	overrun, excused := s.learned.takenBack.recall(j)
@@ -53,7 +53,7 @@ func (s *session) admit(d *amqp091.Delivery) {
 	switch {
 	case decided.action == proceed, s.wasNackedHere(j):
 		s.learned.oneAtATime = max(s.learned.oneAtATime-1, 0)
-		s.joinLine(j)
+		s.joinBuffer(j)
 	case decided.action == isolate:
 		s.beginIsolation(j)
 	case decided.action == move:

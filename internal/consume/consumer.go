@@ -35,11 +35,11 @@ func (c *consumer) stopping() bool { return !c.stoppingSince.IsZero() }
 // steerElastic keeps a consumer of the right size running, except while the
 // session needs none: to give messages back, to deal with a suspect, or to end.
 func (s *session) steerElastic() {
-	if s.line.givingBack && !s.consumer.running() {
-		s.giveBackLine()
+	if s.buffer.givingBack && !s.consumer.running() {
+		s.giveBackBuffer()
 	}
 	isolating := s.isolation.suspect != nil && len(s.held) > 1
-	paused := s.line.givingBack || isolating || s.tasks.moving > 0 || s.stages.taking.ended()
+	paused := s.buffer.givingBack || isolating || s.tasks.moving > 0 || s.stages.taking.ended()
 	wanted := s.wantedWindow()
 	// A classic queue would add at least one message to those that are held.
 	hasRoom := len(s.held) < wanted || len(s.held) == wanted && s.learned.queueType == Quorum
@@ -59,7 +59,7 @@ func (s *session) steerElastic() {
 // steerSticky ends the session when the window must change, since only the next
 // one may start a consumer.
 func (s *session) steerSticky() {
-	if s.line.givingBack || s.worthResizing(s.wantedWindow()) {
+	if s.buffer.givingBack || s.worthResizing(s.wantedWindow()) {
 		s.stages.taking.end(nil)
 	}
 	// The consumer is normally not cancelled, so that no other takes over before its messages are back

@@ -92,7 +92,7 @@ func (j *job) keepTrying(store func(context.Context) (outcome, error)) outcome {
 		if s.stages.copying.ended() {
 			return unhandled
 		}
-		s.sub.report(observe.Storing, "Cannot store a retry or dead letter; the message stays in its queue", err)
+		s.sub.report(observe.Storing, "Cannot store a retry or dead letter, or reach the dispatcher of its key; the message stays in its queue", err)
 		if !transport.Sleep(s.stages.taking, pauses.NextBackOff()) {
 			return unhandled
 		}

@@ -5,7 +5,7 @@
 // session after another, each on a channel of its own. A session turns each
 // delivery into a job, which takes this path:
 //
-//	admit ─▶ the line ─▶ a worker ─▶ settle ─▶ ack, reject or give back
+//	admit ─▶ the buffer ─▶ a worker ─▶ settle ─▶ ack, reject or give back
 //	  │          ▲       (a handler)   │ ▲
 //	  │          └─────────────────────┤ │
 //	  └────────▶ a task ◀──────────────┘ │
@@ -14,9 +14,8 @@
 // A task is a goroutine for a slow step that needs no handler, such as storing a
 // retry. Read session.go first, and then admit.go, worker.go and settle.go.
 //
-// Two words differ here from their use for keys in docs/glossary.md. The line is the
-// jobs that wait for a worker, and a copy is a message that is published to replace
-// a delivery. Only turns.go deals with a key's line.
+// A copy here is a message that is published to replace a delivery, and not a
+// dispatcher's copy of a pending payload.
 //
 // # Invariants
 //

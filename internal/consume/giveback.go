@@ -9,18 +9,18 @@ import (
 // ends. A quorum queue counts that against them, so one that is endangered, by being
 // near its delivery limit, is moved instead.
 
-// giveBackLine empties the line. The consumer must have stopped, or it would get the messages
+// giveBackBuffer empties the buffer. The consumer must have stopped, or it would get the messages
 // again.
-func (s *session) giveBackLine() {
+func (s *session) giveBackBuffer() {
 	var safe []*job
-	for _, j := range s.line.jobs {
+	for _, j := range s.buffer.jobs {
 		if next, endangered := s.moveInsteadOfReturn(j); endangered {
 			s.startTask(j, nil, func() outcome { return j.moveOr(givenBack, next, 0) })
 		} else {
 			safe = append(safe, j)
 		}
 	}
-	s.line = line{}
+	s.buffer = buffer{}
 	s.giveBack(safe)
 }
 

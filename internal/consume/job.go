@@ -31,7 +31,7 @@ type job struct {
 	turn *turn
 
 	// The session's lock guards these.
-	queued  time.Time // when it joined the line
+	queued  time.Time // when it joined the buffer
 	started time.Time // when a worker got it, or zero while none has it
 	overran error     // set if it outlasted the consumer timeout
 

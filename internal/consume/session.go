@@ -24,10 +24,10 @@ type session struct {
 	mu       sync.Mutex
 	learned  *learned
 	consumer consumer
-	// held is every job that is not settled, by delivery tag. Each is in the line,
+	// held is every job that is not settled, by delivery tag. Each is in the buffer,
 	// with a worker, with a task, or the suspect.
 	held      map[uint64]*job
-	line      line
+	buffer    buffer
 	working   int
 	tasks     taskCounts
 	isolation isolation
@@ -98,7 +98,7 @@ func (s *session) takeEvent() {
 	case <-s.wakeUp:
 		s.mu.Lock()
 		s.checkLoss()
-		s.checkLine()
+		s.checkBuffer()
 	}
 }
 
@@ -124,13 +124,13 @@ func (s *session) steer() {
 	s.feedWorkers()
 }
 
-// feedWorkers gives jobs from the line to free workers.
+// feedWorkers gives jobs from the buffer to free workers.
 func (s *session) feedWorkers() {
-	if s.line.givingBack || s.tasks.moving > 0 || s.isolation.acksInDoubt || s.stages.taking.ended() {
+	if s.buffer.givingBack || s.tasks.moving > 0 || s.isolation.acksInDoubt || s.stages.taking.ended() {
 		return
 	}
-	for len(s.line.jobs) > 0 && s.working < s.config.Concurrency {
-		s.startWork(s.line.pop())
+	for len(s.buffer.jobs) > 0 && s.working < s.config.Concurrency {
+		s.startWork(s.buffer.pop())
 	}
 	s.startSuspect()
 }

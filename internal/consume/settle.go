@@ -58,8 +58,8 @@ func (s *session) settle(j *job, o outcome) {
 			j = j.again()
 			s.held[j.tag] = j
 		}
-		s.line.push(j, time.Now())
-		s.watchLine()
+		s.buffer.push(j, time.Now())
+		s.watchBuffer()
 	}
 }
 

@@ -288,6 +288,15 @@ func TestTicksAreSkippedWhileOneIsOutAndOneIsMadeUpFor(t *testing.T) {
 	})
 }
 
+func TestTicksDoNotOverlapUnderAKeyThatHadLooserLimits(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.elect()
+		w.post(w.message("k", "limit 9 0", "earlier", 0), w.message("k", rule.UntilDone("every 1s"), "tick", 0))
+		w.run(10 * time.Second)
+		assert.Equal(t, []string{"earlier"}, w.payloads())
+	})
+}
+
 func TestACancelDropsRetriesAndAllThatWaitTheirTurn(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		s := w.subscribe(func(string, int) (time.Duration, time.Duration) { return time.Second, time.Minute })

@@ -200,7 +200,7 @@ func (w *world) serve(stop chan struct{}) error {
 	})
 	return Serve(ctx, s, Config{
 		Inbox: testInbox, Limits: w.limits, Timeout: 15 * time.Second, Stop: stop,
-		Machine: machine.Config{Round: roundUp, Random: rand.Uint64, Memory: machine.NewMemory(w.copyBytes)},
+		Machine: machine.Config{RoundWait: roundUp, Random: rand.Uint64, Memory: machine.NewMemory(w.copyBytes)},
 		Report:  func(_ string, err error) { w.locked(func() { w.faults = append(w.faults, err) }) },
 		OnEvent: func(observe.Keyed) {}, OnDuty: func(observe.Duty) {},
 	}, first)

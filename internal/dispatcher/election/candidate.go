@@ -164,7 +164,7 @@ func (c *candidate) serve(b *broker, first amqp091.Delivery) (err error) {
 	config.Logger.Info("Dispatching keyed messages", watermill.LogFields{"queue": c.name.Name()})
 	return dispatcher.Serve(b.ctx, b, dispatcher.Config{
 		Inbox: c.name, Limits: c.limits, Timeout: b.link.Timeout(), Stop: c.all.workers.Context().Done(),
-		Machine: machine.Config{Round: config.Ladder.Round, Random: rand.Uint64, Memory: c.all.memory, Name: c.all.name, WithEvents: config.WithEvents},
+		Machine: machine.Config{RoundWait: config.Ladder.Round, Random: rand.Uint64, Memory: c.all.memory, Name: c.all.name, WithEvents: config.WithEvents},
 		Report:  config.Report, OnEvent: config.Hooks.Keyed, OnDuty: c.reportDuty, GiveBack: b.giveBack(),
 	}, first)
 }

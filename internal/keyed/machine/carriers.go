@@ -115,7 +115,7 @@ func (m *Machine) routeOf(msg *keyed.Message, e index.Entry) (r route, asked tim
 		// Only the broker says that the clock is ahead, and a request may yet say otherwise.
 		return route{wait: time.Minute, interim: true}, time.Minute
 	}
-	rounded, _ := m.config.Round(wait) // It fails only far above longestWait.
+	rounded, _ := m.config.RoundWait(wait) // It fails only far above longestWait.
 	msg.Grace = (rounded - wait + time.Millisecond - 1).Milliseconds()
 	return route{wait: rounded}, wait
 }

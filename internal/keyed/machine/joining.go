@@ -82,6 +82,7 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 	} else {
 		if l := m.lines.byKey[index.Position{Topic: msg.Topic, Key: msg.Key}]; l != nil {
 			m.dropWaiting(l, observe.Replaced)
+			m.changeRule(l, msg.Rule)
 		}
 		sealed.Op = keyed.Return
 		sealed.Key = msg.Key
@@ -110,19 +111,27 @@ func (m *Machine) join(msg *keyed.Message, isDue bool) {
 		l = m.addLine(key, m.config.Random(), msg.Rule)
 		l.queue = strings.Clone(msg.To.Key)
 		m.saveLine(l)
-	case l.rule != msg.Rule && msg.Op != keyed.Return:
-		l.setRule(msg.Rule)
-		// The wait that an earlier, slower rate has set is cut short, but not to less than a duplicate's
-		// grant may last.
-		if limit := m.now.Add(max(l.interval(), keyed.GrantLasts+clockMargin)); l.nextStart.After(limit) {
-			l.nextStart = limit
-			m.lines.touch(l)
-		}
-		m.saveLine(l)
+	case msg.Op != keyed.Return:
+		m.changeRule(l, msg.Rule)
 	}
 	mb := m.addMember(l, msg.ID)
 	l.waiting = append(l.waiting, mb)
 	m.place(mb, msg, isDue)
+}
+
+// changeRule gives a line the limits of its newest message.
+func (m *Machine) changeRule(l *line, text string) {
+	if l.rule == text {
+		return
+	}
+	l.setRule(text)
+	// The wait that an earlier, slower rate has set is cut short, but not to less than a duplicate's
+	// grant may last.
+	if limit := m.now.Add(max(l.interval(), keyed.GrantLasts+clockMargin)); l.nextStart.After(limit) {
+		l.nextStart = limit
+		m.lines.touch(l)
+	}
+	m.saveLine(l)
 }
 
 // place makes msg the member's current message, and sends it to the ladder. If it is not known to

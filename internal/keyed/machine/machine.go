@@ -11,9 +11,9 @@ import (
 
 // Config is what a Machine needs.
 type Config struct {
-	// Round rounds a wait of up to a day as the ladder will. It has nothing to do with the type
+	// RoundWait rounds a wait of up to a day as the ladder will. It has nothing to do with the type
 	// [Round].
-	Round func(wait time.Duration) (time.Duration, error)
+	RoundWait func(wait time.Duration) (time.Duration, error)
 	// Random yields numbers that no other machine gets.
 	Random func() uint64
 	// Memory may be shared with other machines.
