@@ -15,30 +15,48 @@ const (
 // The checks that make findings.
 const (
 	// CheckPrefix finds a prefix under which the vhost has nothing. Names has those that are in use.
+	// It is a problem if there are any, and otherwise a warning.
 	CheckPrefix = "prefix"
 	// CheckMissing finds objects that something depends on.
+	// That is a problem, but a rung or lane that is not bound yet is a warning.
 	CheckMissing = "missing"
 	// CheckMismatch finds a queue or exchange with settings that do not fit.
+	// That is a problem, but dead letters with a low delivery limit are a warning.
 	CheckMismatch = "mismatch"
 	// CheckPolicy finds a policy that endangers messages. Names has the policy, then its queues.
+	// One that deletes, hurries, parks, hides or refuses messages is a problem, and one
+	// that drops dead letters a warning.
 	CheckPolicy = "policy"
 	// CheckHeld finds messages that a queue cannot pass on.
+	// It is a problem if the destination or a queue's dead letters are gone or have no queue
+	// bound, and for keyed messages with any cause but a full queue. Otherwise it is a
+	// warning: a busy ladder has a few.
 	CheckHeld = "held"
 	// CheckParked finds messages whose next hop was missing.
+	// They are a problem, but those that named no destination are a warning.
 	CheckParked = "parked"
 	// CheckBacklog finds messages in queues that have no consumer.
+	// That is a problem in a queue that millpond serves, and a warning in any other.
 	CheckBacklog = "backlog"
 	// CheckDispatcher finds an inbox that nobody serves, and what dispatchers could not read.
+	// The first is a problem, as is a dispatcher that does not answer. The second is a warning.
 	CheckDispatcher = "dispatcher"
 	// CheckOverdue finds keys that were due more than a minute ago.
+	// They are a problem.
 	CheckOverdue = "overdue"
 	// CheckStuck finds a key of which no message has started or ended for ten minutes. Names has the topic and the key.
+	// It is a problem if messages wait their turn under it, and otherwise a warning.
 	CheckStuck = "stuck"
 	// CheckAlarm finds a node that is short of memory or disk.
+	// That is a problem.
 	CheckAlarm = "alarm"
 	// CheckReplicas finds queues with too few replicas online.
+	// No majority is a problem. It warns if one is offline, or there are fewer than three. From
+	// RabbitMQ 4.3 it warns of an inbox that no policy gives a consumer-disconnected-timeout.
 	CheckReplicas = "replicas"
 	// CheckVersion finds a release of RabbitMQ that is too old, or has a known fault.
+	// One before 3.10 is a problem. It warns of 4.2.6 and 4.3.0, and on a cluster of any
+	// before 4.2.7, and of 4.3 before 4.3.3.
 	CheckVersion = "version"
 )
 
