@@ -269,6 +269,20 @@ func TestMessagesThatTakeTurnsStayAndRunInOrderWhileTheOthersMove(t *testing.T) 
 	assert.Equal(t, []string{"a", "b", "c"}, order)
 }
 
+func TestAJobThatIsReplacedOnTheSourceAfterItsMoveIsReplacedOnTheTarget(t *testing.T) {
+	blue, green := blueAndGreen(t, "orders")
+	pub := blue.pub(blue.queues())
+	for _, uuid := range []string{"old", "new"} {
+		require.NoError(t, pub.Publish("orders", ruled(uuid, 2*day, sched.Latest("job").UntilDone())))
+		blue.moveTo(green)
+		assert.Equal(t, uuid, green.entries()["job"].UUID)
+	}
+	require.NoError(t, green.pub(green.queues()).Publish("orders", ruled("green's own", 2*day, sched.Latest("job").UntilDone())))
+	require.NoError(t, pub.Publish("orders", ruled("late", 2*day, sched.Latest("job").UntilDone())))
+	blue.moveTo(green)
+	assert.Equal(t, "green's own", green.entries()["job"].UUID)
+}
+
 func TestAKeyThatIsPostponedAfterAKilledMoveHasStoredItKeepsTheLaterTime(t *testing.T) {
 	blue, green := blueAndGreen(t, "orders")
 	pub := blue.pub(blue.queues())

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/millpond-go/millpond/internal/keyed"
-	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -136,11 +135,7 @@ func (s *mover) handOver(ctx context.Context, messages []message) (undone map[*k
 		}
 	}
 	_, err = s.target.askAbout(ctx, postponed, func(item *keyed.Message) []keyed.Call {
-		move := keyed.Call{Op: keyed.Move, Topic: item.Topic, Key: item.Key, ID: item.ID, Time: item.Due}
-		if rule.TakesTurns(item.Rule) {
-			move.ID = 0 // A Move cannot name one message of those that take turns.
-		}
-		return []keyed.Call{move}
+		return []keyed.Call{{Op: keyed.Move, Topic: item.Topic, Key: item.Key, ID: item.ID, Time: item.Due}}
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the target: %w", err)

@@ -82,8 +82,10 @@ func (m *Machine) change(call *keyed.Call) int {
 	}
 	found = found && (call.ID == 0 || call.ID == e.ID) && !m.hasLeft(e)
 	l := m.lineAt(key)
+	namesLine := l != nil && call.ID == l.publicID()
+	found = found && !namesLine
 	// A call that names a schedule concerns the line of its ticks too.
-	if l != nil && call.ID != 0 && call.ID != l.id && (!found || e.Position != key) {
+	if call.ID != 0 && !namesLine && (!found || e.Position != key) {
 		l = nil
 	}
 	switch {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/observe"
 	"github.com/millpond-go/millpond/schedule"
 )
@@ -23,6 +24,15 @@ func (m *Machine) lineAt(key index.Position) *line {
 		return l
 	}
 	return nil
+}
+
+// publicID is the ID by which callers name a line. A message that waits alone under an UntilDone
+// rule goes by its own, as under any other rule, so that a caller can tell it from its replacement.
+func (l *line) publicID() uint64 {
+	if len(l.started) == 0 && len(l.waiting) == 1 && !rule.Queues(l.rule) {
+		return l.waiting[0].id
+	}
+	return l.id
 }
 
 // startedInOrder lists the started members, oldest first.
@@ -125,7 +135,7 @@ func (m *Machine) describe(entry keyed.Entry, hasOwn bool, l *line) keyed.Entry 
 		entry.Key = l.key.Key
 		entry.UUID = e.UUID
 		entry.Due = time.UnixMilli(e.Due)
-		entry.ID = l.id
+		entry.ID = l.publicID()
 	}
 	return entry
 }
