@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,7 +24,12 @@ func TestClientsLeaveASilentNodeBeforeAnyHeartbeatIsMissed(t *testing.T) {
 	options := []millpond.Option{millpond.WithFailover(w.URL), millpond.WithTimeout(4 * time.Second)}
 	pub := w.pub(config, options...)
 	sub := w.sub(config, options...)
-	messages := subscribe(t, sub, w.Name("t"))
+	var messages <-chan *message.Message
+	w.Eventually("a subscription within that timeout", func() bool {
+		var err error
+		messages, err = sub.Subscribe(t.Context(), w.Name("t"))
+		return err == nil
+	})
 
 	defer proxy.Stall()()
 	// The broker still sees the silent consumer, whose window takes one of the two.

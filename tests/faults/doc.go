@@ -23,6 +23,9 @@
 //   - A key that broke a promise: no order of events that keeps the promises gives the
 //     answers and deliveries that were seen. Its calls include Peek, Move, Fire and
 //     CancelAll. A call that failed may take effect at any later time, or never.
+//   - A message out of turn, under InOrder, Limit or UntilDone: one that starts before
+//     those ahead of it are settled, above its key's limits, or again after its
+//     successor. Also a key that is still taken at the end.
 //   - A wrong tick: one that is early, off the beat, after its series ended, under a
 //     second UUID, or missing with no outage.
 //

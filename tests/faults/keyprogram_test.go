@@ -70,6 +70,8 @@ func (p *program) useKey(o order, r *reply) error {
 	case cancelAll:
 		r.Count, err = publisher.CancelAll(ctx, o.Topic.Name, o.Key)
 		return err
+	case takeTurn:
+		return publish(o.Jobs[0].message(), o.Turns.rule())
 	case listKeys:
 		for entry, err := range publisher.Pending(ctx, o.Topic.Name, "") {
 			if err != nil {
@@ -90,6 +92,19 @@ func (r *reply) unlessAnswer(err error) error {
 		return nil
 	}
 	return err
+}
+
+func (t turns) rule() schedule.Rule {
+	switch t.Rule {
+	case inOrder:
+		return schedule.InOrder(t.Key)
+	case limited:
+		return schedule.Limit(t.Key, schedule.Limits{InFlight: t.InFlight, PerSecond: t.PerSecond})
+	case unique:
+		return schedule.First(t.Key).UntilDone()
+	default:
+		return schedule.Latest(t.Key).UntilDone()
+	}
 }
 
 func (r recurrence) rule() schedule.Rule {

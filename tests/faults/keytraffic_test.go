@@ -164,6 +164,9 @@ func (r *rig) flowKeys(ctx context.Context) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	calls.Go(func() { r.rotateSeries(ctx) })
+	if !r.formatTwoOnly {
+		calls.Go(func() { r.flowLines(ctx) })
+	}
 	places := make(chan struct{}, maxStories)
 	tick := time.NewTicker(time.Second * (1 + maxSteps) / 2 / time.Duration(r.keyedRate))
 	defer tick.Stop()
@@ -204,6 +207,9 @@ func (r *rig) awaitDispatcher(c *child, t topic) {
 func (r *rig) judgeKeys() {
 	for _, t := range keyedTopics {
 		assert.Empty(r.t, r.must(r.publishers[0].Load(), order{Verb: listKeys, Topic: t}).Keys, "keys of %s with no message", t.Name)
+	}
+	if !r.formatTwoOnly {
+		r.judgeLines()
 	}
 	a := r.ledger.auditKeys()
 	r.t.Log(a)

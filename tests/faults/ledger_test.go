@@ -48,6 +48,7 @@ type ledger struct {
 
 	stories []*story
 	series  []*series
+	lines   []*line
 	sweeps  []sweep
 	// operations counts the calls on keys that succeeded.
 	operations int

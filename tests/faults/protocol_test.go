@@ -65,6 +65,8 @@ type order struct {
 	// Keys has one for each job of a latestOfMany.
 	Keys []string
 	Rule recurrence
+	// Turns is the rule of a takeTurn.
+	Turns turns
 	// Due is where a move puts its key.
 	Due time.Time
 	// Fuse, if set, kills a publisher once it has sent this many more bytes.
@@ -79,6 +81,24 @@ type recurrence struct {
 	Interval time.Duration
 	Cron     string
 }
+
+// turns is a rule under which a key lasts until its work is done.
+type turns struct {
+	Rule turnRule
+	Key  string
+	// InFlight and PerSecond are the limits of a limited key.
+	InFlight  int
+	PerSecond float64
+}
+
+type turnRule string
+
+const (
+	inOrder turnRule = "InOrder"
+	limited turnRule = "Limit"
+	unique  turnRule = "First, until done"
+	newest  turnRule = "Latest, until done"
+)
 
 type verb string
 
@@ -100,6 +120,7 @@ const (
 	move         verb = "move"
 	fire         verb = "fire"
 	cancelAll    verb = "cancel all"
+	takeTurn     verb = "take a turn"
 	listKeys     verb = "list keys"
 	// loseIndex is no order. It marks the place in a key's story where its index was destroyed.
 	loseIndex verb = "lose index"

@@ -76,6 +76,8 @@ type rig struct {
 	// standing are the series that every publisher publishes as it starts.
 	standing []*series
 	names    int
+	// farBehind holds the steady traffic back.
+	farBehind atomic.Bool
 	// bystanders is the worst lateness beside a stuck destination.
 	bystanders time.Duration
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/millpond-go/millpond/internal/transport"
 )
 
 const (
@@ -59,6 +61,9 @@ func (r *rig) offer(c *child, o order, then func(reply)) []job {
 func (r *rig) flow() (stop func()) {
 	ctx, end := context.WithCancel(r.t.Context())
 	var calls sync.WaitGroup
+	if r.brief {
+		calls.Go(func() { r.watchBacklog(ctx) })
+	}
 	if r.keyedRate > 0 {
 		calls.Go(func() { r.flowKeys(ctx) })
 	}
@@ -95,8 +100,15 @@ func (r *rig) flow() (stop func()) {
 // letCatchUp holds a brief run's traffic back while the programs are far behind. That run
 // shares its machine with other tests, where a backlog would slow it down ever more.
 func (r *rig) letCatchUp(ctx context.Context) {
-	for r.brief && ctx.Err() == nil && r.ledger.unfinished() > maxBehind {
+	for ctx.Err() == nil && r.farBehind.Load() {
 		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// watchBacklog keeps farBehind true to the ledger, which is too long to read for each call.
+func (r *rig) watchBacklog(ctx context.Context) {
+	for transport.Sleep(ctx, time.Second) {
+		r.farBehind.Store(r.ledger.unfinished() > maxBehind)
 	}
 }
 

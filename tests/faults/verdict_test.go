@@ -16,12 +16,11 @@ import (
 // backlog counts what each queue holds, unacked and held messages included.
 func (r *rig) backlog() map[string]int {
 	held := map[string]int{}
+	native := r.env.AtLeast(4, 4)
 	for _, row := range r.ctl(r.env.Broker.Nodes[0], "list_queues", "name", "messages") {
 		require.Len(r.t, row, 2)
 		n, err := strconv.Atoi(row[1])
-		// A dispatcher of format 2 leaves a later one's copies where they are.
-		leftOver := r.formatTwoOnly && strings.HasPrefix(row[0], mainLadder.Root()+"copies.")
-		if !isNeverEmpty(row[0]) && !leftOver && (n > 0 || err != nil) {
+		if !isNeverEmpty(row[0]) && !holdsSpentPayloads(row[0], native) && (n > 0 || err != nil) {
 			held[row[0]] = n
 		}
 	}
@@ -33,6 +32,16 @@ func isNeverEmpty(queue string) bool {
 	name, _, _ := strings.Cut(queue, ".")
 	ladder := plan.Prefix(name)
 	return ladder == storedLadder || plan.IsDead(queue) || ladder.IsUpkeep(queue) || strings.HasPrefix(queue, ladder.Root()+"index.")
+}
+
+// holdsSpentPayloads is true of the queues in which a dispatcher leaves payloads that it no
+// longer needs, for up to an hour: its copies, and the waits that are longer than any job's
+// delay. A payload there that was still owed would show as a lost message or a key that is taken.
+func holdsSpentPayloads(queue string, native bool) bool {
+	name, _ := strings.CutPrefix(queue, mainLadder.Root())
+	rung, isRung := plan.ParseRung(strings.TrimPrefix(name, "rung."))
+	return strings.HasPrefix(name, "copies.") || isRung && rung.Wait() >= time.Minute ||
+		native && strings.HasPrefix(name, "lane."+mainLadder.Keyed())
 }
 
 // deadLetters are listed by ID.
