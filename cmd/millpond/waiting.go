@@ -11,7 +11,11 @@ import (
 )
 
 func (a *app) waiting() *cobra.Command {
-	cmd := &cobra.Command{Use: "waiting", Short: "Back up and restore all that waits", RunE: showHelp}
+	cmd := &cobra.Command{
+		Use: "waiting", Short: "Back up and restore all that waits", RunE: showHelp,
+		Example: `  millpond waiting export waiting.jsonl
+  millpond waiting import waiting.jsonl`,
+	}
 	cmd.AddCommand(a.waitingExport(), a.waitingImport())
 	return cmd
 }
