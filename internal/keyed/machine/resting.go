@@ -24,7 +24,9 @@ const (
 	heldRate    = 150 << 10
 	fewRefusing = 4
 	// burstRate is for the destinations that have never refused, and are only slow to take a burst.
-	burstRate = 8 << 20
+	// They also rest for only a part of the time that they have been due, since they will soon be wanted.
+	burstRate     = 32 << 20
+	burstAgeShare = 8
 	// messageCost is what each message counts for in those rates, besides its size.
 	messageCost = 256
 )
@@ -96,7 +98,7 @@ func (m *Machine) restWait(r resting, e index.Entry) time.Duration {
 	if r.handover {
 		return handoverWait
 	}
-	wait := min(m.now.Sub(time.UnixMilli(e.Due)), longestUsualRest)
+	age := m.now.Sub(time.UnixMilli(e.Due))
 	pace := &m.heldPace
 	rate := heldRate
 	switch {
@@ -104,11 +106,11 @@ func (m *Machine) restWait(r resting, e index.Entry) time.Duration {
 	case !r.delivery.outlet.hasRefused:
 		pace = &m.burstPace
 		rate = burstRate
+		age /= burstAgeShare
 	case m.outlets.sleeping.Len() <= fewRefusing:
 		pace = &r.delivery.outlet.pace
 	}
-	wait = max(wait, pace.add(m.now, r.message.Size(), rate))
-	wait = roundRest(wait)
+	wait := roundRest(max(min(age, longestUsualRest), pace.add(m.now, r.message.Size(), rate)))
 	if e.Rule == "" || !e.Is(index.Held) || isDetached(e.Position) {
 		return wait
 	}
