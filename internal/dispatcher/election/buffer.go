@@ -11,7 +11,7 @@ import (
 
 const (
 	// maxBuffered is how many bytes of a client's inboxes may wait in memory.
-	maxBuffered = 16 << 20
+	maxBuffered = 8 << 20
 	// smallBody always stays in memory. A whole prefetch of them is 8 MiB.
 	smallBody = 32 << 10
 )

@@ -17,7 +17,7 @@ const (
 	// A delivery rests once it has kept its input unacked for restAfter, or when
 	// such deliveries come to more than maxUnackedBytes.
 	restAfter       = 500 * time.Millisecond
-	maxUnackedBytes = 16 << 20
+	maxUnackedBytes = 8 << 20
 	// deliveryOverhead is about what a delivery takes in memory, besides its message's texts.
 	deliveryOverhead = 512
 	// shortBacklog is the longest backlog that may use all of the memory for resting: see
@@ -160,6 +160,9 @@ func (m *Machine) keepInMemory(d *delivery) {
 		spare = restingBytes / 6
 	}
 	size := d.message.Size() + deliveryOverhead
+	if size > keyed.BundleSize {
+		spare = restingBytes * 2 / 3 // Each is copied several times as it passes, which needs memory too.
+	}
 	if d.memory == 0 && m.config.Memory.resting.take(size, spare) {
 		d.memory = size
 		m.outlets.restingBytes += size
