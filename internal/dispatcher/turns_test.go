@@ -269,6 +269,25 @@ func TestOnlyTheNewestLatestRunsAndItTakesThePlaceOfARetry(t *testing.T) {
 	})
 }
 
+func TestACallThatNamesAWaitingJobDoesNotReachItsReplacement(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.elect()
+		w.post(w.message("k", rule.UntilDone(rule.Latest), "old", time.Hour))
+		old, d, err := w.asker().Peek(t.Context(), "t", "k")
+		require.NoError(t, err)
+		assert.Equal(t, "old", string(d.Body))
+
+		w.post(w.message("k", rule.UntilDone(rule.Latest), "new", time.Hour))
+		cancel := func(id uint64) bool {
+			return w.ask(&keyed.Call{Op: keyed.CancelIf, Topic: "t", Key: "k", ID: id}).Found
+		}
+		assert.False(t, cancel(old.ID))
+		assert.True(t, cancel(w.ask(call(keyed.Lookup, "k")).Entries[0].ID))
+		w.run(2 * time.Hour)
+		assert.Empty(t, w.payloads())
+	})
+}
+
 func TestTicksAreSkippedWhileOneIsOutAndOneIsMadeUpFor(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.elect()

@@ -63,7 +63,7 @@ func (m *Machine) lookUp(call *keyed.Call) keyed.Result {
 		return result
 	}
 	e, _ := m.index.Get(key)
-	if l := m.lineAt(key); l != nil && entry.ID == l.id {
+	if l := m.lineAt(key); l != nil && entry.ID == l.publicID() {
 		next := m.nextToRun(l)
 		if len(next) == 0 {
 			return keyed.Result{Refusal: keyed.NotKept}
@@ -101,26 +101,37 @@ func (m *Machine) page(call *keyed.Call) (page keyed.Result) {
 		if i >= limit || size > m.config.MessageSize {
 			return keyed.Result{Found: true, Entries: entries[:i+1]}
 		}
-		size += entryOverhead + len(e.Topic) + len(e.Key) + len(e.UUID) + len(e.Repeats)
+		size += sizeInAnswer(e)
 	}
 	return keyed.Result{Entries: entries}
 }
 
-// list returns the first n entries that a page asks for, of the keys that the index has under the users' topics or under lineTopics.
+func sizeInAnswer(e keyed.Entry) int {
+	return entryOverhead + len(e.Topic) + len(e.Key) + len(e.UUID) + len(e.Repeats)
+}
+
+// list returns the first n entries that a page asks for, of the keys that the index has under the users'
+// topics or under lineTopics. It stops sooner once it has one more than an answer can hold.
 func (m *Machine) list(call *keyed.Call, under string, n int) (entries []keyed.Entry) {
+	size := 0
 	for e := range m.index.From(index.Position{Topic: under + call.Topic, Key: call.From}, call.Key) {
 		topic, isUnder := strings.CutPrefix(e.Topic, under)
 		if len(entries) == n || !isUnder || strings.HasPrefix(topic, keyed.ReservedTopics) || topic != call.Topic && call.Op == keyed.Page {
 			break
 		}
 		key := index.Position{Topic: topic, Key: e.Key}
+		entry, listed := public(e), m.isListed(e)
 		if m.lines.byKey[key] != nil {
-			if entry, found := m.entryAt(key); found {
-				entries = append(entries, entry)
-			}
-		} else if m.isListed(e) {
-			entries = append(entries, public(e))
+			entry, listed = m.entryAt(key)
 		}
+		if !listed {
+			continue
+		}
+		entries = append(entries, entry)
+		if size > m.config.MessageSize {
+			break
+		}
+		size += sizeInAnswer(entry)
 	}
 	return entries
 }
