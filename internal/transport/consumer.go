@@ -229,3 +229,12 @@ func (c *Consumer) Batch(ctx context.Context, most int, window time.Duration, gi
 	}
 	return batch, nil
 }
+
+// PauseAfterDeletion comes before a queue that may just have been deleted is declared again.
+// On RabbitMQ 3 each channel that consumed it looks for it every 30 ms for a moment. One that
+// finds the new queue consumes again without telling its client, and passes no message on.
+func (l *Link) PauseAfterDeletion(ctx context.Context) {
+	if !l.AtLeast(4, 0) {
+		Sleep(ctx, 200*time.Millisecond)
+	}
+}

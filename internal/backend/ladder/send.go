@@ -180,6 +180,7 @@ func (c *call) reroute(ctx context.Context, again []transport.Message) error {
 		}
 	}
 	if c.batch.Redeclare != nil {
+		c.link.PauseAfterDeletion(ctx)
 		// The messages that take a route can do without their queue, since its lane holds them.
 		if err := c.batch.Redeclare(ctx); err != nil && len(byRoute) < len(again) {
 			return err
