@@ -161,9 +161,14 @@ func BenchmarkLoadKeyDown(b *testing.B) {
 		up      atomic.Bool
 		handled atomic.Int64
 	)
+	arrivals := make(chan time.Time, 1)
 	router := message.NewDefaultRouter(nil)
 	router.AddMiddleware(retries)
 	router.AddConsumerHandler("send", "webhooks", subscriber(b, config), func(msg *message.Message) error {
+		if msg.UUID == quiet {
+			arrivals <- time.Now()
+			return nil
+		}
 		if !up.Load() {
 			return retry.Snooze(time.Second)
 		}
@@ -176,16 +181,27 @@ func BenchmarkLoadKeyDown(b *testing.B) {
 
 	before := heap()
 	n := count(100_000, 1)
-	publishLine(b, publisher(b, config), "webhooks", "tenant", n, payload(1000))
+	pub := publisher(b, config)
+	publishLine(b, pub, "webhooks", "tenant", n, payload(1000))
 	fmt.Printf("\n%d messages of 1 KB behind a key that is down: the broker writes %s\n", n, watchWrites(written))
 	fmt.Printf("  %.0f MB of heap\n", heap()-before)
+	fmt.Printf("  another key, from Publish to the handler: %s\n", probeQuietKey(b, pub, "webhooks", arrivals, 200))
 
 	wanted := max(n/50, 1)
 	if *wholeLine {
 		wanted = n
 	}
 	up.Store(true)
-	draining := measure.Took(func() { measure.Await(b, func() int { return wanted - int(handled.Load()) }) })
-	fmt.Printf("  once it is up, the first %d are handled in order in %s\n", wanted, draining)
+	start := time.Now()
+	// Payloads that have no copy are on the ladder, and the deepest rest there for 15 minutes.
+	const longestRest = 15 * time.Minute
+	var longestPause time.Duration
+	for seen := handled.Load(); seen < int64(wanted); seen = handled.Load() {
+		pause := measure.Took(func() {
+			require.Eventually(b, func() bool { return handled.Load() > seen }, longestRest+time.Minute, 100*time.Millisecond, "%d were handled", seen)
+		})
+		longestPause = max(longestPause, pause)
+	}
+	fmt.Printf("  once it is up, the first %d are handled in order in %s, with pauses of up to %s\n", wanted, time.Since(start).Round(time.Millisecond), longestPause)
 	b.ReportMetric(0, "ns/op")
 }

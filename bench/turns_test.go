@@ -140,7 +140,7 @@ func BenchmarkQuietKey(b *testing.B) {
 	arrivals := make(chan time.Time, 1)
 	go func() {
 		for msg := range messages {
-			if msg.UUID == "quiet" {
+			if msg.UUID == quiet {
 				arrivals <- time.Now()
 			} else {
 				assert.Equal(b, strconv.FormatInt(flooded.Add(1)-1, 10), msg.UUID)
@@ -150,30 +150,38 @@ func BenchmarkQuietKey(b *testing.B) {
 	}()
 
 	pub := publisher(b, config)
-	body := payload(256)
-	probe := func() time.Duration {
-		time.Sleep(10 * time.Millisecond)
-		start := time.Now()
-		require.NoError(b, pub.Publish("events", inOrder("quiet", message.NewMessage("quiet", body))))
-		return brokertest.Receive(b, arrivals).Sub(start)
-	}
-	probes := func() string {
-		times := make([]time.Duration, count(500, 1))
-		for i := range times {
-			times[i] = probe()
-		}
-		return measure.Summary(times)
-	}
+	probe := func() time.Duration { return timeQuietKey(b, pub, "events", arrivals) }
+	probes := func() string { return probeQuietKey(b, pub, "events", arrivals, count(500, 1)) }
 	probe()
 	n := count(100_000, 1)
 	fmt.Printf("\nA quiet key, from Publish to the handler\n  with no flood: %s\n", probes())
 	flooder := publisher(b, config, millpond.WithoutDispatching())
-	during := meanwhile(probe, func() { publishLine(b, flooder, "events", "flood", n, body) })
+	during := meanwhile(probe, func() { publishLine(b, flooder, "events", "flood", n, payload(256)) })
 	fmt.Printf("  while a flood of %d is published: %s (%d samples)\n", n, measure.Summary(during), len(during))
 	fmt.Printf("  while it drains: %s\n", probes())
 	fmt.Printf("  %d of the flood were handled by then\n", flooded.Load())
 	require.Positive(b, flooded.Load())
 	b.ReportMetric(0, "ns/op")
+}
+
+// quiet is a key with few messages, and their UUID.
+const quiet = "quiet"
+
+// timeQuietKey times one message of that key, from Publish until its handler sends on arrivals.
+func timeQuietKey(b *testing.B, pub *millpond.Publisher, topic string, arrivals <-chan time.Time) time.Duration {
+	time.Sleep(10 * time.Millisecond)
+	start := time.Now()
+	require.NoError(b, pub.Publish(topic, inOrder(quiet, message.NewMessage(quiet, payload(256)))))
+	return brokertest.Receive(b, arrivals).Sub(start)
+}
+
+// probeQuietKey does so n times, and sums the times up.
+func probeQuietKey(b *testing.B, pub *millpond.Publisher, topic string, arrivals <-chan time.Time, n int) string {
+	times := make([]time.Duration, n)
+	for i := range times {
+		times[i] = timeQuietKey(b, pub, topic, arrivals)
+	}
+	return measure.Summary(times)
 }
 
 // meanwhile takes samples, at least one, for as long as some work lasts.

@@ -44,7 +44,7 @@ func (t *term) loop() error {
 		wakeAt := t.leaveBy
 		if !t.leaving {
 			stop = t.Stop
-			wakeAt = earliest(t.machine.WakeAt(), t.resignAt, t.dutyAt, t.lookAt, t.copies.rewriteAt(t.machine))
+			wakeAt = machine.Earliest(t.machine.WakeAt(), t.resignAt, t.dutyAt, t.lookAt, t.copies.rewriteAt(t.machine))
 		}
 		full := t.isFull()
 		if t.unapplied == nil && !full && !t.leaving {
@@ -53,7 +53,7 @@ func (t *term) loop() error {
 		if flushAt := t.machine.FlushAt(now); full || t.lease.needsChunk || !flushAt.After(now) {
 			storeIdle = t.storeIdle
 		} else {
-			wakeAt = earliest(wakeAt, flushAt)
+			wakeAt = machine.Earliest(wakeAt, flushAt)
 		}
 		alarm.Stop()
 		if !wakeAt.IsZero() {
@@ -155,10 +155,10 @@ func (t *term) committed(b *batch, written time.Time) {
 	t.offer(b.Rounds)
 	if b.Chunk != nil {
 		t.lease.renew(written)
-		t.dutyAt = earliest(t.dutyAt, time.Now().Add(dutyEvery))
+		t.dutyAt = machine.Earliest(t.dutyAt, time.Now().Add(dutyEvery))
 	}
 	if b.ResignAfter != 0 {
-		t.resignAt = earliest(t.resignAt, t.began.Add(max(b.ResignAfter, termsPerLoad*t.loadTook)))
+		t.resignAt = machine.Earliest(t.resignAt, t.began.Add(max(b.ResignAfter, termsPerLoad*t.loadTook)))
 	}
 }
 
@@ -187,16 +187,6 @@ func (t *term) handOver() error {
 		}
 	}
 	return nil
-}
-
-// earliest ignores zero times.
-func earliest(times ...time.Time) (first time.Time) {
-	for _, at := range times {
-		if first.IsZero() || !at.IsZero() && at.Before(first) {
-			first = at
-		}
-	}
-	return first
 }
 
 func hasCome(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }

@@ -18,7 +18,7 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 	}
 	arrived := m.now
 	if in.Stamp != 0 {
-		arrived = earliest(arrived, m.clock.arrivedBy(in.Stamp))
+		arrived = Earliest(arrived, m.clock.arrivedBy(in.Stamp))
 	}
 	// An orphan is a message whose entry may be lost: another index knew it, or this one lacks its
 	// chunk.

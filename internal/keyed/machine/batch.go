@@ -81,7 +81,7 @@ type gathering struct {
 
 // flushWithin brings the next Flush forward to at most wait from now.
 func (m *Machine) flushWithin(wait time.Duration) {
-	m.next.flushBy = earliest(m.next.flushBy, m.now.Add(wait))
+	m.next.flushBy = Earliest(m.next.flushBy, m.now.Add(wait))
 }
 
 // Full tells whether the batch should be flushed before any more is applied.
@@ -92,7 +92,7 @@ func (m *Machine) FlushAt(now time.Time) time.Time {
 	if m.next.inputs >= maxInputs || m.Full() {
 		return now
 	}
-	return earliest(m.clock.toLocal(m.next.flushBy), m.index.NextFlush(now))
+	return Earliest(m.clock.toLocal(m.next.flushBy), m.index.NextFlush(now))
 }
 
 // Flush returns the next batch. With withChunk it has a chunk even if nothing has changed.

@@ -66,6 +66,23 @@ func (c *clock) arrivedBy(stamp int64) time.Time {
 	return time.UnixMilli(stamp).Add(stampPrecision + c.aheadOfBroker + c.correction())
 }
 
+// Earliest returns the first of these times that is not zero, or zero.
+func Earliest(times ...time.Time) (first time.Time) {
+	for _, at := range times {
+		if first.IsZero() || !at.IsZero() && at.Before(first) {
+			first = at
+		}
+	}
+	return first
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
 // recentLeast is the least of the numbers that were added in the last one or two periods that had any.
 type recentLeast struct {
 	known             bool

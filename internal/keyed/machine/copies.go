@@ -103,7 +103,7 @@ func (c *copies) drop(now time.Time, id uint64) {
 
 func (c *copies) countDead(now time.Time, bytes int) {
 	c.deadBytes += bytes
-	c.deadSince = earliest(c.deadSince, now)
+	c.deadSince = Earliest(c.deadSince, now)
 }
 
 // takeNew returns the bodies that add the unwritten copies to their queue.

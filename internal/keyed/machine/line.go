@@ -1,12 +1,9 @@
 package machine
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/tidwall/btree"
 
 	"github.com/millpond-go/millpond/internal/codec"
 	"github.com/millpond-go/millpond/internal/keyed"
@@ -29,6 +26,7 @@ const (
 // A line is stored as an index entry, whose fields it reuses: UUID holds queue, Due holds
 // pausedUntil, and BackBy holds nextStart.
 type line struct {
+	agendaState
 	key index.Position
 	id  uint64
 	// queue is the user's, to which its messages go.
@@ -52,10 +50,6 @@ type line struct {
 	// offered, by the rate limit and by the grants that a duplicate may still hold.
 	pausedUntil int64
 	nextStart   time.Time
-	// wakeAt is zero unless it is among the sleeping.
-	wakeAt time.Time
-	// changed is set while it is in lines.changed.
-	changed bool
 	// movedAt is when a member last started or ended, or when this term began.
 	movedAt time.Time
 	// starvedAt is when a member last could not start because its payload was only on the ladder.
@@ -85,11 +79,10 @@ type member struct {
 
 // lines is all lines, and their members by ID.
 type lines struct {
+	// agenda has those in which a member may be able to start, now or at a time.
+	agenda[*line]
 	byKey map[index.Position]*line
 	byID  map[uint64]*member
-	// changed lists those in which a member may be able to start.
-	changed  []*line
-	sleeping *btree.BTreeG[*line]
 	// out has the members that a destination has, or may have.
 	out map[*member]bool
 	// lastEndedOffer is the latest time at which a member was offered that has since been settled, by queue.
@@ -98,10 +91,9 @@ type lines struct {
 
 // loadLines makes the lines that the index describes.
 func (m *Machine) loadLines() {
-	byWakeAt := func(a, b *line) bool { return cmp.Or(a.wakeAt.Compare(b.wakeAt), cmp.Compare(a.id, b.id)) < 0 }
 	m.lines = lines{
 		byKey: map[index.Position]*line{}, byID: map[uint64]*member{}, out: map[*member]bool{}, lastEndedOffer: map[string]time.Time{},
-		sleeping: btree.NewBTreeGOptions(byWakeAt, btree.Options{NoLocks: true}),
+		agenda: newAgenda[*line](),
 	}
 	byID := map[uint64]*line{}
 	// The entries of lines sort before those of members, which are in order of line and number.
@@ -220,29 +212,5 @@ func (m *Machine) freePayload(mb *member) {
 	mb.payload = nil
 }
 
-// touch has the next call of startDueTurns look at a line.
-func (all *lines) touch(l *line) {
-	if !l.changed {
-		l.changed = true
-		all.changed = append(all.changed, l)
-	}
-}
-
-// sleep sets a line's wakeAt. Zero takes it from among the sleeping.
-func (all *lines) sleep(l *line, until time.Time) {
-	if !l.wakeAt.IsZero() {
-		all.sleeping.Delete(l)
-	}
-	l.wakeAt = until
-	if !until.IsZero() {
-		all.sleeping.Set(l)
-	}
-}
-
 // NextTurnAt is when a key's rate next lets a message start, or zero. WakeAt is never later.
-func (m *Machine) NextTurnAt() time.Time {
-	if l, found := m.lines.sleeping.Min(); found {
-		return m.clock.toLocal(l.wakeAt)
-	}
-	return time.Time{}
-}
+func (m *Machine) NextTurnAt() time.Time { return m.clock.toLocal(m.lines.nextWakeAt()) }

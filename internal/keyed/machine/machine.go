@@ -157,7 +157,7 @@ func (m *Machine) Answers() []keyed.Answer {
 
 // WakeAt is when Rounds should be called even if nothing else happens, or zero.
 func (m *Machine) WakeAt() time.Time {
-	return earliest(m.clock.toLocal(earliest(m.blockedUntil, m.outlets.wakeAt())), m.NextTurnAt())
+	return m.clock.toLocal(Earliest(m.blockedUntil, m.outlets.nextRestAt(), m.outlets.nextWakeAt(), m.lines.nextWakeAt()))
 }
 
 // Size counts the pending keys, and those of them that repeat.
@@ -184,12 +184,4 @@ func (m *Machine) report(e index.Entry, outcome observe.Outcome) {
 	if m.config.WithEvents {
 		m.next.Events = append(m.next.Events, observe.Keyed{Topic: e.Topic, Key: e.Key, UUID: uuidOf(e), Outcome: outcome})
 	}
-}
-
-// earliest ignores zero times.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -1,13 +1,10 @@
 package machine
 
 import (
-	"cmp"
 	"container/list"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/tidwall/btree"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
@@ -38,6 +35,7 @@ const (
 // outlet owns the backlog of one destination, and the backoff after its refusals. It has one round
 // under way at a time, so its messages keep their order, and its trouble holds up no other outlet.
 type outlet struct {
+	agendaState
 	to plan.Destination
 	// untried and refused are its backlog, as lists of *delivery, oldest first.
 	untried, refused list.List
@@ -54,10 +52,6 @@ type outlet struct {
 	hasRefused bool
 	taken      int
 	pace       restPace
-
-	// wakeAt is when it is to be tested, or with no deliveries forgotten. It is zero unless it is among the sleeping.
-	wakeAt time.Time
-	number uint64 // tells outlets with the same wakeAt apart
 }
 
 // isShared tells whether several queues may be behind the destination. When one of
@@ -124,13 +118,11 @@ func (d *delivery) leaveList() {
 
 // outlets is all deliveries, by destination and by entry.
 type outlets struct {
+	// agenda has those that may have a round to start. One that has refused sleeps until
+	// it is to be tested, or with no deliveries forgotten.
+	agenda[*outlet]
 	byDestination map[plan.Destination]*outlet
 	byPosition    map[index.Position]*delivery
-	// changed lists the outlets that may have a round to start. One may be listed twice.
-	changed []*outlet
-	// sleeping has those that have refused, in order of wakeAt.
-	sleeping *btree.BTreeG[*outlet]
-	made     uint64
 	// rounds has those that are not settled.
 	rounds map[*Round]bool
 
@@ -142,12 +134,9 @@ type outlets struct {
 }
 
 func newOutlets() outlets {
-	byWakeAt := func(a, b *outlet) bool {
-		return cmp.Or(a.wakeAt.Compare(b.wakeAt), cmp.Compare(a.number, b.number)) < 0
-	}
 	return outlets{
 		byDestination: map[plan.Destination]*outlet{}, byPosition: map[index.Position]*delivery{}, rounds: map[*Round]bool{},
-		sleeping: btree.NewBTreeGOptions(byWakeAt, btree.Options{NoLocks: true}),
+		agenda: newAgenda[*outlet](),
 	}
 }
 
@@ -156,8 +145,7 @@ func (all *outlets) add(d *delivery) {
 	if o == nil {
 		to := d.message.To
 		to = plan.Destination{Mode: plan.Mode(strings.Clone(string(to.Mode))), Exchange: strings.Clone(to.Exchange), Key: strings.Clone(to.Key), KeptKey: strings.Clone(to.KeptKey)}
-		all.made++
-		o = &outlet{to: to, number: all.made}
+		o = &outlet{to: to}
 		all.byDestination[to] = o
 	}
 	d.outlet = o
@@ -195,13 +183,6 @@ func (all *outlets) leaveInput(d *delivery) {
 	}
 }
 
-// touch has the next call of Rounds look at an outlet.
-func (all *outlets) touch(o *outlet) {
-	if n := len(all.changed); n == 0 || all.changed[n-1] != o {
-		all.changed = append(all.changed, o)
-	}
-}
-
 func (all *outlets) oldestUnacked() *delivery {
 	for len(all.unacked) > 0 && all.unacked[0].source == nil {
 		all.unacked[0] = nil
@@ -211,25 +192,6 @@ func (all *outlets) oldestUnacked() *delivery {
 		return nil
 	}
 	return all.unacked[0]
-}
-
-// sleep sets an outlet's wakeAt. Zero takes it from among the sleeping.
-func (all *outlets) sleep(o *outlet, until time.Time) {
-	if !o.wakeAt.IsZero() {
-		all.sleeping.Delete(o)
-	}
-	o.wakeAt = until
-	if !until.IsZero() {
-		all.sleeping.Set(o)
-	}
-}
-
-// wake marks the outlets as changed whose time has come.
-func (all *outlets) wake(now time.Time) {
-	for o, found := all.sleeping.Min(); found && !o.wakeAt.After(now); o, found = all.sleeping.Min() {
-		all.sleep(o, time.Time{})
-		all.touch(o)
-	}
 }
 
 // putAside deals with an outlet that has no round to start. One that has refused is kept
@@ -247,14 +209,12 @@ func (all *outlets) putAside(o *outlet, now time.Time) {
 	}
 }
 
-func (all *outlets) wakeAt() (at time.Time) {
+// nextRestAt is when the oldest delivery that keeps its input unacked is to rest, or zero.
+func (all *outlets) nextRestAt() time.Time {
 	if d := all.oldestUnacked(); d != nil {
-		at = d.since.Add(restAfter)
+		return d.since.Add(restAfter)
 	}
-	if o, found := all.sleeping.Min(); found {
-		at = earliest(at, o.wakeAt)
-	}
-	return at
+	return time.Time{}
 }
 
 // holds lists the destinations that have been refusing for longest.

@@ -54,9 +54,7 @@ func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
 		m.blockedUntil = time.Time{}
 	}
 	m.startDueTurns()
-	m.outlets.wake(m.now)
-	for i := 0; i < len(m.outlets.changed); i++ { //nolint:intrange // The list grows meanwhile.
-		o := m.outlets.changed[i]
+	for o := range m.outlets.due(m.now) {
 		if o.busy || m.outlets.byDestination[o.to] != o {
 			continue
 		}
@@ -76,7 +74,6 @@ func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
 			rounds = append(rounds, round)
 		}
 	}
-	m.outlets.changed = nil
 	m.restOverdue()
 	return rounds
 }
@@ -108,7 +105,7 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 		round.Messages = append(round.Messages, p)
 	}
 	if len(round.deliveries) == 0 {
-		m.outlets.changed = append(m.outlets.changed, o) // It may have more.
+		m.outlets.touch(o) // It may have more.
 		return nil
 	}
 	o.busy = true
@@ -230,7 +227,7 @@ func (m *Machine) learn(o *outlet, taken int, cause keyed.HoldCause, wasTest boo
 // TestNow ends the pause of every destination that has refused. The next call of Rounds tests each.
 func (m *Machine) TestNow() {
 	for _, o := range m.outlets.byDestination {
-		o.testAt = earliest(o.testAt, m.now)
+		o.testAt = Earliest(o.testAt, m.now)
 		m.outlets.touch(o)
 	}
 }

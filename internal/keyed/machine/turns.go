@@ -27,12 +27,7 @@ const (
 // startDueTurns looks at every line that has changed, or whose time has come.
 func (m *Machine) startDueTurns() {
 	all := &m.lines
-	for l, found := all.sleeping.Min(); found && !l.wakeAt.After(m.now); l, found = all.sleeping.Min() {
-		all.sleep(l, time.Time{})
-		all.touch(l)
-	}
-	for _, l := range all.changed {
-		l.changed = false
+	for l := range all.due(m.now) {
 		m.startTurns(l, nil)
 		switch {
 		case !l.isEmpty():
@@ -45,7 +40,6 @@ func (m *Machine) startDueTurns() {
 			m.flushWithin(longestGathering)
 		}
 	}
-	all.changed = nil
 }
 
 // startTurns offers all members of a line that may be offered now. inHand is a message that the caller has, or nil.
@@ -218,11 +212,4 @@ func vanishedName(id uint64) string { return vanishedNote + strconv.FormatUint(i
 
 func (m *Machine) reportMember(mb *member, e index.Entry, outcome observe.Outcome) {
 	m.report(index.Entry{Position: mb.line.key, UUID: e.UUID}, outcome)
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
