@@ -14,8 +14,9 @@ import (
 const (
 	// batchBytes bounds how much of the inbox one batch takes.
 	batchBytes = 1 << 20
-	// offersGrace is how long a term that is ending waits for the offers under way.
-	offersGrace = 500 * time.Millisecond
+	// offersGrace is how long a term that is ending waits for the offers under way. Its successor
+	// makes the others again, which duplicates them if the broker was only slow.
+	offersGrace = 2 * time.Second
 	// A term lasts at least termsPerLoad times as long as reading the index took, before it resigns.
 	termsPerLoad = 10
 	// dutyEvery spaces out the reports of how many keys there are.
