@@ -1,41 +1,16 @@
 package attempt
 
 import (
-	"maps"
-	"slices"
+	"iter"
 	"strings"
-	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// open is the handles of all messages that this process has handed out, and is the
-// package's only global state. It cannot belong to a subscriber: the retry middleware
-// is made with none, and a message whose context was replaced leads back to none.
-var open = struct {
-	sync.Mutex
-	handles map[*Handle]struct{}
-}{handles: map[*Handle]struct{}{}}
-
-// Open returns the handle of a message that is about to be handed out. [Of] finds it until Close.
-func Open(d Delivery, msg *message.Message) *Handle {
-	h := &Handle{Delivery: d, message: msg, payload: firstByte(msg)}
-	open.Lock()
-	defer open.Unlock()
-	open.handles[h] = struct{}{}
-	return h
-}
-
-// Close ends what Open began. The handle goes on working for whoever has it.
-func (h *Handle) Close() {
-	open.Lock()
-	defer open.Unlock()
-	delete(open.handles, h)
-}
-
-// Of returns the handle of a message, whatever middleware has done to it, or nil
-// if it is not from a millpond subscriber.
-func Of(msg *message.Message) *Handle {
+// Of returns the handle of a message, whatever middleware has done to it, or nil if it is
+// not from a millpond subscriber. open yields the handles of all messages that are
+// handed out, and is read only for a message that has lost its context.
+func Of(msg *message.Message, open iter.Seq[*Handle]) *Handle {
 	ctx := msg.Context()
 	h := From(ctx)
 	switch {
@@ -44,7 +19,7 @@ func Of(msg *message.Message) *Handle {
 	case h != nil, message.SubscriberNameFromCtx(ctx) != "":
 		return nil // Its context is whole, and says that it is another's.
 	}
-	return search(msg)
+	return search(msg, open)
 }
 
 // covers is false of another message that has inherited the handle's context.
@@ -67,13 +42,10 @@ func (h *Handle) covers(msg *message.Message) bool {
 
 // search is for a message that has lost its context. It finds the one handle whose
 // message msg is, or is a copy of.
-func search(msg *message.Message) *Handle {
-	open.Lock()
-	handles := slices.Collect(maps.Keys(open.handles))
-	open.Unlock()
+func search(msg *message.Message, open iter.Seq[*Handle]) *Handle {
 	var best *Handle
 	var bestLikeness, rivals int
-	for _, h := range handles {
+	for h := range open {
 		switch likeness := h.likeness(msg); {
 		case likeness > bestLikeness:
 			best = h

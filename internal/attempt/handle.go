@@ -1,7 +1,7 @@
 // Package attempt is the meeting point of a subscriber and the retry
 // middleware: a handle on one delivery, carried in the message's context.
 //
-// The subscriber opens a handle and hands the message out. The middleware calls
+// The subscriber makes a handle and hands the message out. The middleware calls
 // Enter, runs the handler, calls Pass if that failed, and then Leave. Once the
 // message is acked or nacked, the subscriber calls TakeVerdict.
 //
@@ -83,6 +83,11 @@ type Handle struct {
 	idle    chan struct{} // closed when running falls to zero
 	// ended is set by TakeVerdict, and acked if the message was acked by then.
 	ended, acked bool
+}
+
+// New returns the handle of a message that is about to be handed out.
+func New(d Delivery, msg *message.Message) *Handle {
+	return &Handle{Delivery: d, message: msg, payload: firstByte(msg)}
 }
 
 // entry identifies the message that a middleware was given.

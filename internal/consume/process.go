@@ -4,17 +4,34 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/attempt"
 )
 
-// process is all the state that the subscribers of a program share. Each field
-// is about the process itself, so no one Subscriber could own it.
+// process is the only state in millpond that belongs to no client. It is about the process
+// itself, whose Routers and crashes reach all of its subscribers at once.
 var process struct {
-	// subscriptions is those of every Group, for [AwaitHandlers]. A publisher is
-	// made apart from the subscribers that it must wait for, and knows none of them.
+	// subscriptions is those of every Group. A publisher and the retry middleware are
+	// made apart from any subscriber, and find them here.
 	subscriptions subscriptionSet
 	// handlingSuspect is set while a suspect is with a handler. Only one may be, or
 	// a message that kills the process would be blamed on other queues' suspects too.
 	handlingSuspect atomic.Bool
+}
+
+// HandleOf is [attempt.Of] among the messages that this process has handed out.
+func HandleOf(msg *message.Message) *attempt.Handle { return attempt.Of(msg, openHandles) }
+
+func openHandles(yield func(*attempt.Handle) bool) {
+	for _, sub := range process.subscriptions.list() {
+		for i := range sub.handles {
+			if h := sub.handles[i].Load(); h != nil && !yield(h) {
+				return
+			}
+		}
+	}
 }
 
 // AwaitHandlers waits, for 30 s at most, until the subscriptions to this broker

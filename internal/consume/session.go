@@ -64,8 +64,8 @@ func openSession(ctx context.Context, sub *subscription, again bool) (*session, 
 func (s *session) run() error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	for range s.config.Concurrency {
-		helpers.Go(s.work)
+	for i := range s.sub.handles {
+		helpers.Go(func() { s.work(&s.sub.handles[i]) })
 	}
 	helpers.Go(func() { s.stages.advance(s.channel.Context(), s.sub, s.wake) })
 

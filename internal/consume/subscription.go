@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/millpond-go/millpond/internal/attempt"
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
@@ -59,6 +60,8 @@ type subscription struct {
 	// ctx ends with the caller's context, or when the subscriber closes.
 	ctx context.Context
 	out chan *message.Message
+	// handles has a place for each worker, with the handle of the message that it has handed out, or nil.
+	handles []atomic.Pointer[attempt.Handle]
 	// idle is closed once no message is held and none will be taken.
 	idle chan struct{}
 	// interruption is why the queue is not being consumed, or nil.
@@ -91,6 +94,7 @@ func newSubscription(ctx context.Context, group *Group, config Config) *subscrip
 	config.Logger = config.Logger.With(watermill.LogFields{"topic": config.Topic, "queue": config.Back.Key})
 	return &subscription{
 		config: config, group: group, ctx: ctx, out: make(chan *message.Message), idle: make(chan struct{}),
+		handles: make([]atomic.Pointer[attempt.Handle], config.Concurrency),
 		learned: learned{pace: newPace(config.Concurrency, config.Prefetch), takenBack: newTakenBack()},
 	}
 }

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -21,9 +22,10 @@ func (s *session) startWork(j *job) {
 }
 
 // work is a worker. It hands out one job after another, until the session has no more.
-func (s *session) work() {
+// handle is its place among the subscription's handles.
+func (s *session) work(handle *atomic.Pointer[attempt.Handle]) {
 	for j := range s.toWorkers {
-		s.endWork(j, j.handOut())
+		s.endWork(j, j.handOut(handle))
 	}
 }
 
@@ -46,8 +48,8 @@ func (s *session) endWork(j *job, o outcome) {
 	s.settleAndSteer(j, o)
 }
 
-// handOut gives the message to a handler, and waits for the outcome.
-func (j *job) handOut() outcome {
+// handOut gives the message to a handler, and waits for the outcome. Meanwhile [HandleOf] finds it in handle.
+func (j *job) handOut(handle *atomic.Pointer[attempt.Handle]) outcome {
 	s := j.session
 	if !j.record.Due.IsZero() {
 		time.Sleep(time.Until(j.record.Due)) // A task has waited for all but the last moment.
@@ -76,8 +78,9 @@ func (j *job) handOut() outcome {
 
 	ctx, cancel := context.WithCancel(s.stages.handling.Context)
 	defer cancel()
-	j.handle = attempt.Open(j.describe(msg), msg)
-	defer j.handle.Close()
+	j.handle = attempt.New(j.describe(msg), msg)
+	handle.Store(j.handle)
+	defer handle.Store(nil)
 	msg.SetContext(attempt.With(ctx, j.handle))
 	j.reportDelivery()
 

@@ -19,6 +19,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millpond-go/millpond/internal/attempt"
+	"github.com/millpond-go/millpond/internal/consume"
 )
 
 // New returns the middleware. Add it to a router, or to one handler; where
@@ -35,7 +36,7 @@ func New(config Config) (message.HandlerMiddleware, error) {
 	var warn sync.Once
 	return func(next message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
-			if h := attempt.Of(msg); h != nil {
+			if h := consume.HandleOf(msg); h != nil {
 				return p.handle(h, msg, next)
 			}
 			out, err := next(msg)
@@ -94,7 +95,7 @@ func Attempt(ctx context.Context) int {
 func DeduplicationKey(base middleware.MessageHasher) middleware.MessageHasher {
 	return func(msg *message.Message) (string, error) {
 		key, err := base(msg)
-		if h := attempt.Of(msg); h != nil && (h.Repeat != "" || h.Entry.Rule != "" || mayBeTick(h)) {
+		if h := consume.HandleOf(msg); h != nil && (h.Repeat != "" || h.Entry.Rule != "" || mayBeTick(h)) {
 			key += "\x00" + fmt.Sprintf("%q %q %v", h.UUID, h.Repeat, h.Entry)
 		}
 		return key, err
