@@ -30,8 +30,8 @@ func (s *session) admit(d *amqp091.Delivery) {
 	s.held[j.tag] = j
 	s.consumer.lastActive = j.arrived
 	s.learnFrom(j, d)
-	if j.turn != nil {
-		s.touchTurns()
+	if j.turn != nil && !s.touching {
+		s.touching = s.helpers.Go(s.touchTurns)
 	}
 	if s.stages.taking.ended() {
 		s.joinBuffer(j) // It will only be given back.

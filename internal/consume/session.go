@@ -3,6 +3,8 @@ package consume
 import (
 	"context"
 	"sync"
+
+	"github.com/millpond-go/millpond/internal/background"
 )
 
 // session is a subscription for the life of one channel. It owns that channel, a
@@ -16,6 +18,8 @@ type session struct {
 	traits  Traits
 	stages  stages
 	acker   *acker
+	// helpers is the workers, and the goroutines that advance the stages and touch turns. run waits for them.
+	helpers *background.Group
 	// toWorkers has room for a job for each worker, so sending never blocks.
 	toWorkers chan *job
 	// wakeUp makes the loop look at the time, the stages and the channel.
@@ -33,8 +37,8 @@ type session struct {
 	isolation isolation
 	// loss is set once the broker has taken the messages back.
 	loss *loss
-	// touching is set while a timer runs for touchTurns, and closed once the session has ended.
-	touching, closed bool
+	// touching is set while touchTurns runs.
+	touching bool
 }
 
 // openSession opens a channel, and starts its first consumer. The caller must call run.
@@ -45,7 +49,7 @@ func openSession(ctx context.Context, sub *subscription, again bool) (*session, 
 	}
 	s := &session{
 		sub: sub, config: &sub.config, channel: channel, traits: channel.Traits(), stages: newStages(sub.ctx), acker: newAcker(channel, 1),
-		toWorkers: make(chan *job, sub.config.Concurrency), wakeUp: make(chan struct{}, 1),
+		helpers: background.NewGroup(context.Background()), toWorkers: make(chan *job, sub.config.Concurrency), wakeUp: make(chan struct{}, 1),
 		learned: &sub.learned, held: map[uint64]*job{},
 	}
 	if s.learned.queueType != Quorum { // That is certain, while Classic can be a guess.
@@ -62,12 +66,11 @@ func openSession(ctx context.Context, sub *subscription, again bool) (*session, 
 // run returns once the session has ended, and its messages are settled or back
 // in the queue. It returns the reason if the channel was lost.
 func (s *session) run() error {
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
+	defer s.helpers.Close()
 	for i := range s.sub.handles {
-		helpers.Go(func() { s.work(&s.sub.handles[i]) })
+		s.helpers.Go(func() { s.work(&s.sub.handles[i]) })
 	}
-	helpers.Go(func() { s.stages.advance(s.channel.Context(), s.sub, s.wake) })
+	s.helpers.Go(func() { s.stages.advance(s.channel.Context(), s.sub, s.wake) })
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -149,7 +152,6 @@ func (s *session) finished() bool {
 // close gives back what is left, and closes the channel.
 func (s *session) close() {
 	close(s.toWorkers)
-	s.closed = true
 	s.checkLoss()
 	if s.loss == nil {
 		s.moveEndangered()

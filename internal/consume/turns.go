@@ -9,6 +9,7 @@ import (
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
@@ -123,27 +124,29 @@ func (s *session) endTurn(j *job, o outcome) (started bool) {
 	return true
 }
 
-// touchTurns keeps telling the dispatcher which of its messages the session holds, for as long as there are any.
+// touchTurns keeps telling the dispatcher which of its messages the session holds, until
+// there are none or the session ends.
 func (s *session) touchTurns() {
-	if s.touching {
-		return
-	}
-	s.touching = true
-	time.AfterFunc(keyed.TouchEvery, func() {
-		s.mu.Lock()
-		s.touching = false
-		var held []keyed.Item
-		for _, j := range s.held {
-			if j.turn != nil && j.turn.ID != 0 {
-				held = append(held, j.turn.call(keyed.Touch))
-			}
-		}
-		if len(held) == 0 || s.closed {
-			s.mu.Unlock()
+	ctx := s.helpers.Context()
+	for transport.Sleep(ctx, keyed.TouchEvery) {
+		touches := s.nextTouches()
+		if len(touches) == 0 {
 			return
 		}
-		s.touchTurns()
-		s.mu.Unlock()
-		_ = s.tellDispatcher(context.Background(), held...) // The next Touch may succeed. A lasting failure is reported by endTurn.
-	})
+		_ = s.tellDispatcher(ctx, touches...) // The next Touch may succeed. A lasting failure is reported by endTurn.
+	}
+}
+
+// nextTouches has a Touch for each held message that takes turns. If there is none, the
+// next such message starts touchTurns again.
+func (s *session) nextTouches() (touches []keyed.Item) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, j := range s.held {
+		if j.turn != nil && j.turn.ID != 0 {
+			touches = append(touches, j.turn.call(keyed.Touch))
+		}
+	}
+	s.touching = len(touches) > 0
+	return touches
 }
