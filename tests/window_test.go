@@ -94,6 +94,21 @@ func TestLongJobsAmongQuickOnesKeepTheOrder(t *testing.T) {
 	})
 }
 
+func TestAnExclusiveConsumerKeepsItsQueueThroughALongJob(t *testing.T) {
+	w := ladder(t)
+	config := classicWithPrefetch(w.URL)
+	config.Consume.Exclusive = true
+	queue := w.backlog(config, many(10, 0))
+	out := subscribe(t, w.sub(config), queue)
+	long := next(t, out)
+	time.Sleep(2 * time.Second) // Any other consumer would now give back what waits.
+	long.Ack()
+	acked(t, out)
+	assert.Zero(t, w.Ready(queue), "the consumer was replaced, so another could have come in between")
+	_, err := w.sub(config).Subscribe(t.Context(), queue)
+	assert.ErrorContains(t, err, "exclusive")
+}
+
 func TestTheWindowGrowsToThePrefetchAndNoFurther(t *testing.T) {
 	onQueueTypes(t, func(t *testing.T, w *world, config amqp.Config) {
 		config.Consume.Qos.PrefetchCount = 24
@@ -159,6 +174,27 @@ func TestSlowHandlersNeverMeetTheConsumerTimeout(t *testing.T) {
 	_, total := handled.sizes()
 	assert.Equal(t, 150, total)
 	assert.LessOrEqual(t, w.Ready(millpond.DeadLetterQueue(queue)), 0)
+}
+
+func TestAnExclusiveConsumerHoldsLessAfterAConsumerTimeout(t *testing.T) {
+	w := ladder(t)
+	if w.AtLeast(4, 3) {
+		t.Skip("from RabbitMQ 4.3 a classic queue has no consumer timeout")
+	}
+	config := w.impatient(func(url string) amqp.Config {
+		config := classicWithPrefetch(url)
+		config.Queue.Arguments = map[string]any{}
+		config.Consume.Exclusive = true
+		return config
+	})
+	queue := w.backlog(config, many(200, 0))
+	handle(t, w.sub(config), queue, func(try) error { time.Sleep(300 * ms); return nil })
+	w.AwaitReady(queue, 0)
+	ch := w.Channel()
+	w.Eventually("a consumer with a small window", func() bool {
+		state, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		return err == nil && state.Consumers == 1 && state.Messages > 100
+	})
 }
 
 // trickle publishes a message every half second until the test ends.

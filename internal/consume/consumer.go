@@ -64,7 +64,7 @@ func (s *session) steerSticky() {
 	}
 	// The consumer is normally not cancelled, so that no other takes over before its messages are back
 	// in their order. But one that has moved a message, or is about to, would be sent the copy.
-	if s.traits.Kind == Sticky && s.consumer.running() && s.woundDown() &&
+	if s.traits.Kind != Stream && s.consumer.running() && s.woundDown() &&
 		(s.consumer.stopping() || s.learned.oneAtATime > 0 || len(s.endangered()) > 0) {
 		s.stopConsumer()
 	}

@@ -60,6 +60,9 @@ func (s *session) checkLoss() {
 	s.acker.close()
 	s.consumer = consumer{}
 	s.sub.interrupt(s.loss.err)
+	if s.loss.timedOut && s.traits.Kind == Fixed {
+		s.learned.pace.ceiling = s.learned.pace.window() // Its window can shrink only now that it is lost anyway.
+	}
 
 	now := time.Now()
 	var oldest time.Duration

@@ -97,9 +97,9 @@ func (q *Queue) consumerKind(link *transport.Link) ConsumerKind {
 	switch {
 	case q.isStream():
 		return Stream
-	case config.Queue.AutoDelete:
+	case config.Queue.AutoDelete, config.Consume.Exclusive && q.queueType() != Quorum: // A quorum queue ignores that flag.
 		return Fixed
-	case config.Queue.Arguments["x-single-active-consumer"] == true, config.Consume.Exclusive,
+	case config.Queue.Arguments["x-single-active-consumer"] == true,
 		// These lose messages in a moment with no consumer.
 		hasTTL && wire.Milliseconds(ttl) < longestWait, expires && wire.Milliseconds(expiry) < 3*redeclareEvery,
 		// A channel's second consumer closes the connection in some releases of 3.10 and 3.11 (rabbitmq-server#5927).

@@ -72,7 +72,8 @@ const (
 	// Sticky consumers lose something in that, such as their place as the single
 	// active one. They are replaced only when they must be, by a new session.
 	Sticky
-	// Fixed consumers are never replaced, since their queue would go with them.
+	// Fixed consumers are sticky, and keep their window however slow their handlers are. Without
+	// them their queue would be deleted, or would let another exclusive consumer in.
 	Fixed
 	// Stream consumers are sticky, and their queue takes nothing back.
 	Stream

@@ -10,8 +10,6 @@ func (s *session) wantedWindow() int {
 	pace := &s.learned.pace
 	kind := s.traits.Kind
 	switch {
-	case kind == Fixed:
-		return pace.ceiling
 	case s.learned.oneAtATime > 0, s.isolation.suspect != nil:
 		return 1
 	case kind != Elastic && !s.learned.ceilingTooLarge:
