@@ -23,35 +23,59 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// No policy can shorten a native delay, but a long one takes the same single hop as a
-// short one. So these are short, and still pass two rungs where they take the ladder.
-func scattered(n int) func(int) time.Duration {
-	return measure.Uniform(1, n, 110*time.Millisecond, 190*time.Millisecond)
+// nativeLoad is delays that are uniform in [low, high].
+type nativeLoad struct {
+	name      string
+	low, high time.Duration
+	// delivered says that a round lasts until the last arrival, and not just the last confirm.
+	delivered bool
 }
+
+// No policy can shorten a native delay, so long ones can be timed only as they are stored. Short
+// ones take the same single hop, and still pass two rungs where they take the ladder.
+var (
+	shortDelays = nativeLoad{name: "110-190ms", low: 110 * time.Millisecond, high: 190 * time.Millisecond, delivered: true}
+	longDelays  = nativeLoad{name: "1s-1h_stored", low: time.Second, high: time.Hour}
+)
 
 func setDeliveryTime(m *transport.Message, wait time.Duration) {
 	m.Headers[wire.HeaderDeliveryTime] = time.Now().Add(wait).UnixMilli()
 }
 
-// forEachPayload runs a comparison on a vhost with the queue "orders". timed times from the first call to the last arrival.
-func forEachPayload(b *testing.B, preset func(string) amqp.Config, messages int,
-	compare func(b *testing.B, env *brokertest.Env, body []byte, n int, timed func(func(_, from, to int) error) func() float64),
-) {
-	for _, p := range payloads {
-		b.Run(p.name, func(b *testing.B) {
-			env := brokertest.Native(b)
-			require.NoError(b, subscriber(b, preset(env.URL)).SubscribeInitialize("orders"))
-			await := counter(b, env, "orders")
-			n := count(messages, p.share)
-			compare(b, env, payload(p.size), n, func(call func(_, from, to int) error) func() float64 { return largeCalls.toArrival(b, n, await, call) })
-		})
+// nativeRun is one comparison, on a vhost with the queue "orders".
+type nativeRun struct {
+	env  *brokertest.Env
+	body []byte
+	wait func(i int) time.Duration
+	// timed turns a way to publish into a peer's round.
+	timed func(call func(_, from, to int) error) func() float64
+}
+
+// forEachLoad runs a comparison for each load and each size of payload.
+func forEachLoad(b *testing.B, preset func(string) amqp.Config, messages int, loads []nativeLoad, compare func(*testing.B, nativeRun)) {
+	for _, load := range loads {
+		for _, p := range payloads {
+			b.Run(load.name+"/"+p.name, func(b *testing.B) {
+				env := brokertest.Native(b)
+				require.NoError(b, subscriber(b, preset(env.URL)).SubscribeInitialize("orders"))
+				await := counter(b, env, "orders")
+				if !load.delivered {
+					await = func(int) {}
+				}
+				n := count(messages, p.share)
+				compare(b, nativeRun{
+					env: env, body: payload(p.size), wait: measure.Uniform(1, n, load.low, load.high),
+					timed: func(call func(_, from, to int) error) func() float64 { return largeCalls.toArrival(b, n, await, call) },
+				})
+			})
+		}
 	}
 }
 
 // BenchmarkNativeDelay compares scattered delays with bare messages into four lanes.
 func BenchmarkNativeDelay(b *testing.B) {
-	forEachPayload(b, amqp.NewDurableQueueConfig, 20_000, func(b *testing.B, env *brokertest.Env, body []byte, n int, timed func(func(_, from, to int) error) func() float64) {
-		ch := env.Channel()
+	forEachLoad(b, amqp.NewDurableQueueConfig, 20_000, []nativeLoad{shortDelays, longDelays}, func(b *testing.B, r nativeRun) {
+		ch := r.env.Channel()
 		for lane := range plan.Shards {
 			_, err := ch.QueueDeclare(fmt.Sprint("bare", lane), true, false, false, false, plan.AtLeastOnce(amqp091.Table{
 				plan.ArgQueueType: "quorum", plan.ArgMessageTTL: int64(0), plan.ArgDeadLetterExchange: "", plan.ArgDeadLetterKey: "orders",
@@ -59,11 +83,11 @@ func BenchmarkNativeDelay(b *testing.B) {
 			require.NoError(b, err)
 		}
 		var sent atomic.Int64
-		ours := timed(through(publisher(b, amqp.NewDurableQueueConfig(env.URL)), "orders", body, scattered(n)))
+		ours := r.timed(through(publisher(b, amqp.NewDurableQueueConfig(r.env.URL)), "orders", r.body, r.wait))
 		ours() // It earns its shards.
 		measure.Compare(b,
 			measure.Peer{Name: measure.Ours, Run: ours},
-			measure.Peer{Name: "bare, four lanes", Run: timed(overTransport(b, env, body, scattered(n), func(m *transport.Message, wait time.Duration) {
+			measure.Peer{Name: "bare, four lanes", Run: r.timed(overTransport(b, r.env, r.body, r.wait, func(m *transport.Message, wait time.Duration) {
 				m.Key = "bare" + strconv.FormatInt(sent.Add(1)/int64(largeCalls.size)%plan.Shards, 10)
 				setDeliveryTime(m, wait)
 			}))},
@@ -73,11 +97,11 @@ func BenchmarkNativeDelay(b *testing.B) {
 
 // BenchmarkNativeInQueue compares WithDelayInQueue with bare messages that have the header.
 func BenchmarkNativeInQueue(b *testing.B) {
-	forEachPayload(b, millpond.NewQueueConfig, 20_000, func(b *testing.B, env *brokertest.Env, body []byte, n int, timed func(func(_, from, to int) error) func() float64) {
-		pub := publisher(b, millpond.NewQueueConfig(env.URL), millpond.WithDelayInQueue())
+	forEachLoad(b, millpond.NewQueueConfig, 20_000, []nativeLoad{shortDelays, longDelays}, func(b *testing.B, r nativeRun) {
+		pub := publisher(b, millpond.NewQueueConfig(r.env.URL), millpond.WithDelayInQueue())
 		measure.Compare(b,
-			measure.Peer{Name: measure.Ours, Run: timed(through(pub, "orders", body, scattered(n)))},
-			measure.Peer{Name: "bare, with the header", Run: timed(overTransport(b, env, body, scattered(n), func(m *transport.Message, wait time.Duration) {
+			measure.Peer{Name: measure.Ours, Run: r.timed(through(pub, "orders", r.body, r.wait))},
+			measure.Peer{Name: "bare, with the header", Run: r.timed(overTransport(b, r.env, r.body, r.wait, func(m *transport.Message, wait time.Duration) {
 				m.Key = "orders"
 				setDeliveryTime(m, wait)
 			}))},
@@ -87,14 +111,13 @@ func BenchmarkNativeInQueue(b *testing.B) {
 
 // BenchmarkNativeKeyed compares keyed messages with scattered due times with the same on the rungs.
 func BenchmarkNativeKeyed(b *testing.B) {
-	forEachPayload(b, millpond.NewQueueConfig, 10_000, func(b *testing.B, env *brokertest.Env, body []byte, n int, timed func(func(_, from, to int) error) func() float64) {
-		wait := scattered(n)
+	forEachLoad(b, millpond.NewQueueConfig, 10_000, []nativeLoad{shortDelays}, func(b *testing.B, r nativeRun) {
 		keyed := func(options ...millpond.Option) func() float64 {
-			pub := publisher(b, millpond.NewQueueConfig(env.URL), options...)
-			return timed(func(_, from, to int) error {
+			pub := publisher(b, millpond.NewQueueConfig(r.env.URL), options...)
+			return r.timed(func(_, from, to int) error {
 				var messages []*message.Message
 				for i := from; i < to; i++ {
-					messages = append(messages, keyedMessage(body, wait(i), schedule.Latest(measure.OrderKey(i))))
+					messages = append(messages, keyedMessage(r.body, r.wait(i), schedule.Latest(measure.OrderKey(i))))
 				}
 				return pub.Publish("orders", messages...)
 			})
