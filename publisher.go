@@ -36,7 +36,6 @@ var _ message.Publisher = (*Publisher)(nil)
 // NewPublisher connects to the broker. A nil logger is silent.
 func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Publisher, error) {
 	p := &Publisher{}
-	p.exchanges.New = func() *sync.Map { return &sync.Map{} }
 	err := p.init(config, logger, options, role{
 		check: checkPublisher, describesQueues: true,
 		main: func(pair transport.Pair) *transport.Conn { return pair.Publish },

@@ -111,7 +111,7 @@ func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backen
 }
 
 // missingInboxes has the inboxes that clients which may not declare have looked up in vain.
-var missingInboxes = transport.PerLink[sync.Map]{New: func() *sync.Map { return &sync.Map{} }}
+var missingInboxes transport.PerLink[sync.Map]
 
 // needsInbox is true of a bounded queue, for which the broker would try a lane's
 // messages again only every 180 s, and of a routing key beyond the budget of lanes.

@@ -42,7 +42,7 @@ type brokerFacts struct {
 	destinations singleflight.Group
 }
 
-var factsOn = transport.PerLink[brokerFacts]{New: func() *brokerFacts { return &brokerFacts{} }}
+var factsOn transport.PerLink[brokerFacts]
 
 // Queue declares a subscription's queue, exchange and binding. Calling it again
 // restores what was deleted.

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -39,8 +40,8 @@ type channel struct {
 }
 
 // openChannel opens a channel for publishing.
-func (l *Link) openChannel(w *waiter, kind channelKind) (*channel, error) {
-	ch, err := l.open(w.ctx, func(ch *amqp091.Channel) error {
+func (l *Link) openChannel(ctx context.Context, kind channelKind) (*channel, error) {
+	ch, err := l.open(ctx, func(ch *amqp091.Channel) error {
 		if kind == transacting {
 			return ch.Tx()
 		}

@@ -14,26 +14,42 @@ const (
 	Unanswered
 )
 
-// answerReader tells the fates of a call's messages. It is asked in the order of
-// sending, once the wait for the confirms is over.
-type answerReader struct {
-	channel  *channel
-	returned map[fingerprint]bool
+// readFates is called once the wait for the confirms of a call's messages is over.
+func readFates(all []sent, messages []Message) []Fate {
+	var (
+		fates    = make([]Fate, len(all))
+		returned map[fingerprint]bool
+		from     *channel // whose returns those are
+	)
+	for i, s := range all {
+		fates[i] = s.fate()
+		if fates[i] != Taken || messages[i].IfUnroutable == Drop {
+			continue
+		}
+		// The broker confirms a message that it has returned.
+		if from != s.channel {
+			from = s.channel
+			from.awaitReturns()
+			returned = s.before.later()
+		}
+		if len(returned) > 0 && returned[messages[i].fingerprint()] {
+			fates[i] = Returned
+		}
+	}
+	return fates
 }
 
-func (r *answerReader) fate(s sent, m *Message) Fate {
+// fate is what the confirm alone tells.
+func (s sent) fate() Fate {
 	answered := s.isAnswered()
-	confirmed := s.channel.kind == transacting || answered && s.confirm.Acked()
 	switch {
-	case !confirmed && (!answered || s.channel.amqp.IsClosed()):
+	case s.channel.kind == transacting, answered && s.confirm.Acked():
+		return Taken
+	case !answered, s.channel.amqp.IsClosed():
 		return Unanswered
-	case !confirmed:
-		s.channel.rejected.Store(true)
-		return Rejected
-	case m.IfUnroutable != Drop && r.wasReturned(s, m):
-		return Returned
 	}
-	return Taken
+	s.channel.rejected.Store(true)
+	return Rejected
 }
 
 func (s sent) isAnswered() bool {
@@ -46,13 +62,4 @@ func (s sent) isAnswered() bool {
 	default:
 		return false
 	}
-}
-
-func (r *answerReader) wasReturned(s sent, m *Message) bool {
-	if r.channel != s.channel {
-		r.channel = s.channel
-		s.channel.awaitReturns()
-		r.returned = s.before.later()
-	}
-	return len(r.returned) > 0 && r.returned[m.fingerprint()]
 }

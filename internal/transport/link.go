@@ -68,6 +68,7 @@ func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Auth
 
 // PerLink holds one value for each link, which goes when the link does.
 type PerLink[T any] struct {
+	// New makes the value. If it is nil, the value starts as a zero T.
 	New func() *T
 }
 
@@ -89,10 +90,14 @@ type PerConn[T any] PerLink[T]
 func (p *PerConn[T]) Of(link *Link) *T { return (*PerLink[T])(p).in(link.config.values) }
 
 func (p *PerLink[T]) in(values *sync.Map) *T {
-	value, found := values.Load(p)
-	if !found {
-		value, _ = values.LoadOrStore(p, p.New())
+	if value, found := values.Load(p); found {
+		return value.(*T)
 	}
+	fresh := new(T)
+	if p.New != nil {
+		fresh = p.New()
+	}
+	value, _ := values.LoadOrStore(p, fresh)
 	return value.(*T)
 }
 
@@ -121,6 +126,24 @@ func (l *Link) explain(err error) error {
 		return fmt.Errorf("%w: %w", ErrNotConnected, err)
 	}
 	return err
+}
+
+// wait returns when done is closed. Each wait has the full timeout, so a long
+// operation fails when the broker stops making progress, and not because it is long.
+func (l *Link) wait(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	default:
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(l.Timeout()):
+		return l.timeoutError()
+	}
 }
 
 // timeoutError is for a wait that took the whole timeout. It names an alarm, the usual cause.

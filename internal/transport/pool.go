@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"context"
 	"hash/fnv"
 	"sync"
 	"sync/atomic"
@@ -77,14 +78,14 @@ func (p *pool) putIdle(c *channel) bool {
 }
 
 // sharedChannel returns the channel for an exchange, which it opens or replaces if need be.
-func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
+func (l *Link) sharedChannel(ctx context.Context, exchange string) (*channel, error) {
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(exchange))
 	shared := &l.pool.shared[hash.Sum32()%uint32(len(l.pool.shared))]
 	if c := shared.current.Load(); c.usable() {
 		return c, nil
 	}
-	if err := shared.opening.Acquire(w.ctx, l); err != nil {
+	if err := shared.opening.Acquire(ctx, l); err != nil {
 		return nil, err
 	}
 	defer shared.opening.Release()
@@ -95,7 +96,7 @@ func (l *Link) sharedChannel(w *waiter, exchange string) (*channel, error) {
 	if old != nil {
 		l.workers.Go(func() { l.retire(old) })
 	}
-	c, err := l.openChannel(w, confirming)
+	c, err := l.openChannel(ctx, confirming)
 	shared.current.Store(c)
 	return c, err
 }
@@ -112,14 +113,14 @@ func (l *Link) retire(c *channel) {
 }
 
 // borrow returns a publishing channel that no one else uses until giveBack.
-func (l *Link) borrow(w *waiter, kind channelKind) (*channel, error) {
-	if err := l.pool.borrowed.Acquire(w.ctx, l); err != nil {
+func (l *Link) borrow(ctx context.Context, kind channelKind) (*channel, error) {
+	if err := l.pool.borrowed.Acquire(ctx, l); err != nil {
 		return nil, err
 	}
 	if c := l.pool.takeIdle(kind); c != nil {
 		return c, nil
 	}
-	c, err := l.openChannel(w, kind)
+	c, err := l.openChannel(ctx, kind)
 	if err != nil {
 		l.pool.borrowed.Release()
 	}

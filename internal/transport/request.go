@@ -129,9 +129,7 @@ func (l *Link) call(ctx context.Context, request func() error, ended func()) err
 		release()
 		return ErrNotConnected
 	}
-	w := l.newWaiter(ctx)
-	defer w.stop()
-	if err := w.wait(done); err != nil {
+	if err := l.wait(ctx, done); err != nil {
 		return err
 	}
 	return l.explain(result)

@@ -30,23 +30,20 @@ type Message struct {
 	amqp091.Publishing
 	Exchange, Key string
 	IfUnroutable  IfUnroutable
-	// Index is the caller's own, by which it knows the message again in Reroute and Stored.
+	// Index is its place in its Batch, which Send fills in.
 	Index int
+	// Stored is set by Send once the message is known to be safe, also if the call then fails.
+	Stored bool
 }
 
 // Batch is the messages of one call.
 type Batch struct {
 	Messages      []Message
 	Transactional bool
-	// Redeclare restores what the messages need, after the broker said that
-	// something is missing. It is called once at most, and may be nil.
-	Redeclare func() error
-	// Reroute is called after Redeclare with the messages that are about to be
-	// sent again, and may change their addresses. It may be nil.
-	Reroute func(again []Message) error
-	// Stored is told the Index of each message that is known to be safe, also
-	// when the call fails. It may be nil.
-	Stored func(index int)
+	// Redeclare restores what the messages need, after the broker said that something is
+	// missing. It is given those that are about to be sent again, and may change their
+	// addresses. It is called once at most, and may be nil.
+	Redeclare func(again []Message) error
 }
 
 // errReturned is a message that no queue took, and that Redeclare may help.
@@ -58,42 +55,39 @@ var errReturned = fmt.Errorf("%w: a queue or binding is missing", ErrUnroutable)
 // Calls share channels, so that their confirms are batched. When the broker
 // closes a shared channel no caller knows whose fault that was, so each sends
 // its doubtful messages again on a channel of its own.
-func (l *Link) Send(ctx context.Context, batch Batch) (err error) {
-	w := l.newWaiter(ctx)
-	defer w.stop()
+func (l *Link) Send(ctx context.Context, batch Batch) error {
+	for i := range batch.Messages {
+		batch.Messages[i].Index = i
+	}
+	kind := confirming
+	if batch.Transactional {
+		kind = transacting
+	}
 	pending := batch.Messages
 	private := batch.Transactional || slices.ContainsFunc(pending, needsPrivate)
-	redeclared := false
 	for {
+		var fates []Fate
+		var err error
 		if private {
-			pending, err = l.sendPrivate(w, pending, &batch)
+			fates, err = l.offerAlone(ctx, pending, kind)
 		} else {
-			pending, err = l.sendOn(w, pending, nil, batch.Stored)
+			fates, err = l.offerOn(ctx, pending, nil)
+		}
+		if fates != nil {
+			pending, err = batch.findDoubtful(pending, fates, err)
 		}
 		missing := Code(err) == amqp091.NotFound || errors.Is(err, errReturned)
 		switch {
-		case missing && !redeclared:
-			if err := batch.restore(pending); err != nil {
+		case missing && batch.Redeclare != nil:
+			if err := batch.Redeclare(pending); err != nil {
 				return err
 			}
-			redeclared = true
-		case private || !isChannelError(err):
+			batch.Redeclare = nil
+		case private || !missing && !isChannelError(err):
 			return l.explain(err)
 		}
 		private = true
 	}
-}
-
-func (b *Batch) restore(again []Message) error {
-	if b.Redeclare != nil {
-		if err := b.Redeclare(); err != nil {
-			return err
-		}
-	}
-	if b.Reroute != nil {
-		return b.Reroute(again)
-	}
-	return nil
 }
 
 // needsPrivate is true of messages whose refusal or return is to be expected.
@@ -101,67 +95,22 @@ func needsPrivate(m Message) bool {
 	return m.IfUnroutable == Fail || len(m.Body) >= largeBody || m.UserId != ""
 }
 
-func (l *Link) sendPrivate(w *waiter, messages []Message, batch *Batch) ([]Message, error) {
-	if err := w.writable(); err != nil {
-		return messages, err
-	}
-	kind := confirming
-	if batch.Transactional {
-		kind = transacting
-	}
-	c, err := l.borrow(w, kind)
-	if err != nil {
-		return messages, err
-	}
-	doubtful, err := l.sendOn(w, messages, c, batch.Stored)
-	l.giveBack(c, err == nil)
-	return doubtful, err
-}
-
-// sendOn sends on own, or on the shared channels if that is nil. With an error it
-// returns the messages that are not known to be safe.
-func (l *Link) sendOn(w *waiter, messages []Message, own *channel, stored func(int)) ([]Message, error) {
-	all, err := l.publish(w, messages, own)
-	if err != nil {
-		return messages, err
-	}
-	return findDoubtful(w, messages, all, stored)
-}
-
-// findDoubtful reads the broker's answers to messages that have all had one.
-func findDoubtful(w *waiter, messages []Message, all []sent, stored func(int)) ([]Message, error) {
-	var (
-		doubtful []Message
-		failure  error // which sending again may cure
-		refusal  error // which it cannot
-		answers  answerReader
-	)
-	for i, s := range all {
-		m := &messages[i]
-		switch fate := answers.fate(s, m); {
+// findDoubtful marks the offered messages that are stored. It returns those that sending
+// again may help, and why the offer has failed. reason is why some are Unanswered.
+func (b *Batch) findDoubtful(offered []Message, fates []Fate, reason error) (doubtful []Message, err error) {
+	var refusal error // which sending again cannot cure
+	for i, fate := range fates {
+		switch m := &offered[i]; {
+		case fate == Taken:
+			b.Messages[m.Index].Stored = true
 		case fate == Rejected:
 			refusal = cmp.Or(refusal, ErrRejected)
-		case fate == Unanswered:
-			if err := w.wait(s.channel.done); err != nil {
-				return messages, err
-			}
+		case fate == Unanswered, m.IfUnroutable != Fail:
 			doubtful = append(doubtful, *m)
-			failure = s.channel.reason
-		case fate == Taken:
-			if stored != nil {
-				stored(m.Index)
-			}
-		case m.IfUnroutable == Fail:
-			if refusal == nil {
-				refusal = fmt.Errorf("%w: Mandatory is set, and exchange %q has no route for key %q", ErrUnroutable, m.Exchange, m.Key)
-			}
-		default:
-			doubtful = append(doubtful, *m)
-			failure = cmp.Or(failure, errReturned)
+			reason = cmp.Or(reason, errReturned)
+		case refusal == nil:
+			refusal = fmt.Errorf("%w: Mandatory is set, and exchange %q has no route for key %q", ErrUnroutable, m.Exchange, m.Key)
 		}
 	}
-	if refusal != nil {
-		return messages, refusal
-	}
-	return doubtful, failure
+	return doubtful, cmp.Or(refusal, reason)
 }

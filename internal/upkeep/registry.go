@@ -67,7 +67,7 @@ func (k *Keeper) writeRegistry(ctx context.Context, link *transport.Link, queues
 	list := amqp091.Publishing{ContentType: "text/plain", Body: []byte(strings.Join(queues, "\n"))}
 	return link.Send(ctx, transport.Batch{
 		Messages: []transport.Message{{Publishing: list, Exchange: k.config.Prefix.Registry(), IfUnroutable: transport.Redeclare}},
-		Redeclare: func() error {
+		Redeclare: func([]transport.Message) error {
 			k.Declared.Forget(link, k.config.Prefix.RegistryObjects()...)
 			return k.ensureRegistry(ctx, link)
 		},

@@ -78,7 +78,7 @@ type queueCheck struct {
 }
 
 // checked has the latest queueCheck of each queue, by its name.
-var checked = transport.PerLink[sync.Map]{New: func() *sync.Map { return &sync.Map{} }}
+var checked transport.PerLink[sync.Map]
 
 // isAsConfigured tells whether a queue exists with the Config's settings. Another
 // program may have made it a classic one, which would deliver at once.

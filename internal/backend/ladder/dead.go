@@ -26,7 +26,7 @@ func (l *Ladder) StoreDeadLetters(ctx context.Context, queue plan.Destination, l
 	if err := l.ensureDeadLetters(ctx, link, queue); err != nil {
 		return err
 	}
-	return link.Send(ctx, transport.Batch{Messages: messages, Redeclare: func() error {
+	return link.Send(ctx, transport.Batch{Messages: messages, Redeclare: func([]transport.Message) error {
 		l.Declared.Forget(link, plan.DeadObjects(queue.Key, false)...)
 		return l.ensureDeadLetters(ctx, link, queue)
 	}})

@@ -62,9 +62,11 @@ func (c *call) send(ctx context.Context) error {
 	}
 	err := c.link.Send(ctx, transport.Batch{
 		Messages: messages, Transactional: c.batch.Transactional,
-		Reroute: func(again []transport.Message) error { return c.reroute(ctx, again) },
-		Stored:  func(i int) { c.batch.Messages[i].Stored = true },
+		Redeclare: func(again []transport.Message) error { return c.reroute(ctx, again) },
 	})
+	for i := range messages {
+		c.batch.Messages[i].Stored = messages[i].Stored
+	}
 	if err == nil && len(c.routes) > 0 {
 		c.NoteUse(c.routes)
 	}
