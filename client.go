@@ -99,7 +99,7 @@ func (c *client) openBackend() error {
 	if _, err := c.main.Link(c.calls); err != nil {
 		return err
 	}
-	var delayer sender.Delayer = c.ladder
+	var delayer ladder.Delayer = c.ladder
 	if c.settings.InQueue {
 		delayer = inqueue.Delayer{Ladder: c.ladder, Config: c.config}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/consume"
 	"github.com/millpond-go/millpond/internal/outbound"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -80,13 +81,13 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 		return err
 	}
 
-	batch, err := outbound.NewBatch(messages, outbound.Params{
+	prepared, err := outbound.NewBatch(messages, outbound.Params{
 		Topic: topic, To: to, Marshaler: p.config.Marshaler, Mandatory: p.config.Publish.Mandatory, Frame: link.Frame(), Backend: p.backend,
 	})
 	if err != nil {
 		return err
 	}
-	batch.Transactional = p.config.Publish.Transactional
+	batch := ladder.Batch{Messages: prepared.Messages, Transactional: p.config.Publish.Transactional, Refusable: true}
 	switch {
 	case to.Exchange != "":
 		p.watchInbox(to)
@@ -103,7 +104,7 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 			return nil
 		}
 	}
-	if err := p.backend.Publish(p.calls, link, batch.Batch, batch.Requests); err != nil {
+	if err := p.backend.Publish(p.calls, link, batch, prepared.Requests); err != nil {
 		return err
 	}
 	for i := range batch.Messages {

@@ -33,22 +33,24 @@ func (m memory) Limit() time.Duration { return plan.MaxDelay }
 
 func (m memory) Round(wait time.Duration) (time.Duration, error) { return m.planner.Round(wait) }
 
-func (m memory) Send(_ context.Context, batch backend.Batch) error { return m.publish(batch, nil) }
+func (m memory) Send(_ context.Context, messages []backend.Message) error {
+	return m.publish(messages, nil)
+}
 
 // publish is Send with the requests of an outbound.Batch.
-func (m memory) publish(batch backend.Batch, requests []keyed.Item) error {
-	totals := make([]time.Duration, len(batch.Messages))
-	for i := range batch.Messages {
+func (m memory) publish(messages []backend.Message, requests []keyed.Item) error {
+	totals := make([]time.Duration, len(messages))
+	for i := range messages {
 		var err error
-		totals[i], err = m.Round(batch.Messages[i].Wait)
+		totals[i], err = m.Round(messages[i].Wait)
 		if err != nil {
 			return err
 		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for i := range batch.Messages {
-		message := batch.Messages[i]
+	for i := range messages {
+		message := messages[i]
 		message.Body = bytes.Clone(message.Body)
 		switch {
 		case requests != nil && requests[i] != nil:

@@ -52,7 +52,7 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 	if err != nil {
 		return err
 	}
-	return memory{p.broker}.publish(batch.Batch, batch.Requests)
+	return memory{p.broker}.publish(batch.Messages, batch.Requests)
 }
 
 func (p *Publisher) check(topic string) error {

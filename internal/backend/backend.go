@@ -25,31 +25,18 @@ type Backend interface {
 	Round(wait time.Duration) (time.Duration, error)
 	// Send returns nil once every message is stored. It stores none if it can
 	// tell that one is invalid. After any other error each may or may not be.
-	Send(ctx context.Context, batch Batch) error
+	Send(ctx context.Context, messages []Message) error
 	// StoreDeadLetters adds sealed letters to the dead letters of a queue.
 	StoreDeadLetters(ctx context.Context, queue plan.Destination, letters ...amqp091.Publishing) error
 }
 
-// Batch is the messages of one call.
-type Batch struct {
-	Messages []Message
-	// Transactional stores all of the messages or none.
-	Transactional bool
-	// Refusable says that the caller still has the messages, so that an error is
-	// better than a wait that is not safe.
-	Refusable bool
-	// Redeclare restores the exchange that the messages go to, or their queue if
-	// that is behind the default exchange. It is called when the broker says that
-	// something is missing, before those messages are sent again. It may be nil.
-	Redeclare func(ctx context.Context) error
-}
-
-// Handling says whether a message waits, and what happens if no queue takes it.
+// Handling says whether a message waits, and what happens if no queue takes it. Whoever
+// makes the message decides that, and no backend changes it.
 type Handling uint8
 
 const (
 	// Direct goes straight to its destination, and is dropped if no queue takes it.
-	// If its queue is one that Batch.Redeclare restores, it fails the call instead.
+	// If its queue is one that the publisher declares, it fails the call instead.
 	Direct Handling = iota
 	// Mandatory goes straight there, and fails the call if no queue takes it.
 	Mandatory

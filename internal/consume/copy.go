@@ -202,7 +202,7 @@ func (j *job) store(ctx context.Context, m backend.Message) error {
 		return err
 	}
 	m.Publishing = wire.Fit(m.Publishing, s.traits.Frame)
-	return s.config.Backend.Send(ctx, backend.Batch{Messages: []backend.Message{m}})
+	return s.config.Backend.Send(ctx, []backend.Message{m})
 }
 
 func (j *job) storeDeadLetter(ctx context.Context, f failure) error {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -106,7 +107,7 @@ func (in *inbox) send(ctx context.Context, bundles []keyed.Bundle) error {
 	if err := in.prepare(ctx, link); err != nil {
 		return err
 	}
-	batch := backend.Batch{Redeclare: func(ctx context.Context) error {
+	batch := ladder.Batch{Redeclare: func(ctx context.Context) error {
 		in.Forget()
 		return in.Provide(ctx, link)
 	}}

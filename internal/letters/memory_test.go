@@ -66,12 +66,12 @@ func (m *memory) Read(_ context.Context, _ string, use func(Reader)) error {
 
 func (m *memory) Round(wait time.Duration) (time.Duration, error) { return wait, nil }
 
-func (m *memory) Send(_ context.Context, batch backend.Batch) error {
-	taken := batch.Messages[:min(len(batch.Messages), m.room-len(m.requeued))]
+func (m *memory) Send(_ context.Context, batch []backend.Message) error {
+	taken := batch[:min(len(batch), m.room-len(m.requeued))]
 	for _, message := range taken {
 		m.requeued = append(m.requeued, message.MessageId)
 	}
-	if len(taken) == len(batch.Messages) {
+	if len(taken) == len(batch) {
 		return nil
 	}
 	for i := range taken {

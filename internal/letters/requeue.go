@@ -32,15 +32,15 @@ func (s *Service) Requeue(ctx context.Context, queue string, selection Selection
 		return 0, errors.New("a requeue to an exclusive queue cannot be spread")
 	}
 	return s.remove(ctx, queue, selection, "requeuing", func(entries []Entry) ([]Entry, error) {
-		batch := backend.Batch{Messages: make([]backend.Message, len(entries))}
+		batch := make([]backend.Message, len(entries))
 		for i, entry := range entries {
-			batch.Messages[i] = CopyBack(entry.Raw, back, spread)
+			batch[i] = CopyBack(entry.Raw, back, spread)
 		}
 		err := s.config.Backend.Send(s.workers.Context(), batch)
 		// A queue that fills up takes a part, which must not stay to be sent again.
 		var stored []Entry
 		for i, entry := range entries {
-			if err == nil || batch.Messages[i].Stored {
+			if err == nil || batch[i].Stored {
 				stored = append(stored, entry)
 			}
 		}

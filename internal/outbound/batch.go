@@ -28,7 +28,7 @@ type Params struct {
 
 // Batch is the messages of one Publish, in their order.
 type Batch struct {
-	backend.Batch
+	Messages []backend.Message
 	// Requests is nil if no message has a rule. Otherwise it has, at the place of each
 	// that does, the request to its dispatcher. Such a request holds all of the
 	// message, whose entry in Messages has only its destination and its wait.
@@ -37,7 +37,7 @@ type Batch struct {
 
 // NewBatch marshals, checks and seals the messages of one Publish.
 func NewBatch(messages []*message.Message, params Params) (Batch, error) {
-	batch := Batch{Batch: backend.Batch{Messages: make([]backend.Message, len(messages)), Refusable: true}}
+	batch := Batch{Messages: make([]backend.Message, len(messages))}
 	now := time.Now()
 	for i, msg := range messages {
 		request, err := prepareKeyed(msg, params, now)

@@ -27,18 +27,9 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// Delayer makes messages wait with no running program. The ladder and the plugin are the two.
-type Delayer interface {
-	// Limit and Round are as in backend.Backend.
-	Limit() time.Duration
-	Round(wait time.Duration) (time.Duration, error)
-	// SendOn is backend.Backend's Send on one connection, for messages that have passed wire.Check.
-	SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error
-}
-
 // Sender implements backend.Backend. It owns none of its parts, and is safe for concurrent use.
 type Sender struct {
-	Delayer
+	ladder.Delayer
 	// Ladder has the lanes and the dead letters, whichever the Delayer is.
 	Ladder  *ladder.Ladder
 	Inboxes *inboxes.Client
@@ -56,22 +47,22 @@ func (s *Sender) StoreDeadLetters(ctx context.Context, queue plan.Destination, l
 }
 
 // Send implements backend.Backend.
-func (s *Sender) Send(ctx context.Context, batch backend.Batch) error {
+func (s *Sender) Send(ctx context.Context, messages []backend.Message) error {
 	link, err := s.Ladder.Conn().Link(ctx)
 	if err != nil {
 		return err
 	}
-	for i := range batch.Messages {
-		if err := wire.Check(batch.Messages[i].Publishing, link.Frame()); err != nil {
+	for i := range messages {
+		if err := wire.Check(messages[i].Publishing, link.Frame()); err != nil {
 			return err
 		}
 	}
-	return s.Publish(ctx, link, batch, nil)
+	return s.Publish(ctx, link, ladder.Batch{Messages: messages}, nil)
 }
 
-// Publish is Send for messages that have passed wire.Check. requests is nil, or
-// has at the place of each keyed message the request that stands for it.
-func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backend.Batch, requests []keyed.Item) error {
+// Publish is Send with more say, on one connection. requests is nil, or has at
+// the place of each keyed message the request that stands for it.
+func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch ladder.Batch, requests []keyed.Item) error {
 	var (
 		previous plan.Destination
 		useInbox bool
@@ -79,11 +70,8 @@ func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backen
 	)
 	for i := range batch.Messages {
 		m := &batch.Messages[i]
-		// The ladder would hold an overdue message in a lane, whatever the budget says.
-		if m.Handling == backend.DirectOrHeld && (s.Bounded || !s.Ladder.KnowsLane(link, m.To)) {
-			m.Handling = backend.Delayed
-		}
-		if m.Handling != backend.Delayed {
+		mayNeedLane := m.Handling == backend.Delayed || m.Handling == backend.DirectOrHeld
+		if !mayNeedLane || requests != nil && requests[i] != nil {
 			continue
 		}
 		if m.Wait > s.Limit() {
@@ -105,7 +93,7 @@ func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch backen
 		}
 	}
 	if requests == nil {
-		return s.SendOn(ctx, link, batch)
+		return s.Ladder.SendVia(ctx, link, batch, s.Delayer)
 	}
 	return s.sendBothWays(ctx, link, batch, requests)
 }
@@ -146,7 +134,7 @@ func (s *Sender) needsInbox(ctx context.Context, link *transport.Link, to plan.D
 
 // sendBothWays stores the requests, and then sends the messages that have none.
 // In a transaction the requests go with those messages instead.
-func (s *Sender) sendBothWays(ctx context.Context, link *transport.Link, batch backend.Batch, requests []keyed.Item) error {
+func (s *Sender) sendBothWays(ctx context.Context, link *transport.Link, batch ladder.Batch, requests []keyed.Item) error {
 	// A request's message waits on the ladder too, and by then nobody can refuse it.
 	if slices.ContainsFunc(batch.Messages, func(m backend.Message) bool { return m.Wait > 0 }) {
 		if err := s.Ladder.Admit(ctx, link, batch); err != nil {
@@ -182,7 +170,7 @@ func (s *Sender) sendBothWays(ctx context.Context, link *transport.Link, batch b
 	if len(rest.Messages) == 0 {
 		return nil
 	}
-	err := s.SendOn(ctx, link, rest)
+	err := s.Ladder.SendVia(ctx, link, rest, s.Delayer)
 	for i, place := range places {
 		batch.Messages[place] = rest.Messages[i]
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -27,7 +28,7 @@ func (b *Broker) store(ctx context.Context, messages []message, replaceMoved boo
 		return err
 	}
 	var (
-		batch    = backend.Batch{Refusable: true}
+		batch    = ladder.Batch{Refusable: true}
 		requests []keyed.Item
 		dead     []message
 	)
@@ -74,7 +75,6 @@ func (b *Broker) prepare(ctx context.Context, link *transport.Link, m message) (
 	}
 	request := keyed.NewPass(out.Publishing, out.To, time.Now(), 0)
 	request.Due = keyed.Millis(m.record.Due)
-	out.Handling = backend.Direct // The sender would otherwise give it a lane.
 	return out, request, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/letters/rabbit"
@@ -258,7 +259,7 @@ func (t *Transfer) putBack(ctx context.Context, staying []opened) error {
 	if err != nil {
 		return err
 	}
-	batch := backend.Batch{Messages: make([]backend.Message, len(staying))}
+	batch := ladder.Batch{Messages: make([]backend.Message, len(staying))}
 	for i, m := range staying {
 		out := reschedule(m.delivery, m.record)
 		out.Headers[headerMark] = t.mark

@@ -44,16 +44,17 @@ type Delayer struct {
 	Config amqp.Config
 }
 
-// SendOn is as on the ladder.
-func (d Delayer) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
+// Ways implements ladder.Delayer.
+func (d Delayer) Ways(ctx context.Context, link *transport.Link, messages []backend.Message) []ladder.Way {
+	ways := d.Ladder.Ways(ctx, link, messages)
 	var (
 		queue string
 		clock time.Time // zero if queue cannot hold messages
 	)
-	for i := range batch.Messages {
-		m := &batch.Messages[i]
+	for i := range messages {
+		m := &messages[i]
 		toOneQueue := m.To.Exchange == "" && m.To.Mode != plan.ToTemporary && m.To.Mode != plan.Discard
-		if m.Handling != backend.Delayed || !toOneQueue || !d.FitsNative(m.Wait) {
+		if ways[i] != ladder.AnyRoute || !toOneQueue || !d.FitsNative(m.Wait) {
 			continue
 		}
 		if m.To.Key != queue {
@@ -65,10 +66,10 @@ func (d Delayer) SendOn(ctx context.Context, link *transport.Link, batch backend
 		}
 		if !clock.IsZero() {
 			ladder.SetDeliveryTime(m, clock)
-			m.Handling = backend.DirectOrHeld // If the queue has gone, the ladder takes over.
+			ways[i] = ladder.StraightOrRoute // If the queue has gone, the ladder takes over.
 		}
 	}
-	return d.Ladder.SendOn(ctx, link, batch)
+	return ways
 }
 
 // queueCheck is what isAsConfigured found.

@@ -78,12 +78,6 @@ func (b *budgets) of(to plan.Destination) *budget {
 	return b.byOwner[to.Owner()]
 }
 
-// KnowsLane is HasLane as far as that takes no request.
-func (l *Ladder) KnowsLane(link *transport.Link, to plan.Destination) bool {
-	hasLane, _ := l.learnt.Of(link).budgets.answer(to)
-	return hasLane
-}
-
 // HasLane tells whether a destination may have a lane. If it needs a slot and one is free, it makes the lane.
 func (l *Ladder) HasLane(ctx context.Context, link *transport.Link, to plan.Destination) (bool, error) {
 	all := l.learnt.Of(link).budgets

@@ -9,7 +9,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
-	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 )
@@ -19,7 +18,7 @@ import (
 // messages of one call make the same choices, and so keep their order.
 
 // speedUp changes the routes of busy flows, and returns those flows.
-func (c *call) speedUp(messages []*backend.Message, routes []plan.Route) []flow {
+func (c *call) speedUp(messages []routed, routes []plan.Route) []flow {
 	if c.Spreading == plan.SpreadNever {
 		return nil
 	}
@@ -64,10 +63,10 @@ func (c *call) speedUp(messages []*backend.Message, routes []plan.Route) []flow 
 	return slices.AppendSeq(slices.Collect(maps.Keys(lanes)), maps.Keys(shards))
 }
 
-func loadOf(m *backend.Message) int { return 1 + len(m.Body)/bytesPerLoad }
+func loadOf(m routed) int { return 1 + len(m.Body)/bytesPerLoad }
 
 // laneFlow is the flow of the messages with the same delay and destination, if they pass any rung.
-func laneFlow(m *backend.Message, route *plan.Route) (flow, bool) {
+func laneFlow(m routed, route *plan.Route) (flow, bool) {
 	spec := plan.LaneSpec{Destination: route.Lane().Destination, Wait: route.Total, Urgent: plan.IsUrgent(m.Priority)}
 	return flow{wantsLane: spec}, len(route.Hops()) > 1 && route.Total < plan.MaxDelay
 }

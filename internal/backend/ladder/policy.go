@@ -36,7 +36,7 @@ var errUnshieldedAdvice = fmt.Errorf("%w: set the shield policy with `millpond r
 
 // Admit fails with ErrUnshielded if a batch may be refused, and the broker would not
 // keep its messages safe while they wait. SendOn calls it for the messages that it delays.
-func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch backend.Batch) error {
+func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch Batch) error {
 	atLeastOnce := slices.ContainsFunc(batch.Messages, func(m backend.Message) bool {
 		return m.To.Mode != plan.Discard && m.To.Mode != plan.ToTemporary
 	})

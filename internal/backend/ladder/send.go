@@ -13,112 +13,112 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// Detour is another backend's exchange, which holds messages back and then passes
-// them to the start of their route. It takes the place of the rungs.
-type Detour struct {
-	Exchange string
-	Objects  []plan.Object
-	// Holds tells whether a wait is spent there.
-	Holds func(wait time.Duration) bool
-}
-
-// SendOn returns nil once the broker has confirmed every message. They must have passed wire.Check.
-func (l *Ladder) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
-	return l.SendVia(ctx, link, batch, Detour{})
-}
-
-// SendVia is SendOn for a backend that leans on the lanes.
-func (l *Ladder) SendVia(ctx context.Context, link *transport.Link, batch backend.Batch, detour Detour) error {
-	return (&call{Ladder: l, link: link, batch: batch, detour: detour, onRungs: detour.Holds != nil}).send(ctx)
+// Batch is the messages of one call, which must have passed wire.Check.
+type Batch struct {
+	Messages []backend.Message
+	// Transactional stores all of the messages or none.
+	Transactional bool
+	// Refusable says that the caller still has the messages, so that an error is
+	// better than a wait that is not safe.
+	Refusable bool
+	// Redeclare restores the exchange that the messages go to, or their queue if
+	// that is behind the default exchange. It is called when the broker says that
+	// something is missing, before those messages are sent again. It may be nil.
+	Redeclare func(ctx context.Context) error
 }
 
 // call is one batch on its way to the broker.
 type call struct {
 	*Ladder
 	link   *transport.Link
-	batch  backend.Batch
-	detour Detour
-	// onRungs keeps the messages from waiting natively.
+	batch  Batch
+	ways   []Way // of the batch's messages
+	detour []plan.Object
+	// onRungs is set if a native lane could not be had.
 	onRungs bool
-	// routes are those that have been taken, and others is what they need besides their hops.
+	// routes are those that have been taken.
 	routes []plan.Route
-	others []plan.Object
 }
 
-func (c *call) send(ctx context.Context) error {
-	messages := make([]transport.Message, len(c.batch.Messages))
-	var delayed []*transport.Message
-	for i := range c.batch.Messages {
-		m := &c.batch.Messages[i]
-		messages[i] = transport.Message{Publishing: m.Publishing, Index: i}
-		if m.Handling == backend.Delayed {
-			delayed = append(delayed, &messages[i])
+// routed is a message that takes a route, and the form in which it is published.
+type routed struct {
+	*backend.Message
+	way Way
+	out *transport.Message
+}
+
+// SendOn returns nil once the broker has confirmed every message.
+func (l *Ladder) SendOn(ctx context.Context, link *transport.Link, batch Batch) error {
+	return l.SendVia(ctx, link, batch, l)
+}
+
+// SendVia is SendOn by the ways that a Delayer chooses.
+func (l *Ladder) SendVia(ctx context.Context, link *transport.Link, batch Batch, delayer Delayer) error {
+	c := &call{Ladder: l, link: link, batch: batch, ways: delayer.Ways(ctx, link, batch.Messages), detour: delayer.Detour()}
+	out := make([]transport.Message, len(batch.Messages))
+	var byRoute []routed
+	for i, way := range c.ways {
+		m := &batch.Messages[i]
+		out[i].Publishing = m.Publishing
+		if way == Straight || way == StraightOrRoute {
+			c.addressStraight(&out[i], m, way)
 		} else {
-			c.addressDirectly(&messages[i], m)
+			byRoute = append(byRoute, routed{Message: m, way: way, out: &out[i]})
 		}
 	}
-	if err := c.addressByRoute(ctx, delayed); err != nil {
+	if err := c.addressByRoute(ctx, byRoute); err != nil {
 		return err
 	}
-	err := c.link.Send(ctx, transport.Batch{
-		Messages: messages, Transactional: c.batch.Transactional,
+	err := link.Send(ctx, transport.Batch{
+		Messages: out, Transactional: batch.Transactional,
 		Redeclare: func(again []transport.Message) error { return c.reroute(ctx, again) },
 	})
-	for i := range messages {
-		c.batch.Messages[i].Stored = messages[i].Stored
+	for i := range out {
+		batch.Messages[i].Stored = out[i].Stored
 	}
 	if err == nil && len(c.routes) > 0 {
-		c.NoteUse(c.routes)
+		l.NoteUse(c.routes)
 	}
 	return err
 }
 
-// addressDirectly addresses a message that does not wait.
-func (c *call) addressDirectly(out *transport.Message, m *backend.Message) {
+// addressStraight addresses a message to its destination.
+func (c *call) addressStraight(out *transport.Message, m *backend.Message, way Way) {
 	out.Exchange, out.Key = c.Prefix.Address(m.To)
 	switch {
 	case m.Handling == backend.Mandatory:
 		out.IfUnroutable = transport.Fail
-	case m.Handling == backend.DirectOrHeld, c.batch.Redeclare != nil && m.To.Exchange == "":
+	case way == StraightOrRoute, c.batch.Redeclare != nil && m.To.Exchange == "":
 		out.IfUnroutable = transport.Redeclare
 	}
 }
 
 // addressByRoute plans a route for each message, and makes sure of its queues.
-func (c *call) addressByRoute(ctx context.Context, messages []*transport.Message) error {
+func (c *call) addressByRoute(ctx context.Context, messages []routed) error {
 	if len(messages) == 0 {
 		return nil
 	}
-	waiting := make([]*backend.Message, len(messages))
-	for i, out := range messages {
-		waiting[i] = &c.batch.Messages[out.Index]
-	}
-	routes, err := c.ensureRoutes(ctx, waiting)
+	routes, err := c.ensureRoutes(ctx, messages)
 	if err != nil {
 		return err
 	}
-	for i, out := range messages {
-		m := waiting[i]
+	for i, m := range messages {
 		m.Hops = len(routes[i].Hops())
-		out.Headers = m.Headers
-		out.Exchange = routes[i].Exchange
-		out.Key = routes[i].Key
-		out.IfUnroutable = transport.Redeclare
-		if c.takesDetour(m) {
-			out.Exchange = c.detour.Exchange
-			out.IfUnroutable = transport.Drop // No queue takes it until later.
+		m.out.Headers = m.Headers
+		m.out.Exchange = routes[i].Exchange
+		m.out.Key = routes[i].Key
+		m.out.IfUnroutable = transport.Redeclare
+		if m.way == DetourRoute {
+			m.out.Exchange = c.detour[0].Name
+			m.out.IfUnroutable = transport.Drop // No queue takes it until later.
 		}
 	}
 	c.routes = append(c.routes, routes...)
 	return nil
 }
 
-func (c *call) takesDetour(m *backend.Message) bool {
-	return c.detour.Holds != nil && c.detour.Holds(m.Wait)
-}
-
 // ensureRoutes returns a route for each message, all of whose queues exist.
-func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([]plan.Route, error) {
+func (c *call) ensureRoutes(ctx context.Context, messages []routed) ([]plan.Route, error) {
 	routes, err := c.planRoutes(ctx, messages)
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([
 		return nil, err
 	}
 	moved := c.speedUp(messages, routes)
-	err = c.Declared.EnsureRoutes(ctx, c.link, c.Planner, routes, c.others...)
+	err = c.Declared.EnsureRoutes(ctx, c.link, c.Planner, routes, c.detour...)
 	switch {
 	case errors.Is(err, declare.ErrNoNativeLane):
 		c.onRungs = true
@@ -141,24 +141,24 @@ func (c *call) ensureRoutes(ctx context.Context, messages []*backend.Message) ([
 	return c.ensureRoutes(ctx, messages)
 }
 
-func (c *call) planRoutes(ctx context.Context, messages []*backend.Message) ([]plan.Route, error) {
+func (c *call) planRoutes(ctx context.Context, messages []routed) ([]plan.Route, error) {
+	mayBeNative := func(m routed) bool { return (m.way == AnyRoute || m.way == StraightOrRoute) && c.FitsNative(m.Wait) }
 	// All count from one time, so that equal delays keep their order.
 	var clock time.Time
-	if !c.onRungs && slices.ContainsFunc(messages, func(m *backend.Message) bool { return c.FitsNative(m.Wait) }) {
+	if !c.onRungs && slices.ContainsFunc(messages, mayBeNative) {
 		clock = c.NativeClock(ctx, c.link)
 	}
 	routes := make([]plan.Route, len(messages))
 	for i, m := range messages {
-		if !clock.IsZero() && c.FitsNative(m.Wait) && !m.OnRungs {
-			SetDeliveryTime(m, clock)
+		if !clock.IsZero() && mayBeNative(m) {
+			SetDeliveryTime(m.Message, clock)
 			routes[i] = c.OneHop(plan.LaneSpec{Destination: m.To, Native: true})
 			continue
 		}
 		delete(m.Headers, wire.HeaderDeliveryTime) // It may be left from an earlier try.
 		wait := m.Wait
-		if c.takesDetour(m) {
+		if m.way == DetourRoute {
 			wait = 0
-			c.others = c.detour.Objects
 		}
 		var err error
 		routes[i], err = c.Route(wait, m.To, plan.IsUrgent(m.Priority))
@@ -171,15 +171,16 @@ func (c *call) planRoutes(ctx context.Context, messages []*backend.Message) ([]p
 
 // reroute declares what is missing for messages that the broker could not place, before they are sent again.
 func (c *call) reroute(ctx context.Context, again []transport.Message) error {
-	var byRoute []*transport.Message
+	var byRoute []routed
 	for i := range again {
-		handling := c.batch.Messages[again[i].Index].Handling
-		if handling == backend.Delayed {
+		way := c.ways[again[i].Index]
+		if way == Straight {
+			continue
+		}
+		if way != StraightOrRoute {
 			c.Declared.ForgetAll(c.link)
 		}
-		if handling == backend.Delayed || handling == backend.DirectOrHeld {
-			byRoute = append(byRoute, &again[i])
-		}
+		byRoute = append(byRoute, routed{Message: &c.batch.Messages[again[i].Index], way: way, out: &again[i]})
 	}
 	if c.batch.Redeclare != nil {
 		c.link.PauseAfterDeletion(ctx)

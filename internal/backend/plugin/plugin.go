@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -21,11 +22,11 @@ import (
 // ErrMissing marks a broker without the plugin.
 var ErrMissing = errors.New("the broker lacks the delayed-message plugin")
 
-// Plugin sends messages that wait in the plugin. It owns nothing.
+// Plugin is the ladder.Delayer that has messages wait in the plugin. It owns nothing.
 type Plugin struct {
 	Layout
 	ladder *ladder.Ladder
-	detour ladder.Detour
+	detour []plan.Object
 	// userExchangeDelays is set if the user's exchanges are of the plugin's type, and so do the waiting themselves.
 	userExchangeDelays bool
 }
@@ -33,11 +34,7 @@ type Plugin struct {
 // New returns the backend for a client whose own exchanges have this type.
 // [Require] tells whether the broker can serve it.
 func New(lanes *ladder.Ladder, exchangeType string) *Plugin {
-	layout := NewLayout(lanes.Planner)
-	return &Plugin{
-		Layout: layout, ladder: lanes, userExchangeDelays: exchangeType == ExchangeType,
-		detour: ladder.Detour{Exchange: Exchange(lanes.Prefix).Name, Objects: ExchangeObjects(lanes.Prefix), Holds: layout.Holds},
-	}
+	return &Plugin{Layout: NewLayout(lanes.Planner), ladder: lanes, detour: ExchangeObjects(lanes.Prefix), userExchangeDelays: exchangeType == ExchangeType}
 }
 
 // Require fails with ErrMissing on a broker without the plugin.
@@ -60,21 +57,24 @@ func Require(ctx context.Context, lanes *ladder.Ladder) error {
 // Limit is the longest wait that the plugin holds.
 func (p *Plugin) Limit() time.Duration { return Limit }
 
-// SendOn returns nil once the broker has confirmed every message. They must have
-// passed wire.Check, and wait no longer than Limit.
-func (p *Plugin) SendOn(ctx context.Context, link *transport.Link, batch backend.Batch) error {
-	for i := range batch.Messages {
-		m := &batch.Messages[i]
-		if m.Handling != backend.Delayed {
-			continue
-		}
-		inUserExchange := p.userExchangeDelays && m.To.Exchange != "" && m.Wait > 0
-		if inUserExchange || p.Holds(m.Wait) {
+// Detour implements ladder.Delayer.
+func (p *Plugin) Detour() []plan.Object { return p.detour }
+
+// Ways implements ladder.Delayer. No message may wait longer than Limit.
+func (p *Plugin) Ways(ctx context.Context, link *transport.Link, messages []backend.Message) []ladder.Way {
+	ways := p.ladder.Ways(ctx, link, messages)
+	for i := range messages {
+		switch m := &messages[i]; {
+		case m.Handling != backend.Delayed:
+		case p.userExchangeDelays && m.To.Exchange != "" && m.Wait > 0:
+			ways[i] = ladder.Straight
 			m.Headers[wire.HeaderDelay] = XDelay(m.Wait)
-		}
-		if inUserExchange {
-			m.Handling = backend.Direct
+		case p.Holds(m.Wait):
+			ways[i] = ladder.DetourRoute
+			m.Headers[wire.HeaderDelay] = XDelay(m.Wait)
+		default:
+			ways[i] = ladder.RungRoute
 		}
 	}
-	return p.ladder.SendVia(ctx, link, batch, p.detour)
+	return ways
 }

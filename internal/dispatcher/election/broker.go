@@ -11,6 +11,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/dispatcher"
 	"github.com/millpond-go/millpond/internal/keyed"
@@ -143,7 +144,7 @@ func (b *broker) Index() dispatcher.Consumer { return b.index }
 
 func (b *broker) Append(ctx context.Context, queue string, bodies [][]byte) error {
 	to := plan.Destination{Mode: plan.Hold, Exchange: b.name.Prefix.Keyed(), Key: queue}
-	var batch backend.Batch
+	var batch ladder.Batch
 	for _, body := range bodies {
 		p := amqp091.Publishing{DeliveryMode: amqp091.Persistent, Body: body}
 		batch.Messages = append(batch.Messages, backend.Message{Publishing: p, To: to, Handling: backend.Mandatory})
@@ -152,7 +153,7 @@ func (b *broker) Append(ctx context.Context, queue string, bodies [][]byte) erro
 }
 
 func (b *broker) Send(ctx context.Context, carriers []backend.Message) error {
-	err := b.all.config.Ladder.SendOn(ctx, b.link, backend.Batch{Messages: carriers})
+	err := b.all.config.Ladder.SendOn(ctx, b.link, ladder.Batch{Messages: carriers})
 	if errors.Is(err, transport.ErrRejected) {
 		// The inbox is full, and only this dispatcher can make room in it. So the carriers wait on the
 		// ladder first.
@@ -160,7 +161,7 @@ func (b *broker) Send(ctx context.Context, carriers []backend.Message) error {
 			carriers[i].Handling = backend.Delayed
 			carriers[i].Wait = max(carriers[i].Wait, fullInboxWait)
 		}
-		err = b.all.config.Ladder.SendOn(ctx, b.link, backend.Batch{Messages: carriers})
+		err = b.all.config.Ladder.SendOn(ctx, b.link, ladder.Batch{Messages: carriers})
 	}
 	return publishFault(err)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/backend"
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -117,7 +118,7 @@ func (all *Candidates) rescue(link *transport.Link, inbox plan.Inbox, d amqp091.
 }
 
 func (all *Candidates) putBack(link *transport.Link, inbox plan.Inbox, d amqp091.Delivery) error {
-	batch := backend.Batch{Messages: []backend.Message{{Publishing: keyed.Rescue(d), To: inbox.Destination(), Handling: backend.Mandatory}}}
+	batch := ladder.Batch{Messages: []backend.Message{{Publishing: keyed.Rescue(d), To: inbox.Destination(), Handling: backend.Mandatory}}}
 	for {
 		err := all.config.Ladder.SendOn(all.terms, link, batch)
 		mayPass := errors.Is(err, transport.ErrTimeout) || errors.Is(err, transport.ErrRejected)
