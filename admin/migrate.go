@@ -23,7 +23,7 @@ var (
 
 // Transferred counts the messages that were moved, exported or imported, each under one kind.
 type Transferred struct {
-	// Delays have no key. A dry run of a move cannot tell retries from them, and counts both here.
+	// Delays have no key. A dry run of a move also counts retries here, and all but the first of a key's line.
 	Delays  int `json:"delays"`
 	Retries int `json:"retries"`
 	Held    int `json:"held"`
@@ -87,7 +87,8 @@ type MigrateParams struct {
 //
 // Programs may go on running on both. Nothing is early or lost if Migrate or a broker
 // is killed, and it can then be called again, though some messages may come twice.
-// A key that has a message on the target keeps that one.
+// A key that has a message on the target keeps that one. Messages under InOrder or
+// Limit keep their order, and join the end of their key's line there.
 //
 // It takes the source's management API, and not the target's.
 func (c *Client) Migrate(ctx context.Context, target *Client, params MigrateParams) (Transferred, error) {

@@ -18,6 +18,7 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transfer"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 const (
@@ -25,6 +26,8 @@ const (
 	mostPasses = 6
 	// passesForKeys is how often they are gone through at least, while a key's message is not found.
 	passesForKeys = 3
+	// longestCarrierWait is the longest rung that a dispatcher sends a message to.
+	longestCarrierWait = 24 * time.Hour
 	// passPause lets a message that is between two queues arrive before the next pass.
 	passPause = 200 * time.Millisecond
 	// lockRetry is the pause between tries at the lock, which a killed run holds for a moment longer.
@@ -50,6 +53,7 @@ func (c *Client) transfer(ctx context.Context, result *Transferred, start func(*
 	source := transfer.NewBroker(transfer.BrokerConfig{Conns: c.pair, Prefix: c.prefix, IsSource: true})
 	defer source.Close()
 	r := &transferRun{client: c, source: source, transfer: start(source)}
+	defer r.transfer.Close()
 	err = r.run(ctx)
 
 	counts, left := r.transfer.Result()
@@ -107,9 +111,8 @@ func (r *transferRun) run(ctx context.Context) error {
 }
 
 // takeWaiting goes through the parked messages, rungs and lanes. A move does so until it
-// finds no more. An export goes back only for the keys that it has missed.
+// finds no more. An export goes back only for what has passed a dispatcher meanwhile.
 func (r *transferRun) takeWaiting(ctx context.Context) error {
-	began := time.Now()
 	missedBefore := 0
 	longest := time.Duration(math.MaxInt64)
 	for pass := 1; ; pass++ {
@@ -122,35 +125,44 @@ func (r *transferRun) takeWaiting(ctx context.Context) error {
 		if err := r.transfer.Waiting(ctx, queues, before+waiting); err != nil {
 			return err
 		}
-		missed, err := r.transfer.MissedKeys(ctx)
+		missed, err := r.transfer.Lines(ctx)
 		if err != nil {
 			return err
 		}
-		foundMore := !r.transfer.Copies() && (pass == 1 || r.transfer.Total() > before)
+		foundMore := pass == 1 || r.transfer.Total() > before
+		if r.transfer.Copies() {
+			foundMore = foundMore && pass < mostPasses && r.transfer.MayLackKeyless()
+			longest = longestCarrierWait
+		}
 		switch {
-		case !foundMore && missed.Count == 0:
+		case !foundMore && missed.Count() == 0:
 			return nil
 		case foundMore && pass == mostPasses:
 			r.left = append(r.left, Left{What: "what programs go on delaying on the source: stop them, and run this again"})
-			return nil
-		case !foundMore && (pass == mostPasses || pass >= passesForKeys && missed.Count == missedBefore):
-			r.left = append(r.left, s.describeMissed(missed))
+			fallthrough
+		case !foundMore && (pass == mostPasses || pass >= passesForKeys && missed.Count() == missedBefore):
+			r.left = append(r.left, s.describeMissed(missed)...)
 			return nil
 		}
-		missedBefore = missed.Count
-		if r.transfer.Copies() {
-			// A message that was missed has entered its queue since the export began.
-			longest = missed.Until.Sub(began) + time.Minute
-		}
+		missedBefore = missed.Count()
 		transport.Sleep(ctx, passPause)
 	}
 }
 
-func (s *survey) describeMissed(keys transfer.Left) Left {
-	if len(s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsNativeLane(name) })) > 0 {
-		return Left{What: "keys that are due within a day, whose messages the broker delays by itself", Count: keys.Count, Until: keys.Until}
+func (s *survey) describeMissed(missed transfer.Missed) (left []Left) {
+	if len(missed.Out) > 0 {
+		what := "keys that have a message in your queue or at work, which their others must not overtake: " + wording.Some(missed.Out) +
+			". They start no more for a minute, so run this again when the source's subscribers have finished that one"
+		left = append(left, Left{What: what, Count: len(missed.Out)})
 	}
-	return Left{What: "keys whose messages were on their way each time, or were purged: run this again, or cancel them", Count: keys.Count}
+	switch keys := missed.Keys; {
+	case keys.Count == 0:
+	case len(s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsNativeLane(name) })) > 0:
+		left = append(left, Left{What: "keys that are due within a day, whose messages the broker delays by itself", Count: keys.Count, Until: keys.Until})
+	default:
+		left = append(left, Left{What: "keys whose messages were on their way each time, or were purged: run this again, or cancel them", Count: keys.Count})
+	}
+	return left
 }
 
 // waitingQueues lists the queues with no wait above longest, in the order in which

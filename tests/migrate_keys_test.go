@@ -219,56 +219,6 @@ func TestAMoveNamesWhatWaitsNativelyAndTakesWhatIsDueLater(t *testing.T) {
 	assert.WithinDuration(t, time.Now().Add(day), moved.Left[1].Until, 5*time.Minute)
 }
 
-func TestMessagesThatTakeTurnsStayAndRunInOrderWhileTheOthersMove(t *testing.T) {
-	blue, green := blueAndGreen(t, "orders")
-	pub := blue.pub(blue.queues(), millpond.WithoutNativeDelay())
-	require.NoError(t, pub.Publish("orders",
-		ruled("a", 0, sched.InOrder("line")), ruled("b", 0, sched.InOrder("line")), ruled("c", 0, sched.InOrder("line")),
-		ruled("running", 0, sched.Latest("job").UntilDone())))
-	blue.AwaitReady("orders", 2)
-	// These share one carrier.
-	require.NoError(t, pub.Publish("orders",
-		ruled("far", 2*day, sched.InOrder("far")), ruled("behind", 2*day, sched.Latest("job").UntilDone()),
-		ruled("unique", 2*day, sched.First("unique").UntilDone()), ruled("plain", 2*day, sched.Latest("plain")),
-		ruled("tick", 0, sched.Every("tick", 2*day).UntilDone())))
-	want := blue.entries()
-
-	var file bytes.Buffer
-	written, err := blue.admin.ExportWaiting(t.Context(), &file)
-	require.ErrorIs(t, err, admin.ErrIncomplete)
-	assert.Equal(t, admin.Transferred{Keys: 2, Schedules: 1}, counts(written))
-	moved, err := blue.admin.Migrate(t.Context(), green.admin, admin.MigrateParams{})
-	require.ErrorIs(t, err, admin.ErrIncomplete)
-	assert.Equal(t, admin.Transferred{Keys: 2, Schedules: 1}, counts(moved))
-	require.Len(t, moved.Left, 1)
-	assert.Contains(t, moved.Left[0].What, "take turns")
-	assert.GreaterOrEqual(t, moved.Left[0].Count, 4)
-
-	restored := siteOn(t, brokertest.Managed(t))
-	_, err = restored.admin.ImportWaiting(t.Context(), bytes.NewReader(file.Bytes()), admin.ImportWaitingParams{})
-	require.NoError(t, err)
-	gone := map[string]sched.Entry{"unique": want["unique"], "plain": want["plain"], "tick": want["tick"]}
-	for _, target := range []site{green, restored} {
-		assert.Equal(t, gone, target.entries())
-		again, _ := target.export()
-		assert.Contains(t, string(again), `"rule":"first until done"`)
-		assert.Contains(t, string(again), `"rule":"every 48h0m0s until done"`)
-	}
-
-	// Their carriers are still there for the next run to name, and the line runs in its order.
-	moved, _ = blue.admin.Migrate(t.Context(), green.admin, admin.MigrateParams{})
-	require.Len(t, moved.Left, 1)
-	assert.GreaterOrEqual(t, moved.Left[0].Count, 4)
-	messages := subscribe(t, blue.sub(blue.queues()), "orders")
-	var order []string
-	for len(order) < 3 {
-		if uuid := acked(t, messages).UUID; uuid != "running" {
-			order = append(order, uuid)
-		}
-	}
-	assert.Equal(t, []string{"a", "b", "c"}, order)
-}
-
 func TestAJobThatIsReplacedOnTheSourceAfterItsMoveIsReplacedOnTheTarget(t *testing.T) {
 	blue, green := blueAndGreen(t, "orders")
 	pub := blue.pub(blue.queues())

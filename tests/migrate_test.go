@@ -32,7 +32,11 @@ type site struct {
 }
 
 func siteOn(t *testing.T, env *brokertest.Env) site {
-	client, err := admin.NewClient(admin.Config{Connection: amqp.ConnectionConfig{AmqpURI: env.URL}, ManagementURL: env.ManagementURL, StandIn: true})
+	return siteVia(t, env, amqp.ConnectionConfig{AmqpURI: env.URL})
+}
+
+func siteVia(t *testing.T, env *brokertest.Env, connection amqp.ConnectionConfig) site {
+	client, err := admin.NewClient(admin.Config{Connection: connection, ManagementURL: env.ManagementURL, StandIn: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return site{world: &world{Env: env, t: t}, admin: client}

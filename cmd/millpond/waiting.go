@@ -67,8 +67,8 @@ func (a *app) waitingImport() *cobra.Command {
 		Short: "Schedule what was exported",
 		Long: `Schedule what was exported, for the same times. All of it is checked first. What has
 fallen due since goes at once. A key that has a message keeps it, but a message with
-no key is added each time that it is imported. Without FILE, or with -, the lines
-come from standard input.`,
+no key, or under InOrder or Limit, is added each time that it is imported. Without
+FILE, or with -, the lines come from standard input.`,
 		Example: "  millpond waiting import backup.jsonl --skip-overdue\n  jq 'select(.kind == \"schedule\")' backup.jsonl | millpond waiting import",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: a.runAdmin(func(ctx context.Context, client *admin.Client, args []string) error {

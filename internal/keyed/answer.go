@@ -48,6 +48,8 @@ const (
 	Unsupported
 	// NoTurn is a Claim of a message that has no place in its line, and must join it again.
 	NoTurn
+	// KeyIsOut is a Lend of a message that takes turns with one that the user's queue has, or may have.
+	KeyIsOut
 )
 
 // Entry is what is pending under a key, with the ID of its message.

@@ -20,7 +20,7 @@ const (
 	// These are the AMQP types of our messages in an inbox.
 	bundleType  = "millpond.bundle"
 	interimType = "millpond.interim"
-	probeType    = "millpond.probe"
+	probeType   = "millpond.probe"
 
 	// headerFormat is the newest format in which the caller can read its answer.
 	headerFormat = "x-millpond-format"

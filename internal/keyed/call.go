@@ -68,9 +68,9 @@ type Call struct {
 // the answer to a bundle is no larger than a bundle.
 func (c *Call) Size() int {
 	switch c.Op {
-	case Page, PageAll, Count:
+	case Page, PageAll, Count, Migrating:
 		return BundleSize
-	case Peek:
+	case Peek, Fetch:
 		return MaxCopy
 	default:
 		return itemOverhead + len(c.Topic) + len(c.Key)
@@ -85,7 +85,7 @@ func (c *Call) IsNew() bool { return c.Op >= 'a' }
 
 // Changes tells whether the call may change keys, and so must not be applied twice.
 func (c *Call) Changes() bool {
-	return c.Op == Cancel || c.Op == CancelIf || c.Op == CancelAll || c.Op == Move || c.Op == Fire
+	return c.Op == Cancel || c.Op == CancelIf || c.Op == CancelAll || c.Op == Remove || c.Op == Move || c.Op == Fire
 }
 
 func (c *Call) appendTo(b []byte) []byte {

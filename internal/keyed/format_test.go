@@ -118,6 +118,10 @@ func TestFormatVersion3IsUnchanged(t *testing.T) {
 	for _, op := range []Op{Identify, CancelIf, CancelAll, Peek, Move, Fire, Claim, Touch, Done} {
 		items = append(items, &Call{Op: op, Topic: "t", Key: "k", ID: 4, Time: 5})
 	}
+	items = append(items, &Message{Op: First, Topic: "t", Key: "k", To: orders, Migrated: true})
+	for _, op := range []Op{Members, Fetch, Lend, Remove, Forget, Migrating} {
+		items = append(items, &Call{Op: op, Topic: "t", Key: "k", ID: 4, Time: 5})
+	}
 	request := Bundle{ID: 6, ReplyTo: "caller", Items: items}
 	publishing("request", request.Publishing(wire.Record{}))
 	publishing("request", Bundle{ID: 7, Items: []Item{NewCancel("t", "k", epoch)}}.Publishing(wire.Record{}))

@@ -76,7 +76,7 @@ func readNewItem(op Op, topic, key, text string) Item {
 	switch op {
 	case newMessage:
 		item = readNewMessage(fields, topic, key)
-	case CancelIf, Identify, Peek, Move, Fire, CancelAll, Claim, Touch, Done:
+	case CancelIf, Identify, Peek, Move, Fire, CancelAll, Claim, Touch, Done, Members, Fetch, Lend, Remove, Forget, Migrating:
 		item = &Call{Op: op, Topic: topic, Key: key, ID: fields.Fixed(), Time: int64(fields.Fixed())}
 	default:
 	}

@@ -55,6 +55,8 @@ type Message struct {
 	Payload string
 	// Turn is the place that a Return has had, or zero.
 	Turn wire.Turn
+	// Migrated marks a request that brings a message from another broker or a file: see Forget.
+	Migrated bool
 }
 
 // NewPass returns the request that has a dispatcher hold a sealed message that has no key.
@@ -80,7 +82,12 @@ func (m *Message) HasResult() bool { return false }
 
 // IsNew implements Item.
 func (m *Message) IsNew() bool {
-	return m.Op == Adopt || m.Op == Queue || m.Op == Return || rule.IsNew(m.Rule)
+	return m.Migrated || m.Op == Adopt || m.Op == Queue || m.Op == Return || rule.IsNew(m.Rule)
+}
+
+// TakesTurns is true of a single message that does. A schedule's ticks become such messages as they fall due.
+func (m *Message) TakesTurns() bool {
+	return m.Op != Repeat && m.Op != Adopt && rule.TakesTurns(m.Rule)
 }
 
 // Encode returns the message as one text, which takes less memory than the
@@ -102,6 +109,9 @@ func (m *Message) appendTo(b []byte) []byte {
 	fields := m.appendFields([]byte{byte(m.Op)})
 	if m.Op == Return {
 		fields = codec.AppendFixed(codec.AppendFixed(fields, m.Turn.ID), m.Turn.Index)
+	}
+	if m.Migrated {
+		fields = append(fields, 1)
 	}
 	return append(codec.AppendCount(appendHead(b, newMessage, m.Topic, m.Key), len(fields)), fields...)
 }
@@ -136,14 +146,16 @@ func readMessage(r *codec.Reader, op Op, topic, key string) *Message {
 
 // readNewMessage returns nil for an operation of a later release.
 func readNewMessage(r *codec.Reader, topic, key string) Item {
+	var m *Message
 	switch op := Op(r.Byte()); op {
 	case Latest, First, Repeat, Adopt, Queue:
-		return readMessage(r, op, topic, key)
+		m = readMessage(r, op, topic, key)
 	case Return:
-		m := readMessage(r, op, topic, key)
+		m = readMessage(r, op, topic, key)
 		m.Turn = wire.Turn{ID: r.Fixed(), Index: r.Fixed()}
-		return m
 	default:
 		return nil
 	}
+	m.Migrated = r.More() && r.Byte() != 0
+	return m
 }

@@ -3,12 +3,33 @@ package keyed
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
-
-	"github.com/millpond-go/millpond/internal/wire"
 )
+
+// The calls of a migration or an export. machine/migration.go says how they work together.
+const (
+	// Members asks for a page of a key's line, from the number in ID on. Each entry has only a message's
+	// ID and UUID, its due time, its number as Behind, and the state Out if the user's queue may have it.
+	// Unless Time is 0, the line starts no message for StopLasts.
+	Members Op = 'n'
+	// Fetch asks for the dispatcher's copy of the message with this ID, as Message.Encode gives it.
+	Fetch Op = 'g'
+	// Lend is an Identify which notes that the message is on its way to another broker. If
+	// it is in a line, that starts no more messages until it is empty.
+	Lend Op = 'l'
+	// Remove cancels the message with this ID, and no other of its key. It ends the note.
+	Remove Op = 'r'
+	// Forget ends the note, and lets the key's line start messages again after it has had a Migrated one.
+	// Until then, a Migrated message with the same ID is dropped.
+	Forget Op = 'e'
+	// Migrating asks for the topic, key and ID of each message that has such a note.
+	Migrating Op = 'o'
+)
+
+// StopLasts is how long a line waits for a migration that may have ended.
+const StopLasts = time.Minute
 
 // ErrLaterRelease marks a carrier with an item that this release does not know.
 var ErrLaterRelease = errors.New("a later release has stored it")
@@ -31,14 +52,4 @@ func ParseCarrier(d amqp091.Delivery) (messages []*Message, index uint64, err er
 		messages = append(messages, message)
 	}
 	return messages, bundle.Index, nil
-}
-
-// TrimCarrier returns the body of a carrier that has only the messages with these IDs, or nil if it has none of them.
-func TrimCarrier(body []byte, keep map[uint64]bool) []byte {
-	bundle, _ := ParseBundle(body) // ParseCarrier has accepted it.
-	bundle.Items = slices.DeleteFunc(bundle.Items, func(item Item) bool { return !keep[item.(*Message).ID] })
-	if len(bundle.Items) == 0 {
-		return nil
-	}
-	return bundle.Publishing(wire.Record{}).Body
 }

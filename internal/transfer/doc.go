@@ -16,5 +16,5 @@
 // none slips from a queue that is still to be read into one that has been. A copy
 // from step 3 may be met again further down, and carries a mark by which it is known.
 //
-// keys.go says what is added for keyed messages.
+// keys.go says what is added for keyed messages, and lines.go for those that take turns.
 package transfer

@@ -20,56 +20,70 @@ import (
 // exporter is the sink of a transfer to a file.
 type exporter struct {
 	*tally
-	prefix plan.Prefix
 
 	writing sync.Mutex
 	file    io.Writer
-	// unwritten has a hash of each key that was pending at the start, until its message is
-	// written. A keyed message loses its mark when it passes its dispatcher, and may be met twice.
-	unwritten map[uint64]struct{}
-	seed      maphash.Seed
+	// A message loses its mark when it passes its dispatcher, and may be met twice. So written has
+	// the parts that the file has, by a hash of each key that was pending at the start. keyless
+	// has the pass that first wrote each message that a dispatcher delivers with no key, by its hash.
+	written map[uint64]part
+	keyless map[uint64]int
+	seed    maphash.Seed
 }
 
 // NewExport returns a transfer that writes JSON Lines, and leaves every message waiting.
 func NewExport(source *Broker, file io.Writer) *Transfer {
 	t := newTransfer(source, "exporting")
 	t.copies = true
-	t.sink = &exporter{tally: t.tally, prefix: source.prefix, file: file, unwritten: map[uint64]struct{}{}, seed: maphash.MakeSeed()}
+	t.sink = &exporter{tally: t.tally, file: file, written: map[uint64]part{}, keyless: map[uint64]int{}, seed: maphash.MakeSeed()}
 	return t
 }
 
-func (s *exporter) hash(inbox plan.Inbox, topic, key string) uint64 {
-	return maphash.Comparable(s.seed, [...]string{inbox.Label, topic, key})
+func (s *exporter) hash(key ref) uint64 { return maphash.Comparable(s.seed, key.withID(0)) }
+
+func (s *exporter) begin(ctx context.Context, t *Transfer) error {
+	return t.eachKey(ctx, func(key ref, _ keyed.Entry) error {
+		s.written[s.hash(key)] = 0
+		return nil
+	})
 }
 
-func (s *exporter) expect(inbox plan.Inbox, e keyed.Entry) {
-	s.unwritten[s.hash(inbox, e.Topic, e.Key)] = struct{}{}
+func (s *exporter) awaits(key ref, p part) bool {
+	written, wasPending := s.written[s.hash(key)]
+	return wasPending && written&p == 0
 }
 
-func (s *exporter) awaits(inbox plan.Inbox, e keyed.Entry) bool {
-	_, unwritten := s.unwritten[s.hash(inbox, e.Topic, e.Key)]
-	return unwritten
-}
+func (s *exporter) received(key ref, p part) { s.written[s.hash(key)] |= p }
 
 func (s *exporter) accepts(context.Context, *message) (bool, error) { return true, nil }
 
 func (s *exporter) store(_ context.Context, messages []message) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	encoder := json.NewEncoder(s.file)
 	for _, m := range messages {
-		if m.item != nil && m.entry != nil {
-			hash := s.hash(s.prefix.InboxOf(m.item.To), m.item.Topic, m.item.Key)
-			if _, unwritten := s.unwritten[hash]; !unwritten {
+		if m.item != nil && m.entry != (ref{}) && !m.item.TakesTurns() {
+			if !s.awaits(m.entry, ownMessage) {
 				continue
 			}
-			delete(s.unwritten, hash)
+			s.received(m.entry, ownMessage)
 		}
-		l, err := newLine(m)
-		if err == nil {
-			err = encoder.Encode(l)
-		}
+		l, err := newFileRecord(m)
 		if err != nil {
+			return err
+		}
+		text, err := json.Marshal(l)
+		if err != nil {
+			return err
+		}
+		if m.viaInbox {
+			// Within a pass, equal messages are as many as a program has published.
+			hash := maphash.Bytes(s.seed, text)
+			if pass, met := s.keyless[hash]; met && pass != s.passes {
+				continue
+			}
+			s.keyless[hash] = s.passes
+		}
+		if _, err := s.file.Write(append(text, '\n')); err != nil {
 			return err
 		}
 		s.add(m.kind)
@@ -132,7 +146,7 @@ func EndOf(to plan.Destination) plan.Object {
 }
 
 func (in *Import) parse(object json.RawMessage) (message, error) {
-	m, err := parseLine(object)
+	m, err := parseFileRecord(object)
 	now := time.Now()
 	if err != nil || !in.skipOverdue || m.kind == DeadLetter || m.due().After(now) {
 		return m, err
@@ -169,7 +183,11 @@ func (in *Import) Store(ctx context.Context, target *Broker) error {
 				page = append(page, m)
 			}
 		}
-		if err := target.store(context.WithoutCancel(ctx), page, false); err != nil {
+		finishing := context.WithoutCancel(ctx)
+		if err := target.store(finishing, page, false); err != nil {
+			return err
+		}
+		if err := target.forget(finishing, page); err != nil {
 			return err
 		}
 		for _, m := range page {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
@@ -15,126 +14,63 @@ import (
 // replaced or moved. Only its dispatcher knows whether it still counts, and when it is
 // due. So a transfer asks that dispatcher about each one that it takes out. It is the
 // dispatcher itself of an inbox that has no other.
-//
-// A dispatcher of format 2 cannot tell a key's messages apart, and a cancel there
-// could hit a newer one. Its keys stay where they are, and are named as left.
 
-var errOldDispatcher = errors.New("its dispatcher is of an older release: upgrade or stop the programs that use it")
-
-// dispatcherState is what one inbox's dispatcher said when it was first asked.
-type dispatcherState struct {
-	counts keyed.Counts
-	// unusable is why the dispatcher cannot take part, or nil.
-	unusable error
-}
-
-// dispatcher asks an inbox's dispatcher once. When it has answered, the messages
-// of all earlier requests are on the ladder.
-func (b *Broker) dispatcher(ctx context.Context, inbox plan.Inbox) (dispatcherState, error) {
-	ask, _ := b.dispatchers.LoadOrStore(inbox, sync.OnceValues(func() (dispatcherState, error) {
-		results, err := b.inboxes.AskAll(ctx, inbox, []keyed.Call{{Op: keyed.Count}})
-		switch {
-		case errors.Is(err, keyed.ErrNoDispatcher):
-			return dispatcherState{unusable: err}, nil
-		case err != nil:
-			return dispatcherState{}, err
-		case results[0].Counts.Summary == nil:
-			return dispatcherState{counts: results[0].Counts, unusable: errOldDispatcher}, nil
+// storeCarried gives the sink those of a page's carried messages that still count, each once
+// and with its true due time. It marks the carriers that must stay.
+func (t *Transfer) storeCarried(ctx context.Context, carried []carriedMessage) error {
+	t.resolving.Lock()
+	defer t.resolving.Unlock()
+	results, err := askEach(ctx, t.source, carried, func(m carriedMessage) question {
+		if t.copies || m.item.TakesTurns() {
+			return t.source.refOf(m.item).question(keyed.Identify)
 		}
-		return dispatcherState{counts: results[0].Counts}, nil
-	}))
-	return ask.(func() (dispatcherState, error))()
-}
-
-// askAbout makes calls on each item, and returns the results in their order.
-func (b *Broker) askAbout(ctx context.Context, items []*keyed.Message, call func(*keyed.Message) []keyed.Call) ([][]keyed.Result, error) {
-	calls := map[plan.Inbox][]keyed.Call{}
-	inboxOf := make([]plan.Inbox, len(items))
-	spans := make([][2]int, len(items)) // of each item's calls, among those to its inbox
-	for i, item := range items {
-		inbox := b.prefix.InboxOf(item.To)
-		inboxOf[i] = inbox
-		spans[i][0] = len(calls[inbox])
-		calls[inbox] = append(calls[inbox], call(item)...)
-		spans[i][1] = len(calls[inbox])
-	}
-	answers := map[plan.Inbox][]keyed.Result{}
-	for inbox := range calls {
-		var err error
-		answers[inbox], err = b.inboxes.AskAll(ctx, inbox, calls[inbox])
-		if err != nil {
-			return nil, err
-		}
-		for _, result := range answers[inbox] {
-			if result.Refusal == keyed.Unsupported {
-				return nil, fmt.Errorf("queue %s: %w", plan.Quote(inbox.Name()), errOldDispatcher)
-			}
-		}
-	}
-	results := make([][]keyed.Result, len(items))
-	for i, span := range spans {
-		results[i] = answers[inboxOf[i]][span[0]:span[1]]
-	}
-	return results, nil
-}
-
-// calls returns what askAbout needs to make these calls on a message, by its ID.
-func calls(ops ...keyed.Op) func(*keyed.Message) []keyed.Call {
-	return func(item *keyed.Message) []keyed.Call {
-		list := make([]keyed.Call, len(ops))
-		for i, op := range ops {
-			list[i] = keyed.Call{Op: op, Topic: item.Topic, Key: item.Key, ID: item.ID}
-		}
-		return list
-	}
-}
-
-func itemsOf(messages []message) []*keyed.Message {
-	items := make([]*keyed.Message, len(messages))
-	for i := range messages {
-		items[i] = messages[i].item
-	}
-	return items
-}
-
-// resolve returns those of the carried messages that still count, each once, with
-// their true due times. One that its dispatcher would deliver with no key has lost it.
-func (b *Broker) resolve(ctx context.Context, carried []message) ([]message, error) {
-	results, err := b.askAbout(ctx, itemsOf(carried), calls(keyed.Identify))
+		return t.source.refOf(m.item).question(keyed.Lend)
+	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var current []message
+	var going []message
 	seen := map[uint64]bool{}
 	for i, m := range carried {
-		state, err := b.dispatcher(ctx, b.prefix.InboxOf(m.item.To))
+		state, err := t.source.dispatcher(ctx, t.source.prefix.InboxOf(m.item.To))
 		if err != nil {
-			return nil, err
+			return err
 		}
-		result := results[i][0]
+		result := results[i]
 		// The dispatcher delivers a message whose index is lost, since it cannot tell if that was cancelled.
-		orphaned := !result.Found && m.index != state.counts.Summary.Index
-		if seen[m.item.ID] || !result.Found && !orphaned {
-			continue
+		isOrphan := m.index != state.counts.Summary.Index
+		switch {
+		case result.Refusal == keyed.KeyIsOut:
+			m.carrier.staysForTurns = true
+		case result.Found && m.item.TakesTurns():
+			m.carrier.staysForTurns = true
+			err = t.payloads.add(m.item.ID, m.item.Encode())
+		case !seen[m.item.ID] && (result.Found || isOrphan):
+			seen[m.item.ID] = true
+			err = t.source.resolve(&m.message, result)
+			going = append(going, m.message)
 		}
-		seen[m.item.ID] = true
-		hasKey := orphaned && m.item.Rule != ""
-		if result.Found {
-			m.item.Due = result.Entries[0].Due.UnixMilli()
-			m.entry = m.item
-			hasKey = result.Entries[0].Key != ""
+		if err != nil {
+			return err
 		}
-		if !hasKey {
-			entry := m.entry
-			m, err = unpackKeyless(m.item)
-			if err != nil {
-				return nil, err
-			}
-			m.entry = entry
-		}
-		current = append(current, m)
 	}
-	return current, nil
+	return t.sink.store(ctx, going)
+}
+
+// resolve makes a carried message what its dispatcher would deliver, which may have lost its key.
+func (b *Broker) resolve(m *message, identified keyed.Result) (err error) {
+	var entry ref
+	hasKey := m.item.Rule != ""
+	if identified.Found {
+		entry = b.refOf(m.item)
+		m.item.Due = identified.Entries[0].Due.UnixMilli()
+		hasKey = identified.Entries[0].Key != ""
+	}
+	if !hasKey {
+		*m, err = unpackKeyless(m.item)
+	}
+	m.entry = entry
+	return err
 }
 
 // OpenInboxes has the dispatchers of the source's inboxes carry out the requests
@@ -147,14 +83,14 @@ func (t *Transfer) OpenInboxes(ctx context.Context, names []plan.Inbox) error {
 			return err
 		case state.unusable == nil:
 			t.inboxes = append(t.inboxes, inbox)
+			if topics := state.counts.Summary.Topics; len(topics) > 0 && topics[0].Topic == "" {
+				t.keyless += topics[0].Waiting
+			}
 		case state.counts.Keys > 0 || !errors.Is(state.unusable, errOldDispatcher):
 			t.leaveKeys(inbox, state.counts.Keys, "the source", state.unusable)
 		}
 	}
-	if !t.copies {
-		return nil
-	}
-	return t.eachKey(ctx, t.sink.expect)
+	return t.sink.begin(ctx, t)
 }
 
 func (t *tally) leaveKeys(inbox plan.Inbox, count int, where string, why error) {
@@ -164,27 +100,25 @@ func (t *tally) leaveKeys(inbox plan.Inbox, count int, where string, why error) 
 	t.leftInboxes[inbox] = true
 }
 
-// MissedKeys counts the keys whose messages are still to be taken, and says when the last is due.
-// Such a message was on its way between two queues, or came after its queue was read.
-func (t *Transfer) MissedKeys(ctx context.Context) (missed Left, err error) {
-	err = t.eachKey(ctx, func(inbox plan.Inbox, e keyed.Entry) {
-		if t.sink.awaits(inbox, e) && !t.isTakingTurns(inbox, e) {
-			missed.add(e.Due)
-		}
-	})
-	return missed, err
+// MayLackKeyless tells whether an export has fewer messages with no key than its dispatchers had
+// at the start. One that passes its dispatcher may go back to a rung that has been read.
+func (t *Transfer) MayLackKeyless() bool {
+	s, isExport := t.sink.(*exporter)
+	return isExport && len(s.keyless) < t.keyless
 }
 
-func (t *Transfer) eachKey(ctx context.Context, visit func(plan.Inbox, keyed.Entry)) error {
+func (t *Transfer) eachKey(ctx context.Context, visit func(ref, keyed.Entry) error) error {
 	for _, inbox := range t.inboxes {
 		if t.isLeft(inbox) {
 			continue
 		}
 		for entry, err := range t.source.inboxes.AskInbox(inbox).All(ctx, "") {
+			if err == nil {
+				err = visit(ref{inbox: inbox.Label, topic: entry.Topic, key: entry.Key}, entry)
+			}
 			if err != nil {
 				return err
 			}
-			visit(inbox, entry)
 		}
 	}
 	return nil

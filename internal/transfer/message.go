@@ -39,12 +39,14 @@ type message struct {
 	record wire.Record
 	// viaInbox marks a message with no key that a dispatcher delivers, and not a lane.
 	viaInbox bool
-	// item is set for the kinds Keyed and Schedule.
+	// item is set for a message that has a key.
 	item *keyed.Message
 	// index is the one that the item's carrier names.
 	index uint64
-	// entry is set if the source's dispatcher has an entry for the message, and is how that knows it.
-	entry *keyed.Message
+	// entry is how the source's dispatcher knows the message, or zero if that has no entry for it.
+	entry ref
+	// replacesJob marks a message under an UntilDone rule whose key has one that an earlier move has brought.
+	replacesJob bool
 	// queue and death are set for a dead letter. queue is where it failed.
 	queue plan.Destination
 	death wire.Death
@@ -113,10 +115,14 @@ func newDelayed(d amqp091.Delivery, record wire.Record) message {
 }
 
 func newKeyed(item *keyed.Message) message {
-	if item.Op == keyed.Repeat || item.Op == keyed.Adopt {
+	switch item.Op {
+	case keyed.Repeat, keyed.Adopt:
 		return message{kind: Schedule, item: item}
+	case keyed.Return:
+		return message{kind: Retry, item: item}
+	default:
+		return message{kind: Keyed, item: item}
 	}
-	return message{kind: Keyed, item: item}
 }
 
 // unpackKeyless returns what an item delivers, as a message that has no key.

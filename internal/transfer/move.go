@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -27,10 +28,26 @@ func NewMove(source, target *Broker) *Transfer {
 	return t
 }
 
-func (s *mover) expect(plan.Inbox, keyed.Entry) {}
+// begin finishes the page that a killed move had in hand.
+func (s *mover) begin(ctx context.Context, t *Transfer) error {
+	var lent []ref
+	for _, inbox := range t.inboxes {
+		results, err := s.source.ask(ctx, []question{ref{inbox: inbox.Label}.question(keyed.Migrating)})
+		if err != nil {
+			return err
+		}
+		for _, e := range results[0].Entries {
+			lent = append(lent, ref{inbox: inbox.Label, topic: e.Topic, key: e.Key, id: e.ID})
+		}
+	}
+	_, err := s.takeBack(ctx, lent)
+	return err
+}
 
 // awaits is true of every key, since one that has been moved is no longer on the source.
-func (s *mover) awaits(plan.Inbox, keyed.Entry) bool { return true }
+func (s *mover) awaits(ref, part) bool { return true }
+
+func (s *mover) received(ref, part) {}
 
 func (s *mover) accepts(ctx context.Context, m *message) (bool, error) {
 	to := m.destination()
@@ -78,86 +95,94 @@ func (s *mover) targetHas(ctx context.Context, queue string) (bool, error) {
 // store puts each message on the target before it takes its key off the source, so a
 // crash between the two leaves it on both. Running the move again mends that.
 func (s *mover) store(ctx context.Context, messages []message) error {
-	for i := range messages {
-		m := &messages[i]
-		if m.item != nil {
-			moved := *m.item
-			moved.ID = movedID(m.item)
-			m.item = &moved
+	var lent []message
+	for _, m := range messages {
+		// A key may have so many that wait their turn that two would get the same new ID.
+		if m.item != nil && !rule.Queues(m.item.Rule) {
+			m.item.ID = movedID(m.item.Topic, m.item.Key, m.item.ID)
+		}
+		if m.entry != (ref{}) {
+			lent = append(lent, m)
 		}
 	}
 	if err := s.target.store(ctx, messages, true); err != nil {
 		return fmt.Errorf("the target: %w", err)
 	}
-	var pending []message
-	for _, m := range messages {
-		if m.entry != nil {
-			pending = append(pending, m)
-		}
-	}
-	undone, err := s.handOver(ctx, pending)
+	notRemoved, err := s.handOver(ctx, lent)
 	if err != nil {
 		return err
 	}
+	gone, err := s.takeBack(ctx, notRemoved)
+	if err != nil {
+		return err
+	}
+	if err := s.target.forget(ctx, messages); err != nil {
+		return fmt.Errorf("the target: %w", err)
+	}
 	for _, m := range messages {
-		if !undone[m.entry] {
+		if !gone[m.entry] {
 			s.add(m.kind)
 		}
 	}
 	return nil
 }
 
-// handOver cancels messages on the source, now that the target has them. What callers
-// have done to one on the source since it was looked up, it does on the target too.
-// It returns the entries that callers had cancelled, replaced, or moved under a new ID.
-// The last two have a new carrier on the source, which a later pass takes.
-func (s *mover) handOver(ctx context.Context, messages []message) (undone map[*keyed.Message]bool, err error) {
-	entries := make([]*keyed.Message, len(messages))
-	for i := range messages {
-		entries[i] = messages[i].entry
+// handOver removes messages from the source, now that the target has them, and returns those that
+// it could not. One that callers have postponed since it was lent, it postpones on the target too.
+func (s *mover) handOver(ctx context.Context, messages []message) (notRemoved []ref, err error) {
+	var questions, postponements []question
+	for _, m := range messages {
+		questions = append(questions, m.entry.question(keyed.Identify), m.entry.question(keyed.Remove))
 	}
-	results, err := s.source.askAbout(ctx, entries, calls(keyed.Identify, keyed.CancelIf))
+	results, err := s.source.ask(ctx, questions)
 	if err != nil {
 		return nil, err
 	}
-	var postponed, notCancelled []*keyed.Message
-	onTarget := map[*keyed.Message]*keyed.Message{}
 	for i, m := range messages {
-		identified, cancelled := results[i][0], results[i][1]
+		identified, removed := results[2*i], results[2*i+1]
 		switch {
-		case m.item == nil || m.kind == Superseded:
-		case !cancelled.Found:
-			notCancelled = append(notCancelled, m.entry)
-			onTarget[m.entry] = m.item
-		case identified.Found && identified.Entries[0].Due.UnixMilli() > m.item.Due:
-			m.item.Due = identified.Entries[0].Due.UnixMilli()
-			postponed = append(postponed, m.item)
+		case !removed.Found:
+			notRemoved = append(notRemoved, m.entry)
+		case m.item != nil && identified.Found && identified.Entries[0].Due.UnixMilli() > m.item.Due:
+			q := m.entry.withID(m.item.ID).question(keyed.Move)
+			q.Time = identified.Entries[0].Due.UnixMilli()
+			if m.item.Op == keyed.Queue || m.item.Op == keyed.Return {
+				q.ID = 0 // It was the whole line that was paused.
+			}
+			postponements = append(postponements, q)
 		}
 	}
-	_, err = s.target.askAbout(ctx, postponed, func(item *keyed.Message) []keyed.Call {
-		return []keyed.Call{{Op: keyed.Move, Topic: item.Topic, Key: item.Key, ID: item.ID, Time: item.Due}}
-	})
-	if err != nil {
+	if _, err := s.target.ask(ctx, postponements); err != nil {
 		return nil, fmt.Errorf("the target: %w", err)
 	}
+	return notRemoved, nil
+}
 
-	// A message that its destination may have had cannot be cancelled, and is still there. The target keeps that one.
-	results, err = s.source.askAbout(ctx, notCancelled, calls(keyed.Identify))
+// takeBack removes from the target those lent messages that the source no longer has, and returns them.
+// They were delivered, cancelled, replaced, or given a new ID by a Move. In the last two cases a later
+// pass takes the new one. The target keeps a message that the source is still trying to deliver.
+func (s *mover) takeBack(ctx context.Context, lent []ref) (gone map[ref]bool, err error) {
+	results, err := askEach(ctx, s.source, lent, func(r ref) question { return r.question(keyed.Identify) })
 	if err != nil {
 		return nil, err
 	}
-	var gone []*keyed.Message
-	undone = map[*keyed.Message]bool{}
-	for i, entry := range notCancelled {
-		if !results[i][0].Found {
-			undone[entry] = true
-			gone = append(gone, onTarget[entry])
+	gone = map[ref]bool{}
+	var onTarget, onSource []question
+	for i, r := range lent {
+		if !results[i].Found {
+			gone[r] = true
+			// It has one of these two IDs there.
+			for _, there := range []ref{r, r.withID(movedID(r.topic, r.key, r.id))} {
+				onTarget = append(onTarget, there.question(keyed.Remove))
+			}
+			onSource = append(onSource, r.question(keyed.Forget))
 		}
 	}
-	if _, err := s.target.askAbout(ctx, gone, calls(keyed.CancelIf)); err != nil {
+	if _, err := s.target.ask(ctx, onTarget); err != nil {
 		return nil, fmt.Errorf("the target: %w", err)
 	}
-	return undone, nil
+	_, err = s.source.ask(ctx, onSource)
+	return gone, err
 }
 
 // checkBits is how many bits of an ID tell that a move has given it.
@@ -165,12 +190,8 @@ const checkBits = 24
 
 // movedID is a message's ID on the target. It ends in a checksum of the rest and of the
 // key, by which a later move tells it from a message that a program has published there.
-func movedID(item *keyed.Message) uint64 {
-	high := item.ID >> checkBits
-	sum := sha256.Sum256(fmt.Appendf(nil, "%x %q %q", high, item.Topic, item.Key))
+func movedID(topic, key string, id uint64) uint64 {
+	high := id >> checkBits
+	sum := sha256.Sum256(fmt.Appendf(nil, "%x %q %q", high, topic, key))
 	return high<<checkBits | uint64(sum[0])<<16 | uint64(sum[1])<<8 | uint64(sum[2]) | 1
-}
-
-func wasMoved(e keyed.Entry) bool {
-	return e.ID == movedID(&keyed.Message{Topic: e.Topic, Key: e.Key, ID: e.ID})
 }

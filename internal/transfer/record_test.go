@@ -21,9 +21,9 @@ func pinnedExport(t *testing.T) []byte {
 // Users keep their exports, so the file's lines must never change.
 func TestAnExportIsReadAndWrittenAgainUnchanged(t *testing.T) {
 	for text := range bytes.Lines(pinnedExport(t)) {
-		m, err := parseLine(text)
+		m, err := parseFileRecord(text)
 		require.NoError(t, err)
-		l, err := newLine(m)
+		l, err := newFileRecord(m)
 		require.NoError(t, err)
 		again, err := json.Marshal(l)
 		require.NoError(t, err)

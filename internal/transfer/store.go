@@ -57,11 +57,15 @@ func (b *Broker) store(ctx context.Context, messages []message, replaceMoved boo
 // prepare returns a message for the sender, and the request that stands for it if it needs a dispatcher.
 func (b *Broker) prepare(ctx context.Context, link *transport.Link, m message) (backend.Message, keyed.Item, error) {
 	if m.item != nil {
-		// These two take the key only if it is free, so a message that a program has published since the look-up wins.
 		request := *m.item
-		request.Op = keyed.First
-		if m.kind == Schedule {
+		request.Migrated = true
+		request.Turn = wire.Turn{} // Its place is another index's.
+		// First and Adopt take the key only if it is free, so a message that a program has published since the look-up wins.
+		switch {
+		case m.kind == Schedule:
 			request.Op = keyed.Adopt
+		case request.Op == keyed.Latest && !m.replacesJob:
+			request.Op = keyed.First
 		}
 		return backend.Message{To: request.To, Wait: max(time.Until(m.due()), 0)}, &request, nil
 	}
@@ -81,8 +85,8 @@ func (b *Broker) prepare(ctx context.Context, link *transport.Link, m message) (
 // makeRoom looks the messages' keys up, and decides which message each is to have.
 func (b *Broker) makeRoom(ctx context.Context, messages []message, replaceMoved bool) error {
 	var (
-		items    []*keyed.Message
-		withKeys []*message
+		questions []question
+		contested []*message
 	)
 	for i := range messages {
 		m := &messages[i]
@@ -97,30 +101,54 @@ func (b *Broker) makeRoom(ctx context.Context, messages []message, replaceMoved 
 		if state.unusable != nil {
 			return fmt.Errorf("queue %s: %w", plan.Quote(inbox.Name()), state.unusable)
 		}
-		items = append(items, m.item)
-		withKeys = append(withKeys, m)
+		if m.item.Op == keyed.Queue || m.item.Op == keyed.Return {
+			continue // It joins the end of its line.
+		}
+		q := b.refOf(m.item).withID(0).question(keyed.Lookup)
+		if m.item.TakesTurns() {
+			q.Op = keyed.Members
+		}
+		questions = append(questions, q)
+		contested = append(contested, m)
 	}
-	results, err := b.askAbout(ctx, items, calls(keyed.Lookup))
+	results, err := b.ask(ctx, questions)
 	if err != nil {
 		return err
 	}
-	var replaced []*keyed.Message
-	for i, m := range withKeys {
-		if !results[i][0].Found {
+	var removals []question
+	for i, m := range contested {
+		entries := results[i].Entries
+		if len(entries) == 0 {
 			continue
 		}
-		switch there := results[i][0].Entries[0]; {
+		there := entries[len(entries)-1]
+		wasMoved := replaceMoved && there.ID == movedID(m.item.Topic, m.item.Key, there.ID)
+		switch {
 		case there.ID == m.item.ID:
 			// A run that was killed has stored it. The source may have moved it to a later time since.
 			m.item.Due = there.Due.UnixMilli()
-		case replaceMoved && wasMoved(there) && (m.item.Op != keyed.First || there.UUID == m.item.UUID):
+		case wasMoved && m.item.Op == keyed.Latest && m.item.TakesTurns():
+			m.replacesJob = true
+		case wasMoved && (m.item.Op != keyed.First || there.UUID == m.item.UUID):
 			// A First gives way to another message, but not to itself as it was before a Move gave it a new ID.
-			replaced = append(replaced, &keyed.Message{Topic: there.Topic, Key: there.Key, ID: there.ID, To: m.item.To})
+			removals = append(removals, b.refOf(m.item).withID(there.ID).question(keyed.Remove))
 		default:
 			m.kind = Superseded
 		}
 	}
-	_, err = b.askAbout(ctx, replaced, calls(keyed.CancelIf))
+	_, err = b.ask(ctx, removals)
+	return err
+}
+
+// forget tells the dispatchers that these messages will not be stored again.
+func (b *Broker) forget(ctx context.Context, messages []message) error {
+	var questions []question
+	for _, m := range messages {
+		if m.item != nil {
+			questions = append(questions, b.refOf(m.item).question(keyed.Forget))
+		}
+	}
+	_, err := b.ask(ctx, questions)
 	return err
 }
 

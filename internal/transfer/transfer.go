@@ -29,11 +29,21 @@ type sink interface {
 	accepts(ctx context.Context, m *message) (bool, error)
 	// store returns once the messages are safe, and counts them. It may be called concurrently.
 	store(ctx context.Context, messages []message) error
-	// expect is told of each key that is pending at the start of an export.
-	expect(plan.Inbox, keyed.Entry)
-	// awaits tells whether the sink still lacks the message of a key that is pending now.
-	awaits(plan.Inbox, keyed.Entry) bool
+	// begin is called once the source's dispatchers have answered, before any message is taken.
+	begin(ctx context.Context, t *Transfer) error
+	// awaits tells whether the sink still lacks a part of a key that is pending now.
+	awaits(key ref, p part) bool
+	// received is told that all of a part has been stored.
+	received(key ref, p part)
 }
+
+// part is what a key can have pending. A schedule whose ticks take turns has both.
+type part uint8
+
+const (
+	ownMessage part = 1 << iota
+	wholeLine
+)
 
 // Left is the messages that stay on the source for one reason.
 type Left struct {
@@ -42,22 +52,27 @@ type Left struct {
 	Until time.Time
 }
 
-// Transfer is one move or export. It owns its counts, and neither its source nor its sink.
+// Transfer is one move or export. It owns its counts and a temporary file, and neither its source nor its sink.
 type Transfer struct {
 	source *Broker
 	sink   sink
 	// copies is true if every message also stays on the source.
 	copies bool
 	step   string
-	mark   string
+	// mark is the headerMark of a message that stays for good, and passMark of one that the next pass looks at again.
+	mark, passMark string
+	// expected is what Total should come to, for the progress report.
+	expected int
 	*tally
 	// inboxes are those of the source whose keys can be taken.
 	inboxes []plan.Inbox
 	// resolving lets one page at a time deal with keys. Two pages may have the same message,
 	// and each would otherwise take the other's cancel on the source for a caller's.
 	resolving sync.Mutex
-	// takingTurns has the keys whose messages stay for their turns. resolving guards it during a pass.
-	takingTurns map[keyName]bool
+	// payloads has the messages of lines. resolving guards it during a pass.
+	payloads payloads
+	// keyless is how many messages with no key the dispatchers had at the start, or more.
+	keyless int
 }
 
 // tally counts what has been transferred and what was left. It is safe for concurrent use.
@@ -65,6 +80,8 @@ type tally struct {
 	mu     sync.Mutex
 	counts map[Kind]int
 	total  int
+	// passes counts the passes that have begun. It does not change during one.
+	passes int
 	left   map[string]Left
 	// leftInboxes has the inboxes whose keys are among the left.
 	leftInboxes map[plan.Inbox]bool
@@ -104,8 +121,11 @@ func (t *tally) Result() (map[Kind]int, map[string]Left) {
 }
 
 func newTransfer(source *Broker, step string) *Transfer {
-	return &Transfer{source: source, step: step, mark: rand.Text(), tally: newTally(), takingTurns: map[keyName]bool{}}
+	return &Transfer{source: source, step: step, mark: rand.Text(), tally: newTally(), payloads: payloads{offsets: map[uint64]int64{}}}
 }
+
+// Close frees the temporary file.
+func (t *Transfer) Close() { t.payloads.spool.Close() }
 
 // Copies tells whether every message also stays on the source.
 func (t *Transfer) Copies() bool { return t.copies }
@@ -117,19 +137,25 @@ func (t *Transfer) Waiting(ctx context.Context, queues []string, expected int) e
 	if err != nil {
 		return err
 	}
-	return readQueues(ctx, link, queues, t.handlePage, func() {
-		done := t.Total()
-		progress.Report(ctx, t.step, done, max(done, expected))
-	})
+	t.expected = expected
+	t.passMark = rand.Text()
+	t.passes++
+	return readQueues(ctx, link, queues, t.handlePage, func() { t.reportProgress(ctx) })
+}
+
+func (t *Transfer) reportProgress(ctx context.Context) {
+	done := t.Total()
+	progress.Report(ctx, t.step, done, max(done, t.expected))
 }
 
 // sortedPage is a page by what becomes of its messages.
 type sortedPage struct {
 	// outgoing goes to the sink, and so do those of carried that their dispatcher still counts.
-	outgoing, carried []message
+	outgoing []message
+	carried  []carriedMessage
 	// staying is the deliveries that wait on the source again, and leaving those
 	// that do so only if the sink fails.
-	staying, leaving []opened
+	staying, leaving []*opened
 	// unreadable becomes dead letters of the parked queue, as it would once it was parked.
 	unreadable []message
 }
@@ -138,6 +164,14 @@ type sortedPage struct {
 type opened struct {
 	delivery amqp091.Delivery
 	record   wire.Record
+	// staysForTurns marks a carrier with a message that takes turns, which cannot leave with its page.
+	staysForTurns bool
+}
+
+// carriedMessage is a message that its dispatcher must be asked about.
+type carriedMessage struct {
+	message
+	carrier *opened
 }
 
 func (t *Transfer) handlePage(ctx context.Context, queue string, page []amqp091.Delivery) (ack bool, err error) {
@@ -148,19 +182,12 @@ func (t *Transfer) handlePage(ctx context.Context, queue string, page []amqp091.
 	if err == nil {
 		err = t.sink.store(ctx, sorted.outgoing)
 	}
-	var waitingTurns map[uint64]bool
 	if err == nil && len(sorted.carried) > 0 {
-		waitingTurns, err = t.storeCarried(ctx, sorted.carried)
+		err = t.storeCarried(ctx, sorted.carried)
 	}
 	for _, m := range sorted.leaving {
-		switch {
-		case err != nil || t.copies:
+		if err != nil || t.copies || m.staysForTurns {
 			sorted.staying = append(sorted.staying, m)
-		case len(waitingTurns) > 0 && m.record.Exchange == t.source.prefix.Keyed():
-			m.delivery.Body = keyed.TrimCarrier(m.delivery.Body, waitingTurns)
-			if m.delivery.Body != nil {
-				sorted.staying = append(sorted.staying, m)
-			}
 		}
 	}
 	keepErr := errors.Join(t.putBack(ctx, sorted.staying), t.source.storeDeadLetters(ctx, sorted.unreadable))
@@ -185,7 +212,7 @@ func (t *Transfer) sort(ctx context.Context, page *sortedPage, queue string, raw
 	}
 	leaves := false
 	switch {
-	case failed || raw.Headers[headerMark] == t.mark:
+	case failed || raw.Headers[headerMark] == t.mark || raw.Headers[headerMark] == t.passMark:
 		err = nil
 	case err != nil:
 		t.leave("keyed messages of a later release: use that release's command", time.Time{})
@@ -194,14 +221,15 @@ func (t *Transfer) sort(ctx context.Context, page *sortedPage, queue string, raw
 		leaves, err = t.mayLeave(ctx, messages)
 	}
 	if !leaves {
-		page.staying = append(page.staying, opened{d, record})
+		page.staying = append(page.staying, &opened{delivery: d, record: record})
 		return err
 	}
-	page.leaving = append(page.leaving, opened{d, record})
+	leaving := &opened{delivery: d, record: record}
+	page.leaving = append(page.leaving, leaving)
 	for _, m := range messages {
 		switch {
 		case m.item != nil:
-			page.carried = append(page.carried, m)
+			page.carried = append(page.carried, carriedMessage{m, leaving})
 			continue
 		case queue == prefix.Caught():
 			m.kind = Held
@@ -235,23 +263,8 @@ func (t *Transfer) mayLeave(ctx context.Context, messages []message) (bool, erro
 	return true, nil
 }
 
-// storeCarried returns the IDs of the messages that stay for their turns.
-func (t *Transfer) storeCarried(ctx context.Context, carried []message) (staying map[uint64]bool, err error) {
-	t.resolving.Lock()
-	defer t.resolving.Unlock()
-	current, err := t.source.resolve(ctx, carried)
-	if err != nil {
-		return nil, err
-	}
-	going, staying, err := t.keepTurns(ctx, current)
-	if err != nil {
-		return nil, err
-	}
-	return staying, t.sink.store(ctx, going)
-}
-
 // putBack has messages wait on the source again. It passes the sender by, since each keeps the way that it had.
-func (t *Transfer) putBack(ctx context.Context, staying []opened) error {
+func (t *Transfer) putBack(ctx context.Context, staying []*opened) error {
 	if len(staying) == 0 {
 		return nil
 	}
@@ -263,6 +276,9 @@ func (t *Transfer) putBack(ctx context.Context, staying []opened) error {
 	for i, m := range staying {
 		out := reschedule(m.delivery, m.record)
 		out.Headers[headerMark] = t.mark
+		if m.staysForTurns && !t.copies {
+			out.Headers[headerMark] = t.passMark
+		}
 		out.Publishing = wire.Fit(out.Publishing, link.Frame())
 		batch.Messages[i] = out
 	}

@@ -39,6 +39,8 @@ const (
 	Out
 	// NoRetry is a Started message that was cancelled or replaced after it had left.
 	NoRetry
+	// Lent is a line that is on its way to another broker.
+	Lent
 )
 
 // Is tells whether the entry has any of these flags.

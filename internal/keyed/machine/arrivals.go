@@ -104,7 +104,7 @@ func (m *Machine) adoptOrphan(msg *keyed.Message) {
 		}
 		return
 	}
-	if takesTurns(msg) {
+	if msg.TakesTurns() {
 		m.join(msg, false)
 		return
 	}

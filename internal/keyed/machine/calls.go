@@ -31,7 +31,7 @@ func (m *Machine) mustWaitUntil(in keyed.Input) (until time.Time) {
 		if !isCall {
 			continue
 		}
-		if !m.copies.loaded && (call.Op == keyed.Peek || call.Op == keyed.Move || call.Op == keyed.Fire) {
+		if !m.copies.loaded && (call.Op == keyed.Peek || call.Op == keyed.Fetch || call.Op == keyed.Move || call.Op == keyed.Fire) {
 			return m.now.Add(longestBlock)
 		}
 		for _, d := range m.offeredUnder(call) {
@@ -74,6 +74,9 @@ func (m *Machine) repeatableID() uint64 {
 func (m *Machine) change(call *keyed.Call) int {
 	if call.Op == keyed.CancelAll {
 		return m.cancelAll(call)
+	}
+	if call.Op == keyed.Remove {
+		return m.removeExactly(call)
 	}
 	key := index.Position{Topic: call.Topic, Key: call.Key}
 	e, found := m.index.Get(key)

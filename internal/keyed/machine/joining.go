@@ -8,7 +8,6 @@ import (
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
-	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/observe"
 )
 
@@ -104,19 +103,25 @@ func (m *Machine) join(msg *keyed.Message, isDue bool) {
 	if m.lines.byID[msg.ID] != nil {
 		return // A client in another language has sent one request twice.
 	}
-	key := index.Position{Topic: msg.Topic, Key: msg.Key}
-	l := m.lines.byKey[key]
-	switch {
-	case l == nil:
-		l = m.addLine(key, m.config.Random(), msg.Rule)
-		l.queue = strings.Clone(msg.To.Key)
-		m.saveLine(l)
-	case msg.Op != keyed.Return:
+	l := m.lineFor(msg)
+	if msg.Op != keyed.Return {
 		m.changeRule(l, msg.Rule)
 	}
 	mb := m.addMember(l, msg.ID)
 	l.waiting = append(l.waiting, mb)
 	m.place(mb, msg, isDue)
+}
+
+// lineFor returns the line of a message's key, which it makes if there is none.
+func (m *Machine) lineFor(msg *keyed.Message) *line {
+	key := index.Position{Topic: msg.Topic, Key: msg.Key}
+	l := m.lines.byKey[key]
+	if l == nil {
+		l = m.addLine(key, m.config.Random(), msg.Rule)
+		l.queue = strings.Clone(msg.To.Key)
+		m.saveLine(l)
+	}
+	return l
 }
 
 // changeRule gives a line the limits of its newest message.
@@ -234,9 +239,4 @@ func (m *Machine) restOf(mb *member, e index.Entry, size int) time.Duration {
 	default:
 		return max(timeToFront(lineRate), min(age, longestUsualRest))
 	}
-}
-
-// takesTurns is true of a single message that does. A schedule's ticks become such messages as they fall due.
-func takesTurns(msg *keyed.Message) bool {
-	return msg.Op != keyed.Repeat && msg.Op != keyed.Adopt && rule.TakesTurns(msg.Rule)
 }

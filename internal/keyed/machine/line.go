@@ -50,6 +50,10 @@ type line struct {
 	// offered, by the rate limit and by the grants that a duplicate may still hold.
 	pausedUntil int64
 	nextStart   time.Time
+	// A migration keeps members from starting: for a while, by stoppedUntil, which is not stored, and once
+	// another broker may have some of them, by lent. That lasts until the line is empty.
+	stoppedUntil time.Time
+	lent         bool
 	// movedAt is when a member last started or ended, or when this term began.
 	movedAt time.Time
 	// starvedAt is when a member last could not start because its payload was only on the ladder.
@@ -102,6 +106,7 @@ func (m *Machine) loadLines() {
 			l := m.addLine(index.Position{Topic: topic, Key: e.Key}, e.ID, e.Rule)
 			l.queue = e.UUID
 			l.pausedUntil = e.Due
+			l.lent = e.Is(index.Lent)
 			l.nextStart = time.UnixMilli(e.BackBy)
 			byID[l.id] = l
 			continue
@@ -156,7 +161,11 @@ func (l *line) position() index.Position {
 }
 
 func (m *Machine) saveLine(l *line) {
-	m.index.Put(index.Entry{Position: l.position(), ID: l.id, UUID: l.queue, Due: l.pausedUntil, BackBy: max(keyed.Millis(l.nextStart), 0), Rule: l.rule})
+	e := index.Entry{Position: l.position(), ID: l.id, UUID: l.queue, Due: l.pausedUntil, BackBy: max(keyed.Millis(l.nextStart), 0), Rule: l.rule}
+	if l.lent {
+		e.Flags = index.Lent
+	}
+	m.index.Put(e)
 }
 
 func (l *line) isEmpty() bool { return len(l.waiting)+len(l.started) == 0 }
@@ -188,6 +197,11 @@ func (m *Machine) removeMember(mb *member) {
 		l.waiting = l.waiting[1:]
 	default:
 		l.waiting = slices.DeleteFunc(l.waiting, func(other *member) bool { return other == mb })
+	}
+	if l.lent && l.isEmpty() {
+		l.lent = false
+		l.stoppedUntil = time.Time{}
+		m.saveLine(l)
 	}
 	m.lines.touch(l)
 }

@@ -86,7 +86,7 @@ func (m *Machine) moveLine(l *line, due int64) int {
 	m.deferAnswers() // A successor may have other copies.
 	members := m.nextToRun(l)
 	for _, mb := range members {
-		if e := m.entry(mb); due < e.Due && !e.Is(index.Resting) && m.payloadOf(e) == nil {
+		if e := m.entry(mb); due < e.Due && !e.Is(index.Resting) && (l.lent || m.payloadOf(e) == nil) {
 			return notKept
 		}
 	}
@@ -97,7 +97,7 @@ func (m *Machine) moveLine(l *line, due int64) int {
 		msg := m.payloadOf(e)
 		switch {
 		case e.Is(index.Resting) && due <= m.now.UnixMilli():
-		case msg == nil:
+		case msg == nil || l.lent: // A migration knows the member by its ID.
 			e.Due = due
 			e.Flags = e.Flags&index.Started | index.Moved
 			m.index.Put(e)

@@ -22,19 +22,34 @@ func (m *Machine) query(call *keyed.Call) keyed.Result {
 	case keyed.Claim, keyed.Touch, keyed.Done:
 		return m.hearSubscriber(call)
 	case keyed.Identify:
-		e, found := m.findByID(call.Topic, call.Key, call.ID)
-		if !found {
-			return keyed.Result{}
-		}
-		if isDetached(e.Position) {
-			e.Position = index.Position{Topic: call.Topic}
-		} else if isMember(e.Position) {
-			e.Position = index.Position{Topic: call.Topic, Key: call.Key}
-		}
-		return keyed.Result{Found: true, Entries: []keyed.Entry{public(e)}}
+		return m.identify(call)
+	case keyed.Members:
+		return m.listMembers(call)
+	case keyed.Fetch:
+		return m.fetch(call)
+	case keyed.Lend:
+		return m.lend(call)
+	case keyed.Forget:
+		return m.forget(call)
+	case keyed.Migrating:
+		return m.listMigrating()
 	default:
 		return m.lookUp(call)
 	}
+}
+
+// identify answers an Identify call.
+func (m *Machine) identify(call *keyed.Call) keyed.Result {
+	e, found := m.findByID(call.Topic, call.Key, call.ID)
+	if !found {
+		return keyed.Result{}
+	}
+	if isDetached(e.Position) {
+		e.Position = index.Position{Topic: call.Topic}
+	} else if isMember(e.Position) {
+		e.Position = index.Position{Topic: call.Topic, Key: call.Key}
+	}
+	return keyed.Result{Found: true, Entries: []keyed.Entry{public(e)}}
 }
 
 // entryAt returns what is pending under a key: its own message or schedule, its line, or both in one.

@@ -89,7 +89,11 @@ func (m *Machine) applyMessage(msg *keyed.Message) {
 		m.sendOn(msg)
 		return
 	}
-	if takesTurns(msg) {
+	if msg.Migrated {
+		m.applyMigrated(msg)
+		return
+	}
+	if msg.TakesTurns() {
 		m.applyTurnTaker(msg)
 		return
 	}

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -46,11 +47,11 @@ func (m *Machine) startDueTurns() {
 func (m *Machine) startTurns(l *line, inHand *keyed.Message) {
 	for {
 		mb := m.nextInLine(l)
-		if mb == nil || l.unclaimed > int(l.limits.PerSecond*rateSlack.Seconds()) {
+		if mb == nil || l.lent || l.unclaimed > int(l.limits.PerSecond*rateSlack.Seconds()) {
 			return
 		}
-		if l.nextStart.After(m.now) {
-			m.lines.sleep(l, l.nextStart)
+		if until := latest(l.nextStart, l.stoppedUntil); until.After(m.now) {
+			m.lines.sleep(l, until)
 			return
 		}
 		e := m.entry(mb)
@@ -81,15 +82,14 @@ func (m *Machine) nextInLine(l *line) *member {
 			return mb
 		}
 	}
-	most := l.limits.InFlight
-	if most == 0 {
-		most = maxStarted
-	}
-	if len(l.waiting) == 0 || len(l.started) >= most || !m.entry(l.waiting[0]).Is(index.Resting) {
+	if len(l.waiting) == 0 || len(l.started) >= l.places() || !m.entry(l.waiting[0]).Is(index.Resting) {
 		return nil
 	}
 	return l.waiting[0]
 }
+
+// places is how many members may be started at once.
+func (l *line) places() int { return cmp.Or(l.limits.InFlight, maxStarted) }
 
 func (m *Machine) offerMember(mb *member, e index.Entry, msg *keyed.Message) {
 	l := mb.line
