@@ -27,6 +27,7 @@ import (
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/observe"
 )
 
 // DefaultTimeout is the default of Config.Timeout.
@@ -111,9 +112,20 @@ func (c *Client) Close() error {
 // link never publishes, so it still answers during an alarm.
 func (c *Client) link(ctx context.Context) (*transport.Link, error) { return c.pair.Consume.Link(ctx) }
 
-// newLadder returns a ladder for one call, which the caller closes.
-func (c *Client) newLadder() *ladder.Ladder {
+// newLadder returns a ladder for one call, which the caller closes. onError may be nil.
+func (c *Client) newLadder(logger watermill.LoggerAdapter, onError func(observe.Error)) *ladder.Ladder {
 	config := plan.DefaultConfig()
 	config.Prefix = c.prefix
-	return ladder.New(c.pair.Publish, ladder.Config{Config: config, WithoutDeclare: c.withoutDeclare, Logger: watermill.NopLogger{}})
+	return ladder.New(c.pair.Publish, ladder.Config{Config: config, WithoutDeclare: c.withoutDeclare, Logger: logger, OnError: onError})
+}
+
+// withLadder lends do a ladder, and the link on which it publishes.
+func (c *Client) withLadder(ctx context.Context, do func(*ladder.Ladder, *transport.Link) error) error {
+	link, err := c.pair.Publish.Link(ctx)
+	if err != nil {
+		return err
+	}
+	lanes := c.newLadder(watermill.NopLogger{}, nil)
+	defer lanes.Close()
+	return do(lanes, link)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/ThreeDotsLabs/watermill"
+
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/dispatcher/election"
 	"github.com/millpond-go/millpond/internal/inboxes"
@@ -28,7 +30,7 @@ type dispatchers struct {
 }
 
 func (c *Client) newDispatchers() dispatchers {
-	lanes := c.newLadder()
+	lanes := c.newLadder(watermill.NopLogger{}, nil)
 	standing := inboxes.Config{Config: election.Config{Ladder: lanes}}
 	asking := standing
 	asking.WithoutDispatching = true

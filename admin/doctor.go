@@ -157,9 +157,6 @@ func (d *Diagnosis) checkDeliveryLimits(s *survey) {
 			limited = append(limited, q.Name)
 		}
 	}
-	if len(limited) > 0 {
-		d.add(Warning, CheckMismatch, 0, limited,
-			"letters are dropped once they have been listed a few times, at the delivery limit of "+wording.Quoted(limited),
-			"Move them out with `millpond dead purge --backup`, delete the queue, and bring them back with `millpond dead import`.")
-	}
+	d.addIfAny(Warning, CheckMismatch, limited, "letters are dropped once they have been listed a few times, at the delivery limit of ",
+		"Move them out with `millpond dead purge --backup`, delete the queue, and bring them back with `millpond dead import`.")
 }

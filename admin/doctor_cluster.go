@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -67,14 +68,12 @@ func (d *Diagnosis) checkTakeover(s *survey, set policySet) {
 	var slow []string
 	for _, q := range s.queuesWhere(s.owns) {
 		_, isInbox := s.prefix.ParseInbox(q.Name)
-		if isInbox && len(q.Members) > 1 && !slices.ContainsFunc(set.applying(q), func(p policy) bool { return p.sets(disconnectedTimeout) }) {
+		if isInbox && len(q.Members) > 1 && s.link.AtLeast(4, 3) && !set.imposes(q, disconnectedTimeout) {
 			slow = append(slow, q.Name)
 		}
 	}
-	if len(slow) > 0 && s.link.AtLeast(4, 3) {
-		d.add(Warning, CheckReplicas, 0, slow, "keys would stand still for 60 s if their dispatcher's node were lost: "+wording.Quoted(slow),
-			"Run `millpond repair --shield`, unless rabbitmq.conf sets a short consumer_disconnected_timeout.")
-	}
+	d.addIfAny(Warning, CheckReplicas, slow, "keys would stand still for 60 s if their dispatcher's node were lost: ",
+		"Run `millpond repair --shield`, unless rabbitmq.conf sets a short consumer_disconnected_timeout.")
 }
 
 // checkReplicas takes 0 nodes for an unknown number.
@@ -92,20 +91,29 @@ func (d *Diagnosis) checkReplicas(s *survey, nodes int) {
 			few = append(few, q.Name)
 		}
 	}
-	if len(down) > 0 {
-		d.add(Problem, CheckReplicas, 0, down, "unavailable, with no majority of replicas online: "+wording.Quoted(down), restart)
-	}
-	if len(degraded) > 0 {
-		d.add(Warning, CheckReplicas, 0, degraded, "a replica is offline: "+wording.Quoted(degraded), restart)
-	}
-	switch {
-	case len(few) == 0:
-	case nodes > 0 && nodes < safeReplicas:
+	d.addIfAny(Problem, CheckReplicas, down, "unavailable, with no majority of replicas online: ", restart)
+	d.addIfAny(Warning, CheckReplicas, degraded, "a replica is offline: ", restart)
+	if len(few) > 0 && nodes > 0 && nodes < safeReplicas {
 		d.add(Warning, CheckReplicas, 0, nil,
 			"the broker has "+wording.Counted(nodes, "node")+", so losing one stops delayed messages, and losing its disk may lose them",
 			"Use a cluster of three nodes in production.")
-	default:
-		d.add(Warning, CheckReplicas, 0, few, fmt.Sprintf("fewer than %d replicas: %s", safeReplicas, wording.Quoted(few)),
-			"Run `rabbitmq-queues grow NODE all` for each node that lacks them.")
+		return
 	}
+	d.addIfAny(Warning, CheckReplicas, few, fmt.Sprintf("fewer than %d replicas: ", safeReplicas),
+		"Run `rabbitmq-queues grow NODE all` for each node that lacks them.")
+}
+
+// wayOfDelays makes the test that a program makes, and returns Diagnosis.Delays and its reason.
+func (c *Client) wayOfDelays(ctx context.Context) (way, reason string) {
+	link, err := c.pair.Publish.Link(ctx)
+	if err == nil {
+		err = declare.NativeDelay(ctx, link, c.prefix).Err
+	}
+	switch {
+	case err == nil:
+		return "native", ""
+	case errors.Is(err, declare.ErrNotNative), errors.Is(err, declare.ErrClocks), errors.Is(err, declare.ErrLimited):
+		return "rungs", err.Error()
+	}
+	return "unknown", err.Error()
 }

@@ -16,14 +16,10 @@ import (
 // checkSetAside finds the messages that millpond could not send on their way.
 func (d *Diagnosis) checkSetAside(s *survey) {
 	parked := s.prefix.Parked()
-	if n := s.ready(parked); n > 0 {
-		d.add(Problem, CheckParked, n, []string{parked}, wording.Counted(n, "message")+" parked for want of a rung, lane or binding",
-			"Run `millpond repair`, which schedules them for their original due time.")
-	}
-	if n := s.ready(plan.DeadName(parked)); n > 0 {
-		d.add(Warning, CheckParked, n, []string{plan.DeadName(parked)}, wording.Counted(n, "parked message")+" named no destination",
-			"Something other than millpond publishes to the ladder. See `millpond dead list "+parked+"`.")
-	}
+	d.addCount(Problem, CheckParked, parked, s.ready(parked), "message", "parked for want of a rung, lane or binding",
+		"Run `millpond repair`, which schedules them for their original due time.")
+	d.addCount(Warning, CheckParked, plan.DeadName(parked), s.ready(plan.DeadName(parked)), "parked message", "named no destination",
+		"Something other than millpond publishes to the ladder. See `millpond dead list "+parked+"`.")
 	if caught := s.queues[s.prefix.Caught()]; caught != nil && s.queues[s.prefix.TransferLock()] == nil {
 		d.add(Problem, CheckHeld, caught.MessagesReady, []string{caught.Name}, "a move or an export was killed while it caught held messages",
 			"Run it again. Until then those messages are not delivered.")
@@ -43,9 +39,7 @@ func (d *Diagnosis) checkHeld(s *survey) {
 		hurried = " The broker tries again every 180 s, or at once after `millpond repair --release`."
 	)
 	held := func(q *queueInfo, severity Severity, noun, where, advice string) {
-		if q.Held > 0 {
-			d.add(severity, CheckHeld, q.Held, []string{q.Name}, wording.Counted(q.Held, noun)+" held "+where, advice)
-		}
+		d.addCount(severity, CheckHeld, q.Name, q.Held, noun, "held "+where, advice)
 	}
 	for _, l := range s.lanes() {
 		where := "for " + l.destination
@@ -129,9 +123,7 @@ func (s *survey) servedQueues() map[string]bool {
 func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 	for _, in := range inboxes {
 		names := []string{in.Queue}
-		if in.Held > 0 {
-			d.addHeldKeys(in)
-		}
+		d.addHeldKeys(in)
 		for _, line := range in.summary.Stuck {
 			d.addStuckKey(line)
 		}
@@ -145,8 +137,8 @@ func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 				fmt.Sprintf("Look at the log of the program that is the active consumer of %q. If it is stuck, stop it, and another takes over.", in.Queue))
 		case in.Err != nil:
 			d.Unseen = append(d.Unseen, unseen("the keys of "+in.Destination, in.Err))
-		case in.Overdue > 0:
-			d.add(Problem, CheckOverdue, in.Overdue, names, wording.Counted(in.Overdue, "key")+" overdue for "+in.Destination,
+		default:
+			d.addCount(Problem, CheckOverdue, in.Queue, in.Overdue, "key", "overdue for "+in.Destination,
 				"Their messages may be held or parked on the ladder. "+
 					"If a rung was purged or deleted they are lost: see `millpond scheduled list`, and cancel or publish them again.")
 		}
@@ -163,7 +155,7 @@ func (d *Diagnosis) addHeldKeys(in InboxStatus) {
 	if len(in.Holds) > 0 {
 		advice = "The cause is that " + wording.Some(in.Holds) + ". " + advice
 	}
-	d.add(severity, CheckHeld, in.Held, []string{in.Queue}, wording.Counted(in.Held, "message")+" held for "+in.Destination, advice)
+	d.addCount(severity, CheckHeld, in.Queue, in.Held, "message", "held for "+in.Destination, advice)
 }
 
 // addStuckKey only warns while nothing waits behind the message, which may just be a long job.

@@ -1,6 +1,10 @@
 package admin
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/millpond-go/millpond/internal/wording"
+)
 
 // Severity says how bad a finding is.
 type Severity string
@@ -99,4 +103,18 @@ func (d Diagnosis) AllClear() bool {
 
 func (d *Diagnosis) add(severity Severity, check string, count int, names []string, summary, advice string) {
 	d.Findings = append(d.Findings, Finding{Severity: severity, Check: check, Count: count, Names: names, Summary: summary, Advice: advice})
+}
+
+// addIfAny adds a finding about queues, unless there are none. Its summary ends with their names.
+func (d *Diagnosis) addIfAny(severity Severity, check string, queues []string, summary, advice string) {
+	if len(queues) > 0 {
+		d.add(severity, check, 0, queues, summary+wording.Quoted(queues), advice)
+	}
+}
+
+// addCount adds a finding about what one queue has, unless n is 0. Its summary starts with n and the noun.
+func (d *Diagnosis) addCount(severity Severity, check, queue string, n int, noun, summary, advice string) {
+	if n > 0 {
+		d.add(severity, check, n, []string{queue}, wording.Counted(n, noun)+" "+summary, advice)
+	}
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,8 +47,16 @@ type MaintainParams struct {
 //
 // Finding inboxes and held lanes takes the management API.
 func (c *Client) Maintain(ctx context.Context, params MaintainParams) {
-	m := c.newMaintainer(params)
-	defer m.close()
+	logger := cmp.Or[watermill.LoggerAdapter](params.Logger, watermill.NopLogger{})
+	hooks := observe.Join(params.Hooks...)
+	lanes := c.newLadder(logger, hooks.Error)
+	defer lanes.Close()
+	candidates := inboxes.New(inboxes.Config{Config: election.Config{Ladder: lanes, Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0}})
+	defer candidates.Close()
+	m := &maintainer{
+		client: c, logger: logger, ladder: lanes, candidates: candidates, release: params.Release,
+		standing: map[plan.Inbox]bool{}, failing: map[string]bool{},
+	}
 	for {
 		began := time.Now()
 		m.look(ctx)
@@ -57,44 +66,21 @@ func (c *Client) Maintain(ctx context.Context, params MaintainParams) {
 	}
 }
 
-// maintainer is one call of Maintain. It owns a ladder and a candidate for each inbox.
+// maintainer is what one call of Maintain remembers from one survey to the next.
 type maintainer struct {
 	client     *Client
 	logger     watermill.LoggerAdapter
 	ladder     *ladder.Ladder
 	candidates *inboxes.Client
-	// heldLanes is nil without MaintainParams.Release.
-	heldLanes *heldLanes
+	release    bool
 
 	hasSeenQueues bool
 	standing      map[plan.Inbox]bool
 	renewedAt     time.Time
+	// retries has an entry for each rung and lane, if release is set.
+	retries map[string]*laneRetries
 	// failing has the tasks whose last try failed.
 	failing map[string]bool
-}
-
-func (c *Client) newMaintainer(params MaintainParams) *maintainer {
-	logger := params.Logger
-	if logger == nil {
-		logger = watermill.NopLogger{}
-	}
-	hooks := observe.Join(params.Hooks...)
-	layout := plan.DefaultConfig()
-	layout.Prefix = c.prefix
-	lanes := ladder.New(c.pair.Publish, ladder.Config{Config: layout, WithoutDeclare: c.withoutDeclare, Logger: logger, OnError: hooks.Error})
-	m := &maintainer{
-		client: c, logger: logger, ladder: lanes, standing: map[plan.Inbox]bool{}, failing: map[string]bool{},
-		candidates: inboxes.New(inboxes.Config{Config: election.Config{Ladder: lanes, Logger: logger, Hooks: hooks, WithEvents: len(params.Hooks) > 0}}),
-	}
-	if params.Release {
-		m.heldLanes = &heldLanes{client: c, logger: logger}
-	}
-	return m
-}
-
-func (m *maintainer) close() {
-	m.candidates.Close()
-	m.ladder.Close()
 }
 
 func (m *maintainer) look(ctx context.Context) {
@@ -107,8 +93,8 @@ func (m *maintainer) look(ctx context.Context) {
 		return
 	}
 	m.stand(s)
-	if m.heldLanes != nil {
-		m.report(ctx, "release held lanes", m.heldLanes.look(ctx, s))
+	if m.release {
+		m.report(ctx, "release held lanes", m.releaseHeld(ctx, s))
 	}
 	if time.Since(m.renewedAt) >= renewEvery {
 		m.renewedAt = time.Now()
@@ -175,8 +161,7 @@ func (m *maintainer) renew(ctx context.Context, s *survey) error {
 	var errs []error
 	for _, q := range s.queuesWhere(s.isOursOrDead) {
 		_, meantToExpire := q.Arguments[plan.ArgExpires]
-		endangered := slices.ContainsFunc(policies.applying(q), func(p policy) bool { return p.sets("expires") })
-		if !endangered || meantToExpire || q.Exclusive || q.Consumers > 0 {
+		if !policies.imposes(q, "expires") || meantToExpire || q.Exclusive || q.Consumers > 0 {
 			continue
 		}
 		if err := s.link.Renew(ctx, transport.Renewal{Queue: q.Name, Patience: renewTimeout}); !errors.Is(err, transport.ErrMissing) {

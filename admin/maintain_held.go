@@ -18,14 +18,6 @@ const (
 	mostNamedLanes = 32
 )
 
-// heldLanes has the broker try held messages again, for MaintainParams.Release. That
-// costs two changes of policy, so it keeps a backoff for each lane and rung.
-type heldLanes struct {
-	client *Client
-	logger watermill.LoggerAdapter
-	lanes  map[string]*laneRetries
-}
-
 // laneRetries decides when the held messages of one lane are tried again.
 type laneRetries struct {
 	// wasBlocked says that the last look found no route to the destination.
@@ -55,11 +47,13 @@ func (w *laneRetries) isDue(now time.Time, held int, blocked bool) bool {
 	return true
 }
 
-func (r *heldLanes) look(ctx context.Context, s *survey) error {
+// releaseHeld has the broker try held messages again, for MaintainParams.Release. That
+// costs two changes of policy, so each lane and rung has a backoff.
+func (m *maintainer) releaseHeld(ctx context.Context, s *survey) error {
 	watches := map[string]*laneRetries{}
 	var due, recovered []string
 	watchOf := func(queue string) *laneRetries {
-		watches[queue] = cmp.Or(r.lanes[queue], newLaneRetries())
+		watches[queue] = cmp.Or(m.retries[queue], newLaneRetries())
 		return watches[queue]
 	}
 	// A rung finds no route while a node with Mnesia starts, and then holds up all behind it.
@@ -79,19 +73,19 @@ func (r *heldLanes) look(ctx context.Context, s *survey) error {
 			recovered = append(recovered, l.destination)
 		}
 	}
-	r.lanes = watches
+	m.retries = watches
 	if len(due) == 0 {
 		return nil
 	}
 	pattern := "^(" + strings.Join(due, "|") + ")$"
 	if len(due) > mostNamedLanes {
-		pattern = s.prefix.Shield(r.client.api.vhost).Pattern
+		pattern = s.prefix.Shield(m.client.api.vhost).Pattern
 	}
-	if err := r.client.retryHeld(ctx, pattern); err != nil {
+	if err := m.client.retryHeld(ctx, pattern); err != nil {
 		return err
 	}
 	for _, destination := range recovered {
-		r.logger.Info("Released a lane whose destination is back", watermill.LogFields{"destination": destination})
+		m.logger.Info("Released a lane whose destination is back", watermill.LogFields{"destination": destination})
 	}
 	return nil
 }

@@ -74,3 +74,8 @@ func (set *policySet) applying(q *queueInfo) []policy {
 	}
 	return applying
 }
+
+// imposes tells whether a policy that a queue obeys sets this key.
+func (set *policySet) imposes(q *queueInfo, key string) bool {
+	return slices.ContainsFunc(set.applying(q), func(p policy) bool { return p.sets(key) })
+}

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
+	"github.com/millpond-go/millpond/internal/transport"
 )
 
 // Applied is what [Client.Apply] did.
@@ -113,9 +115,8 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 	}
 	applied.Unseen = s.unseen("lanes, and which bindings were missing")
 	if slices.ContainsFunc(wanted, func(o plan.Object) bool { return o.Type == plugin.ExchangeType && s.lacks(o) }) {
-		lanes := c.newLadder()
-		defer lanes.Close()
-		if err := plugin.Require(ctx, lanes); err != nil {
+		err := c.withLadder(ctx, func(lanes *ladder.Ladder, _ *transport.Link) error { return plugin.Require(ctx, lanes) })
+		if err != nil {
 			return s, applied, err
 		}
 	}

@@ -1,14 +1,24 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/progress"
+	"github.com/millpond-go/millpond/internal/transport"
+	"github.com/millpond-go/millpond/internal/upkeep"
+	"github.com/millpond-go/millpond/internal/wording"
 )
+
+// This file has the steps of Repair that come after declaring.
 
 // register has running programs renew every rung, lane and queue of dead letters.
 // They cannot find those that nobody has listed, such as an earlier release's lanes.
@@ -22,13 +32,7 @@ func (c *Client) register(ctx context.Context, s *survey) error {
 	if !slices.ContainsFunc(names, s.owns) {
 		return nil // A vhost with no ladder gets no registry.
 	}
-	link, err := c.pair.Publish.Link(ctx)
-	if err != nil {
-		return err
-	}
-	lanes := c.newLadder()
-	defer lanes.Close()
-	return lanes.Register(ctx, link, names...)
+	return c.withLadder(ctx, func(lanes *ladder.Ladder, link *transport.Link) error { return lanes.Register(ctx, link, names...) })
 }
 
 // clearHiddenMarks lets dead letters be read again that a delayed-retry policy had hidden.
@@ -41,4 +45,30 @@ func (c *Client) clearHiddenMarks(ctx context.Context, s *survey) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// mendLull is a pause in deliveries which means that running programs have taken the rest.
+const mendLull = time.Second
+
+// mend schedules the messages that were parked when the survey was made.
+func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
+	total := s.ready(c.prefix.Parked())
+	if total == 0 {
+		return nil
+	}
+	var refusal error
+	count := func(mended upkeep.Mended) {
+		done.Scheduled += mended.Scheduled
+		done.StillParked += mended.StillParked
+		done.Unaddressed += mended.Unaddressed
+		refusal = cmp.Or(refusal, mended.Refusal)
+		progress.Report(ctx, "scheduling parked messages", done.Scheduled+done.StillParked+done.Unaddressed, total)
+	}
+	err := c.withLadder(ctx, func(lanes *ladder.Ladder, out *transport.Link) error {
+		return lanes.Mend(ctx, upkeep.MendParams{From: s.link, To: out, Most: total, Lull: mendLull, OnBatch: count})
+	})
+	if refusal != nil {
+		refusal = fmt.Errorf("%s still parked: %w", wording.Counted(done.StillParked, "message"), refusal)
+	}
+	return errors.Join(err, refusal)
 }
