@@ -1,13 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/schedule"
 )
@@ -19,42 +20,33 @@ const cancelsAtOnce = 512
 // its exchanges. It returns how many it cancelled, also with an error, which is an
 // [UnseenError] if the rest of the scope could not be seen.
 func (c *Client) CancelAll(ctx context.Context, scope Scope, keyPrefix string) (int, error) {
-	fail := func(err error) error {
-		return fmt.Errorf("cancel the keys of %s that start with %s: %w", plan.Quote(scope.Topic), plan.Quote(keyPrefix), err)
-	}
 	if scope.Topic == "" || keyPrefix == "" {
-		return 0, fail(fmt.Errorf("%w: name both the topic and the keys' common start", schedule.ErrInvalidRule))
+		return 0, fmt.Errorf("cancel keys: %w: name both the topic and the keys' common start", schedule.ErrInvalidRule)
 	}
-	open, err := c.open(ctx, scope)
-	if err != nil {
-		return 0, fail(err)
-	}
-	defer open.close()
 	total := 0
-	for _, in := range open.inboxes {
-		n, err := open.cancelAll(ctx, in, keyPrefix)
-		total += n
-		if err != nil {
-			return total, fail(err)
+	err := c.inScope(ctx, scope, func(o *openScope) error {
+		for _, in := range o.inboxes {
+			n, err := o.cancelAll(ctx, in, keyPrefix)
+			total += n
+			if err != nil {
+				return err
+			}
 		}
-	}
-	if err := open.unseen(); err != nil {
-		return total, fail(err)
+		return o.unseen()
+	})
+	if err != nil {
+		return total, fmt.Errorf("cancel the keys of %s that start with %s: %w", plan.Quote(scope.Topic), plan.Quote(keyPrefix), err)
 	}
 	return total, nil
 }
 
 // cancelAll looks at the first key, to spare an inbox that has none and to know an older dispatcher.
 func (o *openScope) cancelAll(ctx context.Context, in inbox, keyPrefix string) (int, error) {
-	for first, err := range o.entries(ctx, in, keyPrefix) {
-		switch {
-		case err != nil:
+	for first, err := range o.pending(ctx, keyPrefix, in) {
+		if err := cmp.Or(err, first.outdated()); err != nil {
 			return 0, err
-		case first.ID == 0:
-			return 0, errOutdated
-		default:
-			return o.of(in).CancelAll(ctx, o.topic, keyPrefix)
 		}
+		return o.of(in).CancelAll(ctx, o.topic, keyPrefix)
 	}
 	return 0, nil
 }
@@ -64,38 +56,32 @@ func (o *openScope) cancelAll(ctx context.Context, in inbox, keyPrefix string) (
 func (c *Client) CancelEach(ctx context.Context, keys []Pending) (int, error) {
 	byInbox := map[string][]Pending{}
 	for _, key := range keys {
+		if err := key.outdated(); err != nil {
+			return 0, fmt.Errorf("cancel keys: %w", err)
+		}
 		byInbox[key.Inbox] = append(byInbox[key.Inbox], key)
 	}
 	var cancelled atomic.Int64
 	for name, keys := range byInbox {
-		if err := c.cancelIn(ctx, name, keys, &cancelled); err != nil {
+		err := c.inScope(ctx, Scope{Inbox: name}, func(o *openScope) error {
+			if len(o.inboxes) == 0 {
+				return o.unseen()
+			}
+			return cancelEach(ctx, o.of(o.inboxes[0]), keys, &cancelled)
+		})
+		if err != nil {
 			return int(cancelled.Load()), fmt.Errorf("cancel keys: %w", err)
 		}
 	}
 	return int(cancelled.Load()), nil
 }
 
-func (c *Client) cancelIn(ctx context.Context, inbox string, keys []Pending, cancelled *atomic.Int64) error {
-	open, err := c.open(ctx, Scope{Inbox: inbox})
-	if err != nil {
-		return err
-	}
-	defer open.close()
-	if len(open.inboxes) == 0 {
-		return open.unseen()
-	}
-	ask := open.of(open.inboxes[0])
+func cancelEach(ctx context.Context, ask keyed.Asker, keys []Pending, cancelled *atomic.Int64) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(cancelsAtOnce)
 	for _, key := range keys {
 		group.Go(func() error {
-			if key.id == 0 { // An older dispatcher cannot check this in the same step.
-				now, err := ask.Lookup(ctx, key.Topic, key.Key)
-				if errors.Is(err, schedule.ErrNotFound) || err == nil && (Pending{Entry: now.Entry}).Version() != key.Version() {
-					return nil
-				}
-			}
-			found, err := cancelOne(ctx, ask, key.Topic, key.Key, key.id)
+			found, err := ask.CancelIf(ctx, key.Topic, key.Key, key.id)
 			if found {
 				cancelled.Add(1)
 			}

@@ -44,6 +44,14 @@ func (p Pending) Version() string {
 	return strconv.FormatUint(p.id, 16)
 }
 
+// outdated is errOutdated if the key's dispatcher is of an older release, and otherwise nil.
+func (p Pending) outdated() error {
+	if p.id == 0 {
+		return errOutdated
+	}
+	return nil
+}
+
 func (in inbox) pending(entry keyed.Entry) Pending {
 	return Pending{Entry: entry.Entry, Exchange: in.owner.Exchange, Inbox: in.queue.Name, id: entry.ID}
 }
@@ -53,56 +61,58 @@ func (in inbox) pending(entry keyed.Entry) Pending {
 //
 // The calls on keys work when no program runs. Each is then the dispatcher for as
 // long as it lasts, and releases what is due.
-func (c *Client) Lookup(ctx context.Context, scope Scope, key string) (schedule.Entry, error) {
-	pending, err := c.Find(ctx, scope, key)
-	return pending.Entry, err
-}
-
-// Find is [Client.Lookup] that also says where the key is.
-func (c *Client) Find(ctx context.Context, scope Scope, key string) (pending Pending, err error) {
+func (c *Client) Lookup(ctx context.Context, scope Scope, key string) (entry schedule.Entry, err error) {
 	err = c.withKey(ctx, "look up", scope, key, func(_ keyed.Asker, found Pending) error {
-		pending = found
+		entry = found.Entry
 		return nil
 	})
-	return pending, err
+	return entry, err
 }
 
-// Peek is [Client.Find] that also returns the message, as a Marshaler would get it.
-// With schedule.ErrNotKept it still returns the key.
-func (c *Client) Peek(ctx context.Context, scope Scope, key string) (pending Pending, delivery amqp091.Delivery, err error) {
+// Peeked is a pending key with its message.
+type Peeked struct {
+	Pending
+	// Delivery is the message as a Marshaler would get it. While the key is out,
+	// it is the one that runs next, which need not be the one that UUID names.
+	Delivery amqp091.Delivery
+	// NotKept says why there is no Delivery, or is nil.
+	NotKept error
+}
+
+// Peek is [Client.Lookup] that also says where the key is, and returns its message if that can be had.
+func (c *Client) Peek(ctx context.Context, scope Scope, key string) (peeked Peeked, err error) {
 	err = c.withKey(ctx, "read", scope, key, func(ask keyed.Asker, found Pending) error {
-		pending = found
-		if found.id == 0 {
-			return errOutdated
+		peeked = Peeked{Pending: found, NotKept: found.outdated()}
+		if peeked.NotKept != nil {
+			return nil //nolint:nilerr // The key was found all the same.
 		}
-		entry, message, err := ask.Peek(ctx, scope.Topic, key)
-		if err == nil { // It may have been replaced since it was found.
-			pending.Entry = entry.Entry
-			pending.id = entry.ID
-			delivery = message
+		entry, delivery, err := ask.Peek(ctx, scope.Topic, key)
+		switch {
+		case err == nil: // It may have been replaced since it was found.
+			peeked.Entry = entry.Entry
+			peeked.id = entry.ID
+			peeked.Delivery = delivery
+		case !errors.Is(err, schedule.ErrNotKept):
+			return err
+		case found.State == schedule.Out:
+			peeked.NotKept = fmt.Errorf("%w: it has been released, and is in its queue or with its handler", schedule.ErrNotKept)
+		default:
+			peeked.NotKept = err
 		}
-		if errors.Is(err, schedule.ErrNotKept) && found.State == schedule.Out {
-			return fmt.Errorf("%w: it has been released, and is in its queue or with its handler", schedule.ErrNotKept)
-		}
-		return err
+		return nil
 	})
-	return pending, delivery, err
+	return peeked, err
 }
 
 // Cancel cancels what is pending under a key of the scope's topic, and tells
 // whether anything was. True means that it will never be delivered.
 func (c *Client) Cancel(ctx context.Context, scope Scope, key string) (bool, error) {
 	return c.change(ctx, "cancel", scope, key, func(ask keyed.Asker, id uint64) (bool, error) {
-		return cancelOne(ctx, ask, scope.Topic, key, id)
+		if id == 0 {
+			return ask.Cancel(ctx, scope.Topic, key)
+		}
+		return ask.CancelIf(ctx, scope.Topic, key, id)
 	})
-}
-
-// cancelOne cancels only the message with this id, or with 0 whichever the key has.
-func cancelOne(ctx context.Context, ask keyed.Asker, topic, key string, id uint64) (bool, error) {
-	if id == 0 {
-		return ask.Cancel(ctx, topic, key)
-	}
-	return ask.CancelIf(ctx, topic, key, id)
 }
 
 // Move is millpond.Publisher.Move for a key of the scope's topic.
@@ -149,48 +159,36 @@ func (c *Client) change(ctx context.Context, verb string, scope Scope, key strin
 	return done, err
 }
 
-// withKey finds a key, and calls do with its dispatcher. verb starts the error.
+// withKey finds the one inbox in which a key is pending, and calls do with its dispatcher. verb starts the error.
 func (c *Client) withKey(ctx context.Context, verb string, scope Scope, key string, do func(keyed.Asker, Pending) error) error {
-	fail := func(err error) error {
+	err := c.inScope(ctx, scope, func(o *openScope) error {
+		var (
+			ask     keyed.Asker
+			pending Pending
+			owners  []string
+		)
+		for _, in := range o.inboxes {
+			entry, err := o.of(in).Lookup(ctx, scope.Topic, key)
+			if errors.Is(err, schedule.ErrNotFound) {
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			ask = o.of(in)
+			pending = in.pending(entry)
+			owners = append(owners, describeInbox(in.Inbox, in.owner))
+		}
+		switch len(owners) {
+		case 0:
+			return cmp.Or(o.unseen(), schedule.ErrNotFound)
+		case 1:
+			return do(ask, pending)
+		}
+		return fmt.Errorf("%w, so name one: %s", ErrAmbiguous, wording.Some(owners))
+	})
+	if err != nil {
 		return fmt.Errorf("%s key %s of %s: %w", verb, plan.Quote(key), plan.Quote(scope.Topic), err)
 	}
-	open, err := c.open(ctx, scope)
-	if err != nil {
-		return fail(err)
-	}
-	defer open.close()
-	in, entry, err := open.find(ctx, key)
-	if err != nil {
-		return fail(err)
-	}
-	if err := do(open.of(in), in.pending(entry)); err != nil {
-		return fail(err)
-	}
 	return nil
-}
-
-// find returns the one inbox in which a key is seen to be pending.
-func (o *openScope) find(ctx context.Context, key string) (holder inbox, entry keyed.Entry, err error) {
-	var owners []string
-	for _, in := range o.inboxes {
-		found, err := o.of(in).Lookup(ctx, o.topic, key)
-		if errors.Is(err, schedule.ErrNotFound) {
-			continue
-		}
-		if err != nil {
-			return holder, entry, err
-		}
-		holder = in
-		entry = found
-		owners = append(owners, describeInbox(in.Inbox, in.owner))
-	}
-	switch {
-	case len(owners) > 1:
-		err = fmt.Errorf("%w, so name one: %s", ErrAmbiguous, wording.Some(owners))
-	case len(owners) == 0 && o.unseen() != nil:
-		err = o.unseen()
-	case len(owners) == 0:
-		err = schedule.ErrNotFound
-	}
-	return holder, entry, err
 }

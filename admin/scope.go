@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -53,7 +54,7 @@ func (s Scope) likelyInboxes(prefix plan.Prefix) (likely []plan.Inbox, only bool
 	return []plan.Inbox{ofQueue, ofExchange}, false
 }
 
-// openScope is a Scope for the length of one call. It owns its dispatchers.
+// openScope is a Scope for the length of one call: the inboxes that can be asked, and what cannot be.
 type openScope struct {
 	dispatchers
 	topic string
@@ -63,17 +64,18 @@ type openScope struct {
 	missed UnseenError
 }
 
-// open finds a scope's inboxes, and which of their dispatchers answer. The caller closes the result.
-func (c *Client) open(ctx context.Context, scope Scope) (*openScope, error) {
+// inScope finds a scope's inboxes and which of their dispatchers answer, and then calls do.
+func (c *Client) inScope(ctx context.Context, scope Scope, do func(*openScope) error) error {
 	likely, only := scope.likelyInboxes(c.prefix)
 	isLikely := func(in inbox) bool { return slices.Contains(likely, in.Inbox) }
 	s, err := c.surveyInboxes(ctx, likely, only)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	inboxes := slices.DeleteFunc(s.inboxes(), func(in inbox) bool { return in.empty })
 	hasOwnInbox := slices.ContainsFunc(inboxes, isLikely)
 	o := &openScope{dispatchers: c.newDispatchers(), topic: scope.Topic}
+	defer o.close()
 	statuses := askEach(ctx, inboxes, !scope.OnlyDispatched, func(ctx context.Context, in inbox, _ *InboxStatus) error {
 		if in.queue.Consumers > 0 && (scope.OnlyDispatched || hasOwnInbox && !isLikely(in)) {
 			var cancel context.CancelFunc
@@ -98,7 +100,7 @@ func (c *Client) open(ctx context.Context, scope Scope) (*openScope, error) {
 		o.missed.causes = append(o.missed.causes, s.apiErr)
 		o.missed.Unseen = append(o.missed.Unseen, unseen("the keys under other exchanges, unless one is named", s.apiErr))
 	}
-	return o, nil
+	return do(o)
 }
 
 // unseen is an *UnseenError, or nil if the whole scope can be asked.
@@ -138,4 +140,21 @@ func (c *Client) surveyInboxes(ctx context.Context, likely []plan.Inbox, only bo
 		return nil, fmt.Errorf("AMQP cannot list inboxes, so name the topic and its exchange: %w", s.apiErr)
 	}
 	return s, nil
+}
+
+// pending yields the keys with a prefix in the given inboxes. The caller stops at an error.
+func (o *openScope) pending(ctx context.Context, keyPrefix string, inboxes ...inbox) iter.Seq2[Pending, error] {
+	return func(yield func(Pending, error) bool) {
+		for _, in := range inboxes {
+			entries := o.of(in).All(ctx, keyPrefix)
+			if o.topic != "" {
+				entries = o.of(in).Pending(ctx, o.topic, keyPrefix)
+			}
+			for entry, err := range entries {
+				if !yield(in.pending(entry), err) {
+					return
+				}
+			}
+		}
+	}
 }

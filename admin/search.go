@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/schedule"
 )
 
@@ -19,30 +18,18 @@ import (
 // of the scope could not be seen, an [UnseenError] follows the keys of the rest.
 func (c *Client) Scheduled(ctx context.Context, scope Scope, keyPrefix string) iter.Seq2[schedule.Entry, error] {
 	return func(yield func(schedule.Entry, error) bool) {
-		open, err := c.open(ctx, scope)
-		if err != nil {
-			yield(schedule.Entry{}, fmt.Errorf("list keys: %w", err))
-			return
-		}
-		defer open.close()
-		for _, in := range open.inboxes {
-			for entry, err := range open.entries(ctx, in, keyPrefix) {
-				if !yield(entry.Entry, err) || err != nil {
-					return
+		err := c.inScope(ctx, scope, func(o *openScope) error {
+			for key, err := range o.pending(ctx, keyPrefix, o.inboxes...) {
+				if err != nil || !yield(key.Entry, nil) {
+					return err
 				}
 			}
-		}
-		if err := open.unseen(); err != nil {
-			yield(schedule.Entry{}, err)
+			return o.unseen()
+		})
+		if err != nil {
+			yield(schedule.Entry{}, fmt.Errorf("list keys: %w", err))
 		}
 	}
-}
-
-func (o *openScope) entries(ctx context.Context, in inbox, keyPrefix string) iter.Seq2[keyed.Entry, error] {
-	if o.topic == "" {
-		return o.of(in).All(ctx, keyPrefix)
-	}
-	return o.of(in).Pending(ctx, o.topic, keyPrefix)
 }
 
 // SearchParams selects pending keys. The zero value selects all.
@@ -72,29 +59,29 @@ func (c *Client) Search(ctx context.Context, params SearchParams) (Found, error)
 	if params.Offset < 0 || params.Limit < 0 {
 		return Found{}, fmt.Errorf("search keys: the offset %d or the limit %d is negative", params.Offset, params.Limit)
 	}
-	open, err := c.open(ctx, params.Scope)
-	if err != nil {
-		return Found{}, fmt.Errorf("search keys: %w", err)
-	}
-	defer open.close()
-	found := Found{Unseen: open.missed.Unseen}
-	matches := soonest{most: params.Offset + params.Limit}
-	if params.Limit == 0 {
-		matches.most = 0
+	var found Found
+	var matches soonest
+	if params.Limit > 0 {
+		matches.most = params.Offset + params.Limit
 	}
 	text := foldCase(params.Text)
-	for _, in := range open.inboxes {
-		for entry, err := range open.entries(ctx, in, params.KeyPrefix) {
+	err := c.inScope(ctx, params.Scope, func(o *openScope) error {
+		found.Unseen = o.missed.Unseen
+		for key, err := range o.pending(ctx, params.KeyPrefix, o.inboxes...) {
 			if err != nil {
-				return Found{}, fmt.Errorf("search keys: %w", err)
+				return err
 			}
 			found.Read++
-			if params.Recurring && entry.Repeats == "" || text != "" && !strings.Contains(foldCase(entry.Key), text) {
+			if params.Recurring && key.Repeats == "" || text != "" && !strings.Contains(foldCase(key.Key), text) {
 				continue
 			}
 			found.Total++
-			matches.add(in.pending(entry))
+			matches.add(key)
 		}
+		return nil
+	})
+	if err != nil {
+		return Found{}, fmt.Errorf("search keys: %w", err)
 	}
 	matches.trim()
 	found.Keys = matches.keys[min(params.Offset, len(matches.keys)):]

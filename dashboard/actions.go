@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"strings"
 	"time"
 
@@ -19,7 +18,7 @@ import (
 // starts a job. The job reads the queue again, gives up unless it finds the same
 // letters, claims them against other jobs, and then acts on their IDs alone.
 
-// action is something that is done to dead letters, and the words for it.
+// action is something that is done to dead letters or to a key, and the words for it.
 type action struct {
 	Path, Verb, Doing, Did string
 }
@@ -27,6 +26,10 @@ type action struct {
 var (
 	requeue = action{Path: "requeue", Verb: "Requeue", Doing: "Requeuing", Did: "Requeued"}
 	purge   = action{Path: "purge", Verb: "Purge", Doing: "Purging", Did: "Purged"}
+
+	cancelKey = action{Path: "cancel", Verb: "Cancel", Did: "Cancelled"}
+	moveKey   = action{Path: "move", Verb: "Move", Did: "Moved"}
+	runKey    = action{Path: "run", Verb: "Run", Did: "Released"}
 )
 
 // paces are the periods that the page offers for a requeue.
@@ -43,32 +46,24 @@ type askPage struct {
 }
 
 // ask shows the letters that an action would cover, as the queue has them now.
-func (d *Dashboard) ask(a action) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		s, valid := d.selected(w, r)
-		if !valid {
-			return
-		}
+func (d *Dashboard) ask(a action) lettersHandler {
+	return func(r *request, s selection) error {
 		c := d.snapshots.current(s.Queue)
 		defer c.release()
-		if !d.awaitSnapshot(w, r, c) {
-			return
+		if err := d.awaitSnapshot(r, c); err != nil {
+			return err
 		}
-		counting := c.questions.find(s.query().Encode(), func(ctx context.Context) (matches, error) {
+		counting := c.questions.find(s.Address("", ""), func(ctx context.Context) (matches, error) {
 			return s.findMatches(ctx, c.opening.value, c.opening.ended, 0)
 		})
 		if !counting.await(r.Context(), time.Now().Add(patience)) {
-			n := waitingFor("Counting the letters to "+a.Path, "Nothing is changed until you have seen how many there are.", c.progress())
-			n.Links = []link{{"Cancel", s.Back(linksFrom(r))}}
-			d.showNotice(w, r, deadSection, n)
-			return
+			return waitingFor("Counting the letters to "+a.Path, "Nothing is changed until you have seen how many there are.", c.progress())
 		}
 		c.shown.Store(true)
 		if counting.err != nil {
-			d.showQueueError(w, r, c, counting.err)
-			return
+			return d.queueError(r, counting.err)
 		}
-		render(d, w, r, view{Template: "ask", Title: a.Verb + " dead letters of " + s.Queue, Section: deadSection},
+		return render(r, view{Template: "ask", Title: a.Verb + " dead letters of " + s.Queue},
 			askPage{selection: s, matches: counting.value, Action: a, Read: c.opening.ended, Paces: paces})
 	}
 }
@@ -85,31 +80,24 @@ type jobSpec struct {
 	from string
 }
 
-func jobSpecOf(r *http.Request, a action) (jobSpec, error) {
-	s, selectionErr := selectionOf(r)
-	agreed, wasAsked := fingerprintOf(r)
-	if !wasAsked {
-		return jobSpec{}, errors.New("this was not confirmed: use the page that says how many letters there are")
-	}
-	pace := strings.TrimSpace(r.PostFormValue("spread"))
-	period, paceErr := wording.ParseDuration(cmp.Or(pace, "0"))
-	return jobSpec{selection: s, Action: a, Agreed: agreed, Pace: pace, period: period, from: r.RemoteAddr}, errors.Join(selectionErr, paceErr)
-}
-
 // perform starts a job, and sends the browser to its page.
-func (d *Dashboard) perform(a action) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		spec, err := jobSpecOf(r, a)
-		if err != nil {
-			d.showNotice(w, r, deadSection, badRequest(err))
-			return
+func (d *Dashboard) perform(a action) lettersHandler {
+	return func(r *request, s selection) error {
+		agreed, wasAsked := fingerprintOf(r)
+		if !wasAsked {
+			return badRequest(errors.New("this was not confirmed: use the page that says how many letters there are"))
 		}
+		pace := strings.TrimSpace(r.PostFormValue("spread"))
+		period, err := wording.ParseDuration(cmp.Or(pace, "0"))
+		if err != nil {
+			return badRequest(err)
+		}
+		spec := jobSpec{selection: s, Action: a, Agreed: agreed, Pace: pace, period: period, from: r.RemoteAddr}
 		id, err := d.once(r, func(context.Context) (string, error) { return d.jobs.start(spec, d.runJob) })
 		if err != nil {
-			d.showNotice(w, r, deadSection, notice{status: http.StatusTooManyRequests, Icon: "clock", Heading: "Too much is under way", Text: sentence(err.Error())})
-			return
+			return err
 		}
-		d.redirectToJob(w, r, id)
+		return d.redirectToJob(r, id)
 	}
 }
 

@@ -96,8 +96,8 @@ func New(config Config) (*Dashboard, error) {
 	d.diagnosis = newLatest(w, diagnosisAge, 2*limit, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
 	d.client = newLatest(w, forEver, limit, d.connect)
 	d.snapshots = &snapshotCache{workers: w, open: d.snapshot}
-	d.submissions = newTaskCache[string](w, keptSubmissions)
-	d.chosenKeys = newTaskCache[admin.Found](w, keptChoices)
+	d.submissions = &taskCache[string]{workers: w, limit: keptSubmissions}
+	d.chosenKeys = &taskCache[admin.Found]{workers: w, limit: keptChoices}
 	d.secret = rand.Text()
 	d.handler = d.routes()
 	return d, nil

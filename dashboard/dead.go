@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -25,14 +25,15 @@ type queuesPage struct {
 	Status         admin.Status
 }
 
-func (d *Dashboard) showQueues(w http.ResponseWriter, r *http.Request) {
-	if queue := strings.TrimSpace(r.URL.Query().Get("queue")); queue != "" {
-		redirect(w, linksFrom(r).Queue(strings.TrimSuffix(queue, ".dead")))
-		return
+func (d *Dashboard) showQueues(r *request) error {
+	if queue := strings.TrimSpace(r.query.Get("queue")); queue != "" {
+		return redirect(r.w, r.to.Queue(strings.TrimSuffix(queue, ".dead")))
 	}
-	if look, found := d.awaitStatus(w, r, deadSection); found {
-		render(d, w, r, view{Template: "queues", Title: "Dead letters", Section: deadSection, Refresh: refreshIdle}, listQueues(look.value))
+	look, err := d.awaitStatus(r)
+	if err != nil {
+		return err
 	}
+	return render(r, view{Template: "queues", Title: "Dead letters", Refresh: refreshIdle}, listQueues(look.value))
 }
 
 func listQueues(status admin.Status) queuesPage {
@@ -84,74 +85,57 @@ func newLetterRow(l millpond.DeadLetter) letterRow {
 	}
 }
 
-func (d *Dashboard) showLetters(w http.ResponseWriter, r *http.Request) {
-	list := listingOf(r.URL.Query())
-	p := lettersPage{selection: selection{Queue: queueOf(r), List: list}}
-	address := linksFrom(r).Queue(p.Queue)
-	if d.readAgain(w, r, address) {
-		return
-	}
+func (d *Dashboard) showLetters(r *request, c *cachedSnapshot) error {
 	began := time.Now()
-	c := d.snapshots.recent(p.Queue)
-	defer c.release()
-	if !d.awaitSnapshot(w, r, c) {
-		return
-	}
-	v := view{Template: "letters", Title: "Dead letters of " + p.Queue, Section: deadSection}
-	if _, err := list.Criteria.filter(); err != nil {
+	s, err := selectionOf(r)
+	p := lettersPage{selection: s, Reading: c.progress()}
+	v := view{Template: "letters", Title: "Dead letters of " + s.Queue}
+	if err != nil {
 		c.shown.Store(true)
 		p.Invalid = err.Error()
-		p.Reading = c.progress()
 		v.status = http.StatusBadRequest
-		render(d, w, r, v, p)
-		return
+		return render(r, v, p)
 	}
 
 	snapshot := c.opening.value
-	filter := p.filter(c.opening.ended)
-	rows := c.pages.find(list.Query().Encode(), func(ctx context.Context) ([]letterRow, error) { return listPage(ctx, snapshot, filter, list) })
-	groups := c.counts.find(url.Values(list.Criteria).Encode(), func(ctx context.Context) (counts, error) { return countLetters(ctx, snapshot, filter) })
+	filter := s.asOf(c.opening.ended.UnixMilli())
+	rows := c.pages.find(s.List.On(""), func(ctx context.Context) ([]letterRow, error) { return listPage(ctx, snapshot, filter, s.List) })
+	groups := c.counts.find(s.List.Filter().On(""), func(ctx context.Context) (counts, error) { return countLetters(ctx, snapshot, filter) })
 	if c.isSmall() {
-		groups.await(r.Context(), time.Now().Add(patience))
+		groups.await(r.Context(), began.Add(patience))
 	}
 	p.Listed = rows.await(r.Context(), began.Add(shortPatience))
 	p.Grouped = groups.isDone()
-	var err error
 	if p.Listed {
 		err = rows.err
 		p.Rows = rows.value[:min(len(rows.value), pageSize)]
-		p.pager = newPager(address, list.Query(), len(rows.value))
+		p.pager = s.List.pager(r.to.Queue(s.Queue), len(rows.value))
 	}
 	if p.Grouped {
 		err = cmp.Or(err, groups.err)
 		p.Matches = groups.value.total()
-		p.Reasons, p.RoutingKeys = groups.value.cards(list, address)
+		p.Reasons, p.RoutingKeys = groups.value.cards(s.List)
 	}
-	if err != nil {
-		d.showQueueError(w, r, c, err)
-		return
-	}
-	if p.Listed && p.Grouped && len(p.Rows) == 0 && list.page > 1 {
-		// An action has emptied this page.
-		list.page = (p.Matches + pageSize - 1) / pageSize
-		redirect(w, list.On(address))
-		return
+	switch {
+	case err != nil:
+		return d.queueError(r, err)
+	case !p.Listed || !p.Grouped:
+		v.Refresh = refreshBusy
+	case len(p.Rows) == 0 && s.List.skipped() > 0: // An action has emptied this page.
+		return redirect(r.w, s.List.pageOf(p.Matches).On(r.to.Queue(s.Queue)))
+	default:
+		c.shown.Store(true)
 	}
 	p.Reading = c.progress()
-	p.Age = c.age(address, list)
-	if p.Listed && p.Grouped {
-		c.shown.Store(true)
-	} else {
-		v.Refresh = refreshBusy
-	}
-	render(d, w, r, v, p)
+	p.Age = c.age(s.List)
+	return render(r, v, p)
 }
 
 // listPage returns one row more than a page has, if there is a next page.
 func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter, list listing) (rows []letterRow, err error) {
-	skip := (list.page - 1) * pageSize
+	skip := list.skipped()
 	filter.Limit = skip + pageSize + 1
-	filter.NewestFirst = list.NewestFirst
+	filter.NewestFirst = list.NewestFirst()
 	for letter, err := range s.List(ctx, filter) {
 		if err != nil {
 			return nil, err
@@ -165,37 +149,50 @@ func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpo
 	return rows, nil
 }
 
-// awaitSnapshot tells whether a snapshot is open. If not, it has answered the request.
-func (d *Dashboard) awaitSnapshot(w http.ResponseWriter, r *http.Request, c *cachedSnapshot) bool {
-	if !c.opening.await(r.Context(), time.Now().Add(patience)) {
-		d.showNotice(w, r, deadSection, waitingFor("Waiting for the dead letters of "+c.queue,
-			"The broker is slow to answer, or another reader has them. Readers take turns, so that each sees every letter.", millpond.Progress{}))
-		return false
+// fromSnapshot gives show a recent snapshot of the request's queue, once it is open.
+func (d *Dashboard) fromSnapshot(show func(*request, *cachedSnapshot) error) handler {
+	return func(r *request) error {
+		if r.query.Has(againParam) {
+			d.snapshots.drop(r.queue())
+			return redirect(r.w, letterListing(r.query).On("./"+path.Base(r.URL.EscapedPath())))
+		}
+		c := d.snapshots.recent(r.queue())
+		defer c.release()
+		if err := d.awaitSnapshot(r, c); err != nil {
+			return err
+		}
+		return show(r, c)
 	}
-	if err := c.failure(); err != nil {
-		d.showQueueError(w, r, c, err)
-		return false
-	}
-	return true
 }
 
-func (d *Dashboard) showQueueError(w http.ResponseWriter, r *http.Request, c *cachedSnapshot, err error) {
-	d.snapshots.drop(c.queue)
-	if !errors.Is(err, millpond.ErrMissing) {
-		d.showNotice(w, r, deadSection, explain(err))
-		return
+// awaitSnapshot returns nil once a snapshot is open, and otherwise what to show.
+func (d *Dashboard) awaitSnapshot(r *request, c *cachedSnapshot) error {
+	if !c.opening.await(r.Context(), time.Now().Add(patience)) {
+		return waitingFor("Waiting for the dead letters of "+c.queue,
+			"The broker is slow to answer, or another reader has them. Readers take turns, so that each sees every letter.", millpond.Progress{})
 	}
-	to := linksFrom(r)
-	n := notice{status: http.StatusNotFound, Icon: "search", Heading: "There is no queue named " + c.queue}
-	if look := d.status.by(r.Context(), time.Now().Add(patience)); look != nil {
+	if err := c.failure(); err != nil {
+		return d.queueError(r, err)
+	}
+	return nil
+}
+
+// queueError drops the snapshot that has failed, and suggests a name for a queue that does not exist.
+func (d *Dashboard) queueError(r *request, err error) error {
+	d.snapshots.drop(r.queue())
+	if !errors.Is(err, millpond.ErrMissing) {
+		return err
+	}
+	r.back = []link{{"All queues", r.to.Page("dead")}}
+	n := newNotice(http.StatusNotFound, "There is no queue named "+r.queue(), "")
+	if look, err := d.awaitStatus(r); err == nil {
 		var names []string
 		for _, q := range look.value.DeadLetters {
 			names = append(names, q.Queue)
 		}
-		if nearest := wording.Nearest(c.queue, names); nearest != "" {
-			n.Links = append(n.Links, link{"Did you mean " + nearest + "?", to.Queue(nearest)})
+		if nearest := wording.Nearest(r.queue(), names); nearest != "" {
+			n.Links = []link{{"Did you mean " + nearest + "?", r.to.Queue(nearest)}}
 		}
 	}
-	n.Links = append(n.Links, link{"All queues", to.Page("dead")})
-	d.showNotice(w, r, deadSection, n)
+	return n
 }

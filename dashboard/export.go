@@ -11,64 +11,45 @@ import (
 
 // export reads the queue anew. It starts a download only if that will hold what
 // was asked for, and leaves its progress and stopping to the browser.
-func (d *Dashboard) export(w http.ResponseWriter, r *http.Request) {
-	s, valid := d.selected(w, r)
-	if !valid {
-		return
-	}
+func (d *Dashboard) export(r *request, s selection) error {
 	snapshot, err := d.snapshot(r.Context(), s.Queue)
 	if err != nil {
-		d.showNotice(w, r, deadSection, s.explainFailure(linksFrom(r), "export", err))
-		return
+		return s.explainFailure(r.to, "export", err)
 	}
 	defer snapshot.Close()
-	filter, refusal := exportFilter(r, s, snapshot)
-	if refusal != nil {
-		d.showNotice(w, r, deadSection, *refusal)
-		return
+	filter, err := exportFilter(r, s, snapshot)
+	if err != nil {
+		return s.explainFailure(r.to, "export", err)
 	}
 	name := fmt.Sprintf("%s-dead-%s.jsonl", s.Queue, time.Now().UTC().Format("20060102-150405"))
-	w.Header().Set("Content-Type", "application/jsonl")
-	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
-	_ = http.NewResponseController(w).Flush() // The download shows at once, while the snapshot may still be filling.
-	if _, err := millpond.ExportDeadLetters(w, snapshot.List(r.Context(), filter)); err != nil {
+	r.w.Header().Set("Content-Type", "application/jsonl")
+	r.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	_ = http.NewResponseController(r.w).Flush() // The download shows at once, while the snapshot may still be filling.
+	if _, err := millpond.ExportDeadLetters(r.w, snapshot.List(r.Context(), filter)); err != nil {
 		// Breaking the connection keeps a part from passing for the whole.
 		panic(http.ErrAbortHandler)
 	}
+	return nil
 }
 
 // exportFilter selects the letters to export, or says why there is no export.
-func exportFilter(r *http.Request, s selection, snapshot *millpond.DeadLetterSnapshot) (millpond.DeadLetterFilter, *notice) {
-	to := linksFrom(r)
-	now := time.Now()
-	filter := s.filter(now)
-	var (
-		found matches
-		err   error
-	)
-	agreed, wasAsked := fingerprintOf(r)
-	switch {
-	case wasAsked:
-		filter, err = s.findAgain(r.Context(), snapshot, agreed)
-		found.Fingerprint = agreed
-	case len(s.Ticked) > 0:
-		found, err = s.findMatches(r.Context(), snapshot, now, 0)
-	default:
-		found, err = s.findMatches(r.Context(), snapshot, now, 1)
+func exportFilter(r *request, s selection, snapshot *millpond.DeadLetterSnapshot) (millpond.DeadLetterFilter, error) {
+	if agreed, wasAsked := fingerprintOf(r); wasAsked {
+		return s.findAgain(r.Context(), snapshot, agreed)
 	}
-	n := notice{status: http.StatusNotFound, Icon: "search", Links: []link{{"Back to the queue", s.Back(to)}}}
+	limit := 1 // One letter shows that a filter finds something.
+	if len(s.Ticked) > 0 {
+		limit = 0
+	}
+	found, err := s.findMatches(r.Context(), snapshot, time.Now(), limit)
 	switch {
 	case err != nil:
-		n = s.explainFailure(to, "export", err)
 	case found.Fingerprint.Count == 0:
-		n.Heading = "There is nothing to export"
-		n.Text = "No such dead letter is in the queue now. Those that you saw may have been requeued or purged."
+		err = newNotice(http.StatusNotFound, "There is nothing to export",
+			"No such dead letter is in the queue now. Those that you saw may have been requeued or purged.")
 	case found.Gone > 0:
-		n.Heading = fmt.Sprintf("%d of the %d selected letters can no longer be exported", found.Gone, len(s.Ticked))
-		n.Text = "Someone has requeued or purged them, or they have expired."
-		n.Links = append(n.Links, link{"Export the rest", s.ExportAddress(to, found.Fingerprint)})
-	default:
-		return filter, nil
+		err = newNotice(http.StatusNotFound, fmt.Sprintf("%d of the %d selected letters can no longer be exported", found.Gone, len(s.Ticked)),
+			"Someone has requeued or purged them, or they have expired.", link{"Export the rest", s.Address(r.to, "export", found.Fingerprint.Fields())})
 	}
-	return filter, &n
+	return s.asOf(found.Fingerprint.AsOf), err
 }

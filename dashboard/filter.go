@@ -1,10 +1,10 @@
 package dashboard
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -48,132 +48,83 @@ var fields = []field{
 	{Name: "older-than", Label: "Older than", Example: "7 days"},
 }
 
-// criteria is a filter as an address has it, with nothing empty or unknown.
-type criteria url.Values
-
-func criteriaOf(query url.Values) criteria {
-	c := criteria{}
-	keep := func(name string) {
-		for _, value := range query[name] {
-			value = strings.TrimSpace(value)
-			if value != "" {
-				c[name] = append(c[name], value)
-			}
-		}
-	}
-	keep(groupParam)
+// letterListing reads a place in a list of dead letters.
+func letterListing(query url.Values) listing {
+	names := []string{groupParam}
 	for _, f := range fields {
-		keep(f.Name)
+		names = append(names, f.Name)
 	}
-	return c
-}
-
-func (c criteria) get(name string) string { return url.Values(c).Get(name) }
-
-// Group is the value of groupParam, for a form to carry.
-func (c criteria) Group() string { return c.get(groupParam) }
-
-// with returns a copy in which a parameter is replaced, or removed by "".
-func (c criteria) with(name, value string) criteria {
-	changed := maps.Clone(c)
-	changed[name] = []string{value}
-	if value == "" {
-		delete(changed, name)
-	}
-	return changed
-}
-
-func (c criteria) inGroup(group millpond.ReasonCount) criteria {
-	return c.with("cause", group.Cause).with(groupParam, base64.RawURLEncoding.EncodeToString([]byte(group.Example)))
+	return listingOf(query, names...)
 }
 
 // Fields is the filter's form.
-func (c criteria) Fields() []field {
+func (s selection) Fields() []field {
 	filled := slices.Clone(fields)
 	for i, f := range filled {
-		filled[i].Values = c[f.Name]
-		if len(c[f.Name]) == 0 {
+		filled[i].Values = s.List[f.Name]
+		if len(filled[i].Values) == 0 {
 			filled[i].Values = []string{""}
 		}
 	}
 	return filled
 }
 
-// condition is one part of a filter, in words.
+// condition is one parameter of a filter, in words.
 type condition struct {
-	Label, Value string
-	// Without is the filter that is left without it.
-	Without criteria
+	Name, Label, Value string
 }
 
 // Conditions says what the filter selects.
-func (c criteria) Conditions() (conditions []condition) {
-	if example, _ := c.example(); example != "" {
-		shape := pattern.ShapeOf(example)
+func (s selection) Conditions() (conditions []condition) {
+	if s.filter.ReasonLike != "" {
+		shape := pattern.ShapeOf(s.filter.ReasonLike)
 		shape.Merge(pattern.Shape{}) // Every id, number and name becomes the wildcard.
-		conditions = append(conditions, condition{"Reason like", wording.Brief(shape.String(), 90), c.with(groupParam, "")})
+		conditions = append(conditions, condition{groupParam, "Reason like", wording.Brief(shape.String(), 90)})
 	}
 	for _, f := range fields {
-		if len(c[f.Name]) > 0 {
-			conditions = append(conditions, condition{f.Label, strings.Join(c[f.Name], ", "), c.with(f.Name, "")})
+		if values := s.List[f.Name]; len(values) > 0 {
+			conditions = append(conditions, condition{f.Name, f.Label, strings.Join(values, ", ")})
 		}
 	}
 	return conditions
 }
 
-func (c criteria) example() (string, error) {
-	example, err := base64.RawURLEncoding.DecodeString(c.Group())
+// filterOf says all that is wrong with a listing's filter in its error.
+func filterOf(list listing) (millpond.DeadLetterFilter, error) {
+	var errs []error
+	age := func(name string) time.Duration {
+		age, err := wording.ParseDuration(cmp.Or(list.Get(name), "0"))
+		if err == nil && age == 0 && list.Get(name) != "" {
+			err = errors.New("it is zero, and would select everything")
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", strings.ReplaceAll(name, "-", " "), err))
+		}
+		return age
+	}
+	example, err := base64.RawURLEncoding.DecodeString(list.Get(groupParam))
 	if err != nil {
-		return "", errors.New("the link to this group of reasons is damaged: choose the group again")
+		errs = append(errs, errors.New("the link to this group of reasons is damaged: choose the group again"))
 	}
-	return string(example), nil
-}
-
-// filter says all that is wrong with the criteria in its error.
-func (c criteria) filter() (millpond.DeadLetterFilter, error) {
-	example, exampleErr := c.example()
-	metadata, metadataErr := c.metadata()
-	newer, newerErr := c.age("newer-than")
-	older, olderErr := c.age("older-than")
 	filter := millpond.DeadLetterFilter{
-		UUIDs: c["uuid"], Reason: c.get("reason"), ReasonLike: example, Cause: strings.ToLower(c.get("cause")),
-		RoutingKey: c.get("routing-key"), Handler: c.get("handler"), Metadata: metadata, Payload: c.get("payload"),
-		NewerThan: newer, OlderThan: older,
+		UUIDs: list["uuid"], Reason: list.Get("reason"), ReasonLike: string(example), Cause: strings.ToLower(list.Get("cause")),
+		RoutingKey: list.Get("routing-key"), Handler: list.Get("handler"), Metadata: map[string]string{}, Payload: list.Get("payload"),
+		NewerThan: age("newer-than"), OlderThan: age("older-than"),
 	}
-	errs := []error{exampleErr, metadataErr, newerErr, olderErr}
+	for _, pair := range list[metadataParam] {
+		key, value, found := strings.Cut(pair, "=")
+		if !found || key == "" {
+			errs = append(errs, fmt.Errorf("the metadata %q is not of the form key=value", pair))
+		}
+		filter.Metadata[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
 	if filter.Cause != "" && !slices.Contains(millpond.Causes(), filter.Cause) {
 		errs = append(errs, fmt.Errorf("the cause is %q: use one of %s", filter.Cause, strings.Join(millpond.Causes(), ", ")))
 	}
 	for _, f := range fields {
-		if len(c[f.Name]) > 1 && f.Name != "uuid" && f.Name != metadataParam {
+		if len(list[f.Name]) > 1 && f.Name != "uuid" && f.Name != metadataParam {
 			errs = append(errs, fmt.Errorf("%s is given twice: keep one", f.Name))
 		}
 	}
 	return filter, errors.Join(errs...)
-}
-
-func (c criteria) metadata() (map[string]string, error) {
-	metadata := map[string]string{}
-	for _, pair := range c[metadataParam] {
-		key, value, found := strings.Cut(pair, "=")
-		if !found || key == "" {
-			return nil, fmt.Errorf("the metadata %q is not of the form key=value", pair)
-		}
-		metadata[strings.TrimSpace(key)] = strings.TrimSpace(value)
-	}
-	return metadata, nil
-}
-
-func (c criteria) age(name string) (time.Duration, error) {
-	if c.get(name) == "" {
-		return 0, nil
-	}
-	age, err := wording.ParseDuration(c.get(name))
-	if err == nil && age == 0 {
-		err = errors.New("it is zero, and would select everything")
-	}
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", strings.ReplaceAll(name, "-", " "), err)
-	}
-	return age, nil
 }

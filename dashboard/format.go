@@ -24,22 +24,14 @@ var functions = template.FuncMap{
 	"prose":    prose,
 	"sentence": sentence,
 	"words":    words,
-	"some":     wording.Some,
 	"rule":     rule,
 }
 
+var betweenBreaks = regexp.MustCompile(`[^\n\t]+`)
+
 // lines is wording.Safe for text that is shown with its line breaks and tabs.
 func lines(text string) string {
-	var b strings.Builder
-	text = strings.ReplaceAll(text, "\r\n", "\n")
-	for {
-		end := strings.IndexAny(text, "\n\t")
-		if end < 0 {
-			return b.String() + wording.Safe(text)
-		}
-		b.WriteString(wording.Safe(text[:end]) + text[end:end+1])
-		text = text[end+1:]
-	}
+	return betweenBreaks.ReplaceAllStringFunc(strings.ReplaceAll(text, "\r\n", "\n"), wording.Safe)
 }
 
 // wordOfName is a word of a routing key or another name, with the marks that follow it.
@@ -58,13 +50,11 @@ func sentence(text string) string {
 
 // rule writes "every 1h0m0s" as "every 1h".
 func rule(repeats string) string {
-	words := strings.Split(repeats, " ")
-	for i, word := range words {
-		if interval, err := time.ParseDuration(word); err == nil && i == 1 && words[0] == "every" {
-			words[i] = wording.FormatDuration(interval)
-		}
+	words := append(strings.Split(repeats, " "), "")
+	if interval, err := time.ParseDuration(words[1]); err == nil && words[0] == "every" {
+		return strings.Replace(repeats, words[1], wording.FormatDuration(interval), 1)
 	}
-	return strings.Join(words, " ")
+	return repeats
 }
 
 // number groups the thousands of a count.

@@ -25,7 +25,7 @@ const (
 // form the same result, such as the address of a page with the outcome. A browser
 // abandons its first request at a double click, so act outlives the request.
 // After a failure the form may be sent again.
-func (d *Dashboard) once(r *http.Request, act func(context.Context) (string, error)) (string, error) {
+func (d *Dashboard) once(r *request, act func(context.Context) (string, error)) (string, error) {
 	key := rand.Text()
 	if r.PostFormValue(onceField) != "" {
 		sum := sha256.Sum256([]byte(r.URL.RequestURI() + " " + r.PostForm.Encode()))
@@ -42,14 +42,13 @@ func (d *Dashboard) once(r *http.Request, act func(context.Context) (string, err
 // a form proves itself with a field that only a reader of our pages can know.
 func (d *Dashboard) sameOrigin(next http.Handler) http.Handler {
 	protection := http.NewCrossOriginProtection()
+	refusal := d.serve(refuse("This form did not come from this dashboard",
+		"Nothing was changed. If you sent it yourself, allow this site's cookie, open the page again, and repeat."))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		browserVouches := r.Header.Get("Sec-Fetch-Site") != ""
 		allowed := protection.Check(asAddressed(r)) == nil || !browserVouches && d.hasProof(r)
 		if !allowed {
-			d.showNotice(w, r, "", notice{
-				status: http.StatusForbidden, Icon: "lock", Heading: "This form did not come from this dashboard",
-				Text: "Nothing was changed. If you sent it yourself, allow this site's cookie, open the page again, and repeat.",
-			})
+			refusal.ServeHTTP(w, r)
 			return
 		}
 		if !browserVouches && d.proofFor(r) == "" {

@@ -1,7 +1,9 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"time"
 
 	"github.com/millpond-go/millpond"
@@ -67,36 +69,28 @@ func newGroupCard(kind string, rows []groupRow) groupCard {
 }
 
 // cards links each group to the part of a list that it stands for.
-func (c counts) cards(list listing, address string) (reasons, routingKeys groupCard) {
+func (c counts) cards(list listing) (reasons, routingKeys groupCard) {
 	total := c.total()
-	var rows []groupRow
+	var byReason, byKey []groupRow
 	for _, group := range c.reasons {
-		row := groupRow{Count: group.Count, Of: total, Text: wording.Brief(group.Reason, reasonWidth), Cause: group.Cause, Last: group.Last}
-		if group.Example+group.Cause != "" {
-			row.Address = list.With(list.Criteria.inGroup(group)).On(address)
+		text := cmp.Or(wording.Brief(group.Reason, reasonWidth), "No reason was given")
+		row := groupRow{Count: group.Count, Of: total, Text: text, Cause: group.Cause, Last: group.Last}
+		if group.Others {
+			row.Text = "Other reasons"
+		} else if group.Example+group.Cause != "" {
+			example := base64.RawURLEncoding.EncodeToString([]byte(group.Example))
+			row.Address = list.With("cause", group.Cause).With(groupParam, example).On("")
 		}
-		rows = append(rows, row.named(group.Others, "Other reasons", "No reason was given"))
+		byReason = append(byReason, row)
 	}
-	reasons = newGroupCard("reason", rows)
-
-	rows = nil
 	for _, group := range c.routingKeys {
-		row := groupRow{Count: group.Count, Of: total, Text: group.RoutingKey, IsName: true}
-		if group.RoutingKey != "" {
-			row.Address = list.With(list.Criteria.with("routing-key", group.RoutingKey)).On(address)
+		row := groupRow{Count: group.Count, Of: total, Text: cmp.Or(group.RoutingKey, "No routing key"), IsName: true}
+		if group.Others {
+			row.Text = "Other keys"
+		} else if group.RoutingKey != "" {
+			row.Address = list.With("routing-key", group.RoutingKey).On("")
 		}
-		rows = append(rows, row.named(group.Others, "Other keys", "No routing key"))
+		byKey = append(byKey, row)
 	}
-	return reasons, newGroupCard("key", rows)
-}
-
-// named gives a text to a row that has none.
-func (row groupRow) named(isOthers bool, others, none string) groupRow {
-	switch {
-	case isOthers:
-		row.Text = others
-	case row.Text == "":
-		row.Text = none
-	}
-	return row
+	return newGroupCard("reason", byReason), newGroupCard("key", byKey)
 }

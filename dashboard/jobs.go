@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -48,7 +47,7 @@ func (js *jobs) start(spec jobSpec, work func(context.Context, *job) (int, error
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	if len(js.runningLocked()) == mostRunningJobs {
-		return "", fmt.Errorf("%d actions are running: let one end, or stop it", mostRunningJobs)
+		return "", newNotice(http.StatusTooManyRequests, "Too much is under way", counted(mostRunningJobs, "action")+" are running: let one end, or stop it.")
 	}
 	if len(js.kept) == keptJobs {
 		oldest := slices.IndexFunc(js.kept, (*job).isDone)
@@ -125,48 +124,44 @@ func (j *job) view() jobView {
 	return jobView{jobSpec: j.spec, ID: j.id, Running: !j.isDone(), Progress: *j.progress.Load()}
 }
 
-func (d *Dashboard) showJob(w http.ResponseWriter, r *http.Request) {
+func (d *Dashboard) showJob(r *request) error {
 	j := d.jobs.find(r.PathValue("id"))
 	if j == nil {
-		d.showNotice(w, r, deadSection, notice{
-			status: http.StatusNotFound, Icon: "search", Heading: "This action is not known here",
-			Text:  "Only the process that started an action knows how it went, and a restart stops it. The queue shows what is left.",
-			Links: []link{{"All queues", linksFrom(r).Page("dead")}},
-		})
-		return
+		return newNotice(http.StatusNotFound, "This action is not known here",
+			"Only the process that started an action knows how it went, and a restart stops it. The queue shows what is left.",
+			link{"All queues", r.to.Page("dead")})
 	}
 	now := j.view()
-	v := view{Template: "job", Title: now.Action.Verb + " dead letters of " + now.Queue, Section: deadSection}
+	v := view{Template: "job", Title: now.Action.Verb + " dead letters of " + now.Queue}
 	if now.Running {
 		v.Refresh = refreshBusy
-		render(d, w, r, v, now)
-		return
+		return render(r, v, now)
 	}
 	now.Done = j.value
 	now.Stopped = errors.Is(j.err, context.Canceled)
 	if j.err != nil && !now.Stopped {
-		failure := now.explainFailure(linksFrom(r), now.Action.Path, j.err)
+		failure := now.explainFailure(r.to, now.Action.Path, j.err)
 		now.Failure = &failure
 	}
-	render(d, w, r, v, now)
+	return render(r, v, now)
 }
 
 // showJobs is the banners of running jobs alone. Pages that do not refresh poll it.
-func (d *Dashboard) showJobs(w http.ResponseWriter, r *http.Request) {
-	d.showNotice(w, r, deadSection, notice{Icon: "clock", Heading: counted(len(d.jobs.running()), "action") + " under way"})
+func (d *Dashboard) showJobs(*request) error {
+	return notice{Heading: counted(len(d.jobs.running()), "action") + " under way"}
 }
 
-func (d *Dashboard) stopJob(w http.ResponseWriter, r *http.Request) {
+func (d *Dashboard) stopJob(r *request) error {
 	if j := d.jobs.find(r.PathValue("id")); j != nil {
 		j.stop()
 	}
-	d.redirectToJob(w, r, r.PathValue("id"))
+	return d.redirectToJob(r, r.PathValue("id"))
 }
 
 // redirectToJob gives the job a moment, so that a short one is first seen when it has ended.
-func (d *Dashboard) redirectToJob(w http.ResponseWriter, r *http.Request, id string) {
+func (d *Dashboard) redirectToJob(r *request, id string) error {
 	if j := d.jobs.find(id); j != nil {
 		j.await(r.Context(), time.Now().Add(shortPatience))
 	}
-	redirect(w, linksFrom(r).Page("jobs/"+url.PathEscape(id)))
+	return redirect(r.w, r.to.Page("jobs/"+url.PathEscape(id)))
 }

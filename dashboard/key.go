@@ -11,32 +11,65 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// outcomeUnknown ends the notice of a change that has failed.
-const outcomeUnknown = " It is not known whether this took effect, and it is not tried again."
-
 // keyRequest is the key that a page is about, and the list from which it was reached.
 type keyRequest struct {
 	scope admin.Scope
 	key   string
-	list  keyList
+	list  listing
 }
 
-// keyOf takes the names as they are, since they come from a link and not from a keyboard.
-func keyOf(r *http.Request) keyRequest {
-	query := r.URL.Query()
-	list, _ := url.ParseQuery(query.Get(listParam)) // What cannot be read leads back to the whole list.
-	return keyRequest{
-		scope: admin.Scope{Topic: query.Get("topic"), Exchange: query.Get("exchange"), Inbox: query.Get("inbox"), OnlyDispatched: true},
-		key:   query.Get("key"), list: keyListOf(list),
+// keyHandler is a handler of a page about one key.
+type keyHandler func(*request, keyRequest) error
+
+// onKey reads the key for handle, and explains its failure. It takes the names
+// as they are, since they come from a link and not from a keyboard.
+func onKey(handle keyHandler) handler {
+	return func(r *request) error {
+		list, _ := url.ParseQuery(r.query.Get(listParam)) // What cannot be read leads back to the whole list.
+		k := keyRequest{
+			scope: admin.Scope{Topic: r.query.Get("topic"), Exchange: r.query.Get("exchange"), Inbox: r.query.Get("inbox")},
+			key:   r.query.Get("key"), list: keyListing(list),
+		}
+		r.back = backToKeys(r, k.list)
+		err := handle(r, k)
+		if err == nil {
+			return nil
+		}
+		n := k.explain(r, err)
+		if r.Method == http.MethodPost && n.status != http.StatusNotFound && n.Links == nil {
+			n.Links = []link{{"Look at the key again", withQuery(r.to.Page("scheduled/key"), r.query)}}
+		}
+		return n
 	}
 }
 
-// keyPage is a page about one key: its message in full, or a question.
+func (k keyRequest) explain(r *request, err error) notice {
+	var unseen *admin.UnseenError
+	switch {
+	case errors.Is(err, schedule.ErrNotFound):
+		return newNotice(http.StatusNotFound, "Nothing is pending under "+k.key, "Its message has been released or cancelled already.")
+	case errors.Is(err, admin.ErrReplaced):
+		return newNotice(http.StatusConflict, k.key+" has changed since you were asked", "Its message has been replaced or moved, so nothing was done.")
+	case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
+		return newNotice(http.StatusConflict, "That cannot be done to "+k.key, sentence(errorText(errors.Unwrap(err)))+".")
+	case errors.Is(err, admin.ErrAmbiguous):
+		return newNotice(http.StatusBadRequest, "This key is pending under several exchanges", "Choose it from the list, which shows the exchange of each.")
+	case errors.As(err, &unseen):
+		return unavailable(k.key+" may still be pending", "Nothing was changed. Could not see "+strings.Join(unseen.Unseen, " Nor "))
+	}
+	n := explain(err)
+	if r.Method == http.MethodPost && n.status != http.StatusBadRequest {
+		n.Text += " It is not known whether this took effect, and it is not tried again."
+	}
+	return n
+}
+
+// keyPage is a page about one key: its message in full, or the question before an action.
 type keyPage struct {
 	keyRow
 	// Back is the list.
 	Back   string
-	Action keyAction
+	Action action
 
 	// Metadata and Payload are empty if NotKept says why.
 	Metadata []fact
@@ -44,70 +77,33 @@ type keyPage struct {
 	NotKept  string
 }
 
-func newKeyPage(r *http.Request, pending admin.Pending) keyPage {
-	list := keyOf(r).list
-	return keyPage{keyRow: newKeyRow(pending, list), Back: list.On(linksFrom(r).Page("scheduled"))}
+func (d *Dashboard) showKey(r *request, k keyRequest) error {
+	return d.renderKey(r, k, view{Template: "key", Title: k.key}, action{})
 }
 
-func (d *Dashboard) showKey(w http.ResponseWriter, r *http.Request) {
+func (d *Dashboard) askAboutKey(a action) keyHandler {
+	return func(r *request, k keyRequest) error {
+		return d.renderKey(r, k, view{Template: "key-question", Title: a.Verb + " " + k.key}, a)
+	}
+}
+
+func (d *Dashboard) renderKey(r *request, k keyRequest, v view, a action) error {
 	ctx, cancel := d.bounded(r.Context())
 	defer cancel()
-	k := keyOf(r)
-	pending, delivery, err := d.admin.Peek(ctx, k.scope, k.key)
-	p := newKeyPage(r, pending)
-	switch {
-	case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
-		p.NotKept = errorText(errors.Unwrap(err))
-	case err != nil:
-		d.showKeyError(w, r, err)
-		return
-	default:
-		// What the Marshaler cannot read is shown as a dead letter's would be: raw.
-		content := millpond.DeadLetter{Delivery: delivery}
-		if msg, err := (millpond.Marshaler{Base: d.config.Marshaler}).Unmarshal(delivery); err == nil {
+	k.scope.OnlyDispatched = true // Looking must change nothing.
+	peeked, err := d.admin.Peek(ctx, k.scope, k.key)
+	if err != nil {
+		return err
+	}
+	// What the Marshaler cannot read is shown as a dead letter's would be: raw.
+	content := millpond.DeadLetter{Delivery: peeked.Delivery}
+	if peeked.NotKept == nil {
+		if msg, err := (millpond.Marshaler{Base: d.config.Marshaler}).Unmarshal(peeked.Delivery); err == nil {
 			content.Message = msg
 		}
-		p.Payload = layOut(content.Payload())
-		for _, f := range metadataOf(content, "") {
-			p.Metadata = append(p.Metadata, fact{Name: f.Name, Value: f.Value})
-		}
 	}
-	render(d, w, r, view{Template: "key", Title: k.key, Section: scheduledSection}, p)
-}
-
-func (d *Dashboard) showKeyError(w http.ResponseWriter, r *http.Request, err error) {
-	k := keyOf(r)
-	n := explain(err)
-	var unseen *admin.UnseenError
-	switch {
-	case errors.Is(err, schedule.ErrNotFound):
-		n = notice{
-			status: http.StatusNotFound, Icon: "search", Heading: "Nothing is pending under " + k.key,
-			Text: "Its message has been released or cancelled already.",
-		}
-	case errors.Is(err, admin.ErrReplaced):
-		n = notice{
-			status: http.StatusConflict, Icon: "search", Heading: k.key + " has changed since you were asked",
-			Text: "Its message has been replaced or moved, so nothing was done.",
-		}
-	case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
-		n = notice{status: http.StatusConflict, Icon: "alert", Heading: "That cannot be done to " + k.key, Text: sentence(errorText(errors.Unwrap(err))) + "."}
-	case errors.Is(err, admin.ErrAmbiguous):
-		n = notice{
-			status: http.StatusBadRequest, Icon: "search", Heading: "This key is pending under several exchanges",
-			Text: "Choose it from the list, which shows the exchange of each.",
-		}
-	case errors.As(err, &unseen):
-		n = notice{
-			status: http.StatusServiceUnavailable, refresh: refreshIdle, Icon: "alert", Heading: k.key + " may still be pending",
-			Text: "Nothing was changed. " + "Could not see " + strings.Join(unseen.Unseen, " Nor "),
-		}
-	case r.Method == http.MethodPost && n.status != http.StatusBadRequest:
-		n.Text += outcomeUnknown
-	}
-	if r.Method == http.MethodPost && n.status != http.StatusNotFound {
-		n.Links = []link{{"Look at the key again", withQuery(linksFrom(r).Page("scheduled/key"), r.URL.Query())}}
-	}
-	n.Links = append(n.Links, link{"Back to the list", k.list.On(linksFrom(r).Page("scheduled"))})
-	d.showNotice(w, r, scheduledSection, n)
+	return render(r, v, keyPage{
+		keyRow: newKeyRow(peeked.Pending, k.list), Back: k.list.On(r.to.Page("scheduled")), Action: a,
+		Metadata: metadataOf(content, ""), Payload: layOut(content.Payload()), NotKept: errorText(peeked.NotKept),
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -16,75 +15,40 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// keyAction is something that is done to one key, and the words for it.
-type keyAction struct {
-	Path, Verb, Did string
-}
-
-var (
-	cancelKey = keyAction{Path: "cancel", Verb: "Cancel", Did: "Cancelled"}
-	moveKey   = keyAction{Path: "move", Verb: "Move", Did: "Moved"}
-	runKey    = keyAction{Path: "run", Verb: "Run", Did: "Released"}
-)
-
-func (d *Dashboard) askAboutKey(action keyAction) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := d.bounded(r.Context())
-		defer cancel()
-		k := keyOf(r)
-		pending, err := d.admin.Find(ctx, k.scope, k.key)
-		if err != nil {
-			d.showKeyError(w, r, err)
-			return
-		}
-		p := newKeyPage(r, pending)
-		p.Action = action
-		render(d, w, r, view{Template: "key-question", Title: action.Verb + " " + k.key, Section: scheduledSection}, p)
-	}
-}
-
 // changeKey acts on the message that the question showed, and on no other.
-func (d *Dashboard) changeKey(action keyAction) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		k := keyOf(r)
+func (d *Dashboard) changeKey(a action) keyHandler {
+	return func(r *request, k keyRequest) (err error) {
 		k.scope.Version = r.PostFormValue("version")
-		k.scope.OnlyDispatched = false // A change must not fail because the dispatcher has just gone.
-		var (
-			due time.Time
-			err error
-		)
+		var due time.Time
 		if k.scope.Version == "" {
 			err = errors.New("this was not confirmed: use the page that shows the message")
-		} else if action == moveKey {
+		} else if a == moveKey {
 			due, err = typedDue(r.PostFormValue("due"), r.PostFormValue("zone"))
 		}
 		if err != nil {
-			n := badRequest(err)
-			n.Links = []link{{"Back to the question", withQuery(linksFrom(r).Page("scheduled/"+action.Path), r.URL.Query())}}
-			d.showNotice(w, r, scheduledSection, n)
-			return
+			return badRequest(err, link{"Back to the question", withQuery(r.to.Page("scheduled/"+a.Path), r.query)})
 		}
 		address, err := d.once(r, func(ctx context.Context) (string, error) {
-			err := d.applyToKey(ctx, action, k, due)
+			err := d.applyToKey(ctx, a, k, due)
 			d.withKeys.forget()
-			d.config.Logger.Info("Asked to "+action.Path+" a key", watermill.LogFields{
+			d.config.Logger.Info("Asked to "+a.Path+" a key", watermill.LogFields{
 				"topic": k.scope.Topic, "key": k.key, "done": err == nil, "from": r.RemoteAddr, "error": errorText(err),
 			})
-			return k.list.after(linksFrom(r), url.Values{action.Path: {k.key}}), err
+			return afterChange(r, k.list, url.Values{a.Path: {k.key}}), err
 		})
 		if err != nil {
-			d.showKeyError(w, r, err)
-			return
+			return err
 		}
-		redirect(w, address)
+		return redirect(r.w, address)
 	}
 }
 
-func (d *Dashboard) applyToKey(ctx context.Context, action keyAction, k keyRequest, due time.Time) (err error) {
+// applyToKey stands in for a missing dispatcher, so that a change does not fail because that has just gone.
+func (d *Dashboard) applyToKey(ctx context.Context, a action, k keyRequest, due time.Time) (err error) {
 	ctx, cancel := d.bounded(ctx)
 	defer cancel()
 	var found bool
-	switch action {
+	switch a {
 	case cancelKey:
 		found, err = d.admin.Cancel(ctx, k.scope, k.key)
 	case moveKey:

@@ -3,7 +3,6 @@ package dashboard
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -20,27 +19,23 @@ const (
 	keptChoices    = 8
 )
 
-// namedKeys is how many keys a question lists. It covers any selection.
-const namedKeys = pageSize
-
-var errChoiceForgotten = errors.New("this question is no longer known here, so nothing was done")
-
 // cancelManyPage is the question before a selection or a search is cancelled.
 type cancelManyPage struct {
-	List keyList
+	List listing
 	// Choice is the key of Found in Dashboard.chosenKeys.
 	Choice string
 	Found  admin.Found
-	Named  []admin.Pending
+	// Named is the first page of them, which covers any selection.
+	Named []admin.Pending
 	// Gone counts the selected keys that are no longer as they were shown.
 	Gone int
 }
 
 // chooseKeys finds the ticked messages, or with no ids all that the list's search does.
-func (d *Dashboard) chooseKeys(ctx context.Context, list keyList, ids []string) (admin.Found, error) {
+func (d *Dashboard) chooseKeys(ctx context.Context, list listing, ids []string) (admin.Found, error) {
 	ctx, cancel := d.bounded(ctx)
 	defer cancel()
-	params := list.params()
+	params := searchOf(list)
 	params.Limit = mostChosenKeys
 	if len(ids) == 0 {
 		params.Offset = 0
@@ -54,56 +49,48 @@ func (d *Dashboard) chooseKeys(ctx context.Context, list keyList, ids []string) 
 	return found, err
 }
 
-func (d *Dashboard) askCancelMany(w http.ResponseWriter, r *http.Request) {
-	query := r.URL.Query()
-	ids := query["id"]
-	p := cancelManyPage{List: keyListOf(query), Choice: rand.Text()}
-	n := notice{status: http.StatusBadRequest, Icon: "search", Heading: "No key is selected", Text: "Tick the keys first."}
-	if len(ids) > 0 || !query.Has("selection") {
-		var err error
-		p.Found, err = d.chosenKeys.find(p.Choice, func(ctx context.Context) (admin.Found, error) { return d.chooseKeys(ctx, p.List, ids) }).result(r.Context())
-		switch {
-		case err != nil:
-			n = explain(err)
-		case p.Found.Total > mostChosenKeys:
-			n.Heading = "That is " + counted(p.Found.Total, "key")
-			n.Text = "A page cancels up to " + number(mostChosenKeys) + ". Narrow the search, or run `millpond scheduled cancel TOPIC --prefix START`."
-		default:
-			p.Named = p.Found.Keys[:min(p.Found.Total, namedKeys)]
-			p.Gone = max(len(ids)-p.Found.Total, 0)
-			render(d, w, r, view{Template: "key-many", Title: "Cancel keys", Section: scheduledSection}, p)
-			return
-		}
+func (d *Dashboard) askCancelMany(r *request) error {
+	list := keyListing(r.query)
+	r.back = backToKeys(r, list)
+	ids := r.query[idParam]
+	if r.query.Has(tickedParam) && len(ids) == 0 {
+		return newNotice(http.StatusBadRequest, "No key is selected", "Tick the keys first.")
 	}
-	n.Links = []link{{"Back to the list", p.List.On(linksFrom(r).Page("scheduled"))}}
-	d.showNotice(w, r, scheduledSection, n)
+	choice := rand.Text()
+	found, err := d.chosenKeys.find(choice, func(ctx context.Context) (admin.Found, error) { return d.chooseKeys(ctx, list, ids) }).result(r.Context())
+	switch {
+	case err != nil:
+		return err
+	case found.Total > mostChosenKeys:
+		return newNotice(http.StatusBadRequest, "That is "+counted(found.Total, "key"),
+			"A page cancels up to "+number(mostChosenKeys)+". Narrow the search, or run `millpond scheduled cancel TOPIC --prefix START`.")
+	}
+	return render(r, view{Template: "key-many", Title: "Cancel keys"}, cancelManyPage{
+		List: list, Choice: choice, Found: found, Named: found.Keys[:min(found.Total, pageSize)], Gone: max(len(ids)-found.Total, 0),
+	})
 }
 
-func (d *Dashboard) cancelMany(w http.ResponseWriter, r *http.Request) {
-	list := keyListOf(r.URL.Query())
+func (d *Dashboard) cancelMany(r *request) error {
+	list := keyListing(r.query)
+	r.back = backToKeys(r, list)
 	choice := d.chosenKeys.get(r.PostFormValue("choice"))
 	address, err := d.once(r, func(ctx context.Context) (string, error) {
-		if choice == nil {
-			return "", errChoiceForgotten
+		if choice == nil || !choice.isDone() || choice.err != nil {
+			return "", newNotice(http.StatusConflict, "Choose the keys again", "This question is no longer known here, so nothing was done.")
 		}
-		found, err := choice.result(ctx)
-		if err != nil {
-			return "", err
-		}
-		n, err := d.admin.CancelEach(ctx, found.Keys)
+		keys := choice.value.Keys
+		n, err := d.admin.CancelEach(ctx, keys)
 		d.withKeys.forget()
-		d.config.Logger.Info("Cancelled keys", watermill.LogFields{"count": n, "agreed": len(found.Keys), "from": r.RemoteAddr, "error": errorText(err)})
-		return list.after(linksFrom(r), url.Values{"cancelled": {strconv.Itoa(n)}, "of": {strconv.Itoa(len(found.Keys))}}), err
+		d.config.Logger.Info("Cancelled keys", watermill.LogFields{"count": n, "agreed": len(keys), "from": r.RemoteAddr, "error": errorText(err)})
+		if err != nil {
+			failure := explain(err)
+			failure.Text += " Some of the keys may have been cancelled, and the rest are not tried again. The list shows what is left."
+			return "", failure
+		}
+		return afterChange(r, list, url.Values{"cancelled": {strconv.Itoa(n)}, "of": {strconv.Itoa(len(keys))}}), nil
 	})
-	if err == nil {
-		redirect(w, address)
-		return
+	if err != nil {
+		return err
 	}
-	n := explain(err)
-	n.Text += " Some of the keys may have been cancelled, and the rest are not tried again. The list shows what is left."
-	if errors.Is(err, errChoiceForgotten) {
-		n = notice{status: http.StatusConflict, Icon: "search", Heading: "Choose the keys again", Text: sentence(err.Error()) + "."}
-	}
-	n.Links = []link{{"Back to the list", list.On(linksFrom(r).Page("scheduled"))}}
-	d.showNotice(w, r, scheduledSection, n)
+	return redirect(r.w, address)
 }

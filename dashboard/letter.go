@@ -30,57 +30,41 @@ type fact struct {
 	Address string
 }
 
-func (d *Dashboard) showLetter(w http.ResponseWriter, r *http.Request) {
-	id := r.PathValue("id")
-	p := letterPage{selection: selection{Queue: queueOf(r), List: listingOf(r.URL.Query()), Ticked: []string{id}}}
-	if d.readAgain(w, r, p.ownAddress(linksFrom(r))) {
-		return
-	}
-	recent := d.snapshots.recent(p.Queue)
-	defer recent.release()
-	if d.showLetterFrom(w, r, recent, p) {
-		return
+func (d *Dashboard) showLetter(r *request, recent *cachedSnapshot) error {
+	s, _ := selectionOf(r, r.PathValue("id")) // The list's filter only leads back there.
+	if found, err := d.showLetterFrom(r, recent, s); found {
+		return err
 	}
 	// The letter may be newer than that snapshot.
-	current := d.snapshots.current(p.Queue)
+	current := d.snapshots.current(s.Queue)
 	defer current.release()
-	if d.showLetterFrom(w, r, current, p) {
-		return
+	if err := d.awaitSnapshot(r, current); err != nil {
+		return err
+	}
+	if found, err := d.showLetterFrom(r, current, s); found {
+		return err
 	}
 	current.shown.Store(true)
-	d.showNotice(w, r, deadSection, notice{
-		status: http.StatusNotFound, Icon: "search", Heading: "This letter is no longer here", Text: "It has been requeued or purged, or has expired.",
-		Links: []link{{"Back to the queue", p.Back(linksFrom(r))}},
-	})
+	return newNotice(http.StatusNotFound, "This letter is no longer here", "It has been requeued or purged, or has expired.", s.back(r.to)...)
 }
 
-func (p letterPage) ownAddress(to links) string {
-	return to.Queue(p.Queue) + "/letters/" + url.PathEscape(p.Ticked[0])
-}
-
-// showLetterFrom answers the request, unless the letter is not in the snapshot.
-func (d *Dashboard) showLetterFrom(w http.ResponseWriter, r *http.Request, c *cachedSnapshot, p letterPage) bool {
-	if !d.awaitSnapshot(w, r, c) {
-		return true
-	}
-	to := linksFrom(r)
-	for letter, err := range c.opening.value.List(r.Context(), millpond.DeadLetterFilter{IDs: p.Ticked, Limit: 1}) {
+// showLetterFrom returns false if the snapshot is known to lack the letter, and otherwise what a handler does.
+func (d *Dashboard) showLetterFrom(r *request, c *cachedSnapshot, s selection) (bool, error) {
+	for letter, err := range c.opening.value.List(r.Context(), millpond.DeadLetterFilter{IDs: s.Ticked, Limit: 1}) {
 		switch {
 		case r.Context().Err() != nil: // The visitor has gone, and the snapshot is as good as before.
+			return true, r.Context().Err()
 		case err != nil:
-			d.showQueueError(w, r, c, err)
-		default:
-			c.shown.Store(true)
-			p.Letter = letter
-			p.Age = c.age(p.ownAddress(to), p.List)
-			p.Facts = factsOf(letter, to.Queue(p.Queue))
-			p.Metadata = metadataOf(letter, to.Queue(p.Queue))
-			p.Payload = layOut(letter.Payload())
-			render(d, w, r, view{Template: "letter", Title: "Dead letter " + cmp.Or(letter.UUID(), p.Ticked[0]), Section: deadSection}, p)
+			return true, d.queueError(r, err)
 		}
-		return true
+		c.shown.Store(true)
+		list := r.to.Queue(s.Queue)
+		return true, render(r, view{Template: "letter", Title: "Dead letter " + cmp.Or(letter.UUID(), s.Ticked[0])}, letterPage{
+			selection: s, Letter: letter, Age: c.age(s.List),
+			Facts: factsOf(letter, list), Metadata: metadataOf(letter, list), Payload: layOut(letter.Payload()),
+		})
 	}
-	return false
+	return false, nil
 }
 
 func factsOf(l millpond.DeadLetter, address string) []fact {
@@ -111,6 +95,7 @@ func factsOf(l millpond.DeadLetter, address string) []fact {
 }
 
 // metadataOf falls back on the headers, which are all that an undecodable letter has.
+// Each item links to the list at address, unless that is empty.
 func metadataOf(l millpond.DeadLetter, address string) (facts []fact) {
 	const longestLinked = 200
 	values := map[string]string{}
@@ -123,7 +108,7 @@ func metadataOf(l millpond.DeadLetter, address string) (facts []fact) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		f := fact{Name: name, Value: values[name]}
-		if pair := name + "=" + f.Value; len(pair) <= longestLinked {
+		if pair := name + "=" + f.Value; address != "" && len(pair) <= longestLinked {
 			f.Address = withQuery(address, url.Values{metadataParam: {pair}})
 		}
 		facts = append(facts, f)

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"time"
 
@@ -56,26 +55,21 @@ type stat struct {
 	Path string
 }
 
-// awaitStatus tells whether the broker could be surveyed. If not, it has answered the request.
-func (d *Dashboard) awaitStatus(w http.ResponseWriter, r *http.Request, section string) (*task[admin.Status], bool) {
+// awaitStatus returns a look at the broker that has succeeded, or else what to show.
+func (d *Dashboard) awaitStatus(r *request) (*task[admin.Status], error) {
 	look := d.status.by(r.Context(), time.Now().Add(patience))
-	switch {
-	case look == nil:
-		d.showNotice(w, r, section, waitingFor("Waiting for the broker", "RabbitMQ or its management API is slow to answer.", millpond.Progress{}))
-	case look.err != nil:
-		d.showNotice(w, r, section, explain(look.err))
-	default:
-		return look, true
+	if look == nil {
+		return nil, waitingFor("Waiting for the broker", "RabbitMQ or its management API is slow to answer.", millpond.Progress{})
 	}
-	return nil, false
+	return look, look.err
 }
 
-func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
+func (d *Dashboard) showOverview(r *request) error {
 	deadline := time.Now().Add(shortPatience)
 	doctor := d.diagnosis.fresh() // It works while the counting is awaited.
-	look, found := d.awaitStatus(w, r, overviewSection)
-	if !found {
-		return
+	look, err := d.awaitStatus(r)
+	if err != nil {
+		return err
 	}
 	// The look that asks the dispatchers is better, unless one of them keeps it waiting.
 	counted := len(look.value.Inboxes) == 0
@@ -98,7 +92,7 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 		return cmp.Or(b.Held-a.Held, b.Waiting-a.Waiting)
 	})
 	p.Topics = p.Topics[:min(len(p.Topics), 2*shownRows)]
-	v := view{Template: "overview", Title: "Overview", Section: overviewSection, Refresh: refreshIdle}
+	v := view{Template: "overview", Title: "Overview", Refresh: refreshIdle}
 	if !counted {
 		v.Refresh = refreshBusy
 	}
@@ -115,7 +109,7 @@ func (d *Dashboard) showOverview(w http.ResponseWriter, r *http.Request) {
 		p.Diagnosis = &doctor.value
 		p.Unexplained = doctor.value.AllClear() && status.Held+status.Parked+status.Overdue > 0
 	}
-	render(d, w, r, v, p)
+	return render(r, v, p)
 }
 
 func statsOf(s admin.Status) []stat {

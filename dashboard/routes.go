@@ -19,39 +19,66 @@ const largestForm = 64 << 10
 
 func (d *Dashboard) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /{$}", d.showOverview)
-	mux.HandleFunc("GET /dead", d.showQueues)
-	mux.HandleFunc("GET /dead/{$}", d.showQueues)
-	mux.HandleFunc("GET /dead/{queue}", d.showLetters)
-	mux.HandleFunc("GET /dead/{queue}/letters/{id}", d.showLetter)
-	mux.HandleFunc("GET /scheduled", d.showScheduled)
-	mux.HandleFunc("GET /scheduled/key", d.showKey)
 	mux.HandleFunc("GET /assets/{name}", serveAsset)
-	mux.HandleFunc("GET /", d.showNotFound)
-	for pattern, action := range map[string]http.HandlerFunc{
-		"GET /dead/{queue}/export":    d.export,
-		"GET /dead/{queue}/requeue":   d.ask(requeue),
-		"POST /dead/{queue}/requeue":  d.perform(requeue),
-		"GET /dead/{queue}/purge":     d.ask(purge),
-		"POST /dead/{queue}/purge":    d.perform(purge),
+	for pattern, page := range map[string]handler{
+		"GET /{$}":                       d.showOverview,
+		"GET /dead":                      d.showQueues,
+		"GET /dead/{$}":                  d.showQueues,
+		"GET /dead/{queue}":              d.fromSnapshot(d.showLetters),
+		"GET /dead/{queue}/letters/{id}": d.fromSnapshot(d.showLetter),
+		"GET /scheduled":                 d.showScheduled,
+		"GET /scheduled/key":             onKey(d.showKey),
+		"GET /":                          showNotFound,
+	} {
+		mux.Handle(pattern, d.serve(page))
+	}
+	for pattern, action := range map[string]handler{
+		"GET /dead/{queue}/export":    onLetters(d.export),
+		"GET /dead/{queue}/requeue":   onLetters(d.ask(requeue)),
+		"POST /dead/{queue}/requeue":  onLetters(d.perform(requeue)),
+		"GET /dead/{queue}/purge":     onLetters(d.ask(purge)),
+		"POST /dead/{queue}/purge":    onLetters(d.perform(purge)),
 		"GET /jobs":                   d.showJobs,
 		"GET /jobs/{id}":              d.showJob,
 		"POST /jobs/{id}/stop":        d.stopJob,
-		"GET /scheduled/move":         d.askAboutKey(moveKey),
-		"POST /scheduled/move":        d.changeKey(moveKey),
-		"GET /scheduled/run":          d.askAboutKey(runKey),
-		"POST /scheduled/run":         d.changeKey(runKey),
+		"GET /scheduled/move":         onKey(d.askAboutKey(moveKey)),
+		"POST /scheduled/move":        onKey(d.changeKey(moveKey)),
+		"GET /scheduled/run":          onKey(d.askAboutKey(runKey)),
+		"POST /scheduled/run":         onKey(d.changeKey(runKey)),
+		"GET /scheduled/cancel":       onKey(d.askAboutKey(cancelKey)),
+		"POST /scheduled/cancel":      onKey(d.changeKey(cancelKey)),
 		"GET /scheduled/cancel-many":  d.askCancelMany,
 		"POST /scheduled/cancel-many": d.cancelMany,
-		"GET /scheduled/cancel":       d.askAboutKey(cancelKey),
-		"POST /scheduled/cancel":      d.changeKey(cancelKey),
 	} {
 		if d.config.ReadOnly {
-			action = d.refuseAction
+			action = refuse("This dashboard is read-only", "It was started with its actions turned off.")
 		}
-		mux.Handle(pattern, action)
+		mux.Handle(pattern, d.serve(action))
 	}
 	return withHeaders(rooted(http.MaxBytesHandler(d.sameOrigin(mux), largestForm)))
+}
+
+// handler answers a request, or returns an error, which is then shown as a notice.
+type handler func(*request) error
+
+// request is one visit to a page, and the way to answer it.
+type request struct {
+	*http.Request
+	w         http.ResponseWriter
+	dashboard *Dashboard
+	query     url.Values
+	to        links
+	// back is the links with which any notice ends. A handler sets it first.
+	back []link
+}
+
+func (d *Dashboard) serve(handle handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, raw *http.Request) {
+		r := &request{Request: raw, w: w, dashboard: d, query: raw.URL.Query(), to: linksFrom(raw)}
+		if err := handle(r); err != nil {
+			r.show(explain(err))
+		}
+	})
 }
 
 func withHeaders(next http.Handler) http.Handler {
@@ -76,7 +103,7 @@ func rooted(next http.Handler) http.Handler {
 		}
 		if typed, _, _ := strings.Cut(r.RequestURI, "?"); r.URL.Path == "" && !strings.HasSuffix(typed, "/") {
 			// Relative links need the browser to be inside the mount point.
-			redirect(w, "./"+path.Base(typed)+"/")
+			_ = redirect(w, "./"+path.Base(typed)+"/")
 			return
 		}
 		r = r.Clone(r.Context())
@@ -87,9 +114,11 @@ func rooted(next http.Handler) http.Handler {
 }
 
 // redirect keeps the address relative, where http.Redirect would drop the mount point.
-func redirect(w http.ResponseWriter, address string) {
+// Like render it returns nil, for a handler to end with.
+func redirect(w http.ResponseWriter, address string) error {
 	w.Header().Set("Location", address)
 	w.WriteHeader(http.StatusSeeOther)
+	return nil
 }
 
 // links is the way from one page up to the mount point, and makes that page's addresses.
@@ -117,18 +146,16 @@ func (l links) Queue(queue string) string {
 	return l.Page("dead/" + url.PathEscape(queue))
 }
 
-// queueOf is the reverse of links.Queue. "orders.dead" means "orders", as in the command.
-func queueOf(r *http.Request) string {
-	return strings.TrimSuffix(r.PathValue("queue"), plan.DeadSuffix)
-}
+// queue is the reverse of links.Queue. "orders.dead" means "orders", as in the command.
+func (r *request) queue() string { return strings.TrimSuffix(r.PathValue("queue"), plan.DeadSuffix) }
 
 func withQuery(address string, queries ...url.Values) string {
 	query := url.Values{}
 	for _, part := range queries {
 		maps.Copy(query, part)
 	}
-	if len(query) == 0 {
-		return address
+	if encoded := query.Encode(); encoded != "" {
+		return address + "?" + encoded
 	}
-	return address + "?" + query.Encode()
+	return address
 }

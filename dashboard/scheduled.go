@@ -5,11 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"maps"
-	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/millpond-go/millpond"
@@ -26,46 +23,29 @@ const (
 	fewKeys = 50_000
 )
 
-// keyList is a place in the list of keys: its search form, and the page number.
-// Every page that is reached from the list carries it, to lead back there.
-type keyList url.Values
+// keyListing reads a place in the list of keys.
+func keyListing(query url.Values) listing {
+	return listingOf(query, "topic", "search", "exchange", "recurring")
+}
 
-// listParam has the keyList in the address of such a page.
+// listParam has that listing in the address of a page about one key.
 const listParam = "list"
 
-func keyListOf(query url.Values) keyList {
-	list := keyList{}
-	for _, name := range []string{"topic", "search", "exchange", "recurring", "page"} {
-		if value := strings.TrimSpace(query.Get(name)); value != "" {
-			list[name] = []string{value}
-		}
-	}
-	return list
+func backToKeys(r *request, list listing) []link {
+	return []link{{"Back to the list", list.On(r.to.Page("scheduled"))}}
 }
 
-// Get returns a field of the form.
-func (l keyList) Get(name string) string { return url.Values(l).Get(name) }
-
-// IsSearch is false of the list of all keys, which no one button cancels.
-func (l keyList) IsSearch() bool {
-	return l.Get("topic")+l.Get("search")+l.Get("exchange")+l.Get("recurring") != ""
+// afterChange is the address of the list with a banner that says what was done.
+func afterChange(r *request, list listing, done url.Values) string {
+	return withQuery(r.to.Page("scheduled"), done, url.Values(list))
 }
 
-// On is the address of a page that takes the list's own parameters.
-func (l keyList) On(page string) string { return withQuery(page, url.Values(l)) }
-
-// after is the address of the list with a banner that says what was done.
-func (l keyList) after(to links, done url.Values) string {
-	maps.Copy(done, url.Values(l))
-	return withQuery(to.Page("scheduled"), done)
-}
-
-// whatWasDone reads the parameters that after was given. It words the banner
+// whatWasDone reads the parameters that afterChange was given. It words the banner
 // itself, so that no link can make the dashboard say something else.
 func whatWasDone(query url.Values) string {
-	for _, action := range []keyAction{cancelKey, moveKey, runKey} {
-		if key := query.Get(action.Path); key != "" {
-			return action.Did + " " + key + "."
+	for _, a := range []action{cancelKey, moveKey, runKey} {
+		if key := query.Get(a.Path); key != "" {
+			return a.Did + " " + key + "."
 		}
 	}
 	cancelled, _ := strconv.Atoi(query.Get("cancelled"))
@@ -79,17 +59,17 @@ func whatWasDone(query url.Values) string {
 	return "Cancelled " + counted(cancelled, "key") + "."
 }
 
-// params never makes a page a dispatcher, since looking must change nothing.
-func (l keyList) params() admin.SearchParams {
+// searchOf never makes a page a dispatcher, since looking must change nothing.
+func searchOf(l listing) admin.SearchParams {
 	return admin.SearchParams{
 		Scope: admin.Scope{Topic: l.Get("topic"), Exchange: l.Get("exchange"), OnlyDispatched: true},
 		Text:  l.Get("search"), Recurring: l.Get("recurring") != "",
-		Offset: (pageNumber(url.Values(l)) - 1) * pageSize, Limit: pageSize,
+		Offset: l.skipped(), Limit: pageSize,
 	}
 }
 
 type scheduledPage struct {
-	List keyList
+	List listing
 	// Done says what was done on the way to this page.
 	Done  string
 	Found admin.Found
@@ -107,7 +87,7 @@ type keyRow struct {
 	Query url.Values
 }
 
-func newKeyRow(pending admin.Pending, from keyList) keyRow {
+func newKeyRow(pending admin.Pending, from listing) keyRow {
 	ticks := pending.Ticks(1 + laterTicks)
 	query := url.Values{"topic": {pending.Topic}, "key": {pending.Key}, "inbox": {pending.Inbox}}
 	if len(from) > 0 {
@@ -131,32 +111,26 @@ func (d *Dashboard) bounded(ctx context.Context) (context.Context, context.Cance
 	return context.WithTimeoutCause(ctx, 2*d.config.Broker.Timeout, millpond.ErrTimeout)
 }
 
-func (d *Dashboard) showScheduled(w http.ResponseWriter, r *http.Request) {
+func (d *Dashboard) showScheduled(r *request) error {
 	ctx, cancel := d.bounded(r.Context())
 	defer cancel()
-	to := linksFrom(r)
-	p := scheduledPage{List: keyListOf(r.URL.Query()), Done: whatWasDone(r.URL.Query())}
-	v := view{Template: "scheduled", Title: "Scheduled", Section: scheduledSection}
-	params := p.List.params()
-	var err error
-	p.Found, err = d.admin.Search(ctx, params)
+	list := keyListing(r.query)
+	found, err := d.admin.Search(ctx, searchOf(list))
+	p := scheduledPage{List: list, Done: whatWasDone(r.query), Found: found, pager: list.pager(r.to.Page("scheduled"), found.Total-list.skipped())}
+	v := view{Template: "scheduled", Title: "Scheduled"}
 	switch {
 	case err != nil:
 		failure := explain(err)
 		p.Failure = &failure
 		v.status = failure.status
 		v.Refresh = failure.refresh
-	case len(p.Found.Keys) == 0 && p.Found.Total > 0: // The page's last key has gone.
-		query := r.URL.Query()
-		query.Set("page", strconv.Itoa((p.Found.Total-1)/pageSize+1))
-		redirect(w, withQuery(to.Page("scheduled"), query))
-		return
-	case p.Found.Read <= fewKeys:
+	case len(found.Keys) == 0 && found.Total > 0: // The page's last key has gone. The banner comes along.
+		return redirect(r.w, listing(r.query).pageOf(found.Total).On(r.to.Page("scheduled")))
+	case found.Read <= fewKeys:
 		v.Refresh = refreshKeys
 	}
-	p.pager = newPager(to.Page("scheduled"), url.Values(p.List), p.Found.Total-params.Offset)
-	for _, pending := range p.Found.Keys {
-		p.Rows = append(p.Rows, newKeyRow(pending, p.List))
+	for _, pending := range found.Keys {
+		p.Rows = append(p.Rows, newKeyRow(pending, list))
 	}
-	render(d, w, r, v, p)
+	return render(r, v, p)
 }

@@ -15,56 +15,63 @@ import (
 	"github.com/millpond-go/millpond"
 )
 
-var (
-	errNothingTicked = errors.New("no letter is selected")
-	errChanged       = errors.New("the letters have changed")
-)
+var errChanged = errors.New("the letters have changed")
 
-// selection is the letters that a request for an action or an export is about:
-// those that were ticked, or else all that match the list's filter.
+// selection is the letters that a page is about: those that were ticked, or else
+// all that match the list's filter.
 type selection struct {
 	Queue string
 	// List is where the request came from, and where to go back to.
 	List listing
 	// Ticked has the IDs of single letters.
 	Ticked []string
+
+	filter millpond.DeadLetterFilter
 }
 
-func selectionOf(r *http.Request) (selection, error) {
-	query := r.URL.Query()
-	s := selection{Queue: queueOf(r), List: listingOf(query), Ticked: slices.Compact(slices.Sorted(slices.Values(query[idParam])))}
-	if query.Has(tickedParam) && len(s.Ticked) == 0 {
-		return s, errNothingTicked
+// selectionOf fails if the list's filter cannot be used.
+func selectionOf(r *request, ticked ...string) (s selection, err error) {
+	s = selection{Queue: r.queue(), List: letterListing(r.query), Ticked: slices.Compact(slices.Sorted(slices.Values(ticked)))}
+	s.filter, err = filterOf(s.List)
+	if len(ticked) > 0 {
+		s.filter = millpond.DeadLetterFilter{IDs: s.Ticked}
 	}
-	_, err := s.List.Criteria.filter()
 	return s, err
 }
 
-// filter takes the letters' ages at asOf, so that it goes on selecting the same ones.
-func (s selection) filter(asOf time.Time) millpond.DeadLetterFilter {
-	if len(s.Ticked) > 0 {
-		return millpond.DeadLetterFilter{IDs: s.Ticked}
+// lettersHandler is a handler of an action or an export.
+type lettersHandler func(*request, selection) error
+
+// onLetters reads the selection for handle, and refuses one that cannot be used.
+func onLetters(handle lettersHandler) handler {
+	return func(r *request) error {
+		s, err := selectionOf(r, r.query[idParam]...)
+		r.back = s.back(r.to)
+		switch {
+		case r.query.Has(tickedParam) && len(s.Ticked) == 0:
+			return newNotice(http.StatusBadRequest, "No letter is selected", "Tick the letters first.")
+		case err != nil:
+			return badRequest(err)
+		}
+		return handle(r, s)
 	}
-	filter, _ := s.List.Criteria.filter() // selectionOf has checked it.
-	filter.AsOf = asOf
-	return filter
 }
 
-func (s selection) query() url.Values {
-	query := s.List.Query()
-	if len(s.Ticked) > 0 {
-		query[idParam] = s.Ticked
-	}
-	return query
+// asOf is the filter with the letters' ages taken at one time, so that it goes on selecting the same ones.
+func (s selection) asOf(unixMilli int64) millpond.DeadLetterFilter {
+	s.filter.AsOf = time.UnixMilli(unixMilli)
+	return s.filter
 }
 
 // Address is that of an action's question, or of the export.
-func (s selection) Address(to links, action string) string {
-	return withQuery(to.Queue(s.Queue)+"/"+action, s.query())
+func (s selection) Address(to links, action string, more ...url.Values) string {
+	return withQuery(to.Queue(s.Queue)+"/"+action, append(more, url.Values(s.List), url.Values{idParam: s.Ticked})...)
 }
 
 // Back is the address of the list.
 func (s selection) Back(to links) string { return s.List.On(to.Queue(s.Queue)) }
+
+func (s selection) back(to links) []link { return []link{{"Back to the queue", s.Back(to)}} }
 
 // fingerprint identifies the letters that a selection had at one moment. A question
 // hands it to the browser and the answer brings it back, so that no other letter
@@ -101,7 +108,7 @@ func (f fingerprint) Fields() url.Values {
 }
 
 // fingerprintOf is the reverse of Fields. It returns false if the request has none.
-func fingerprintOf(r *http.Request) (fingerprint, bool) {
+func fingerprintOf(r *request) (fingerprint, bool) {
 	count, _ := strconv.Atoi(r.FormValue("count"))
 	asOf, err := strconv.ParseInt(r.FormValue("as-of"), 10, 64)
 	return fingerprint{Count: count, Digest: r.FormValue("digest"), AsOf: asOf}, count > 0 && err == nil
@@ -109,7 +116,7 @@ func fingerprintOf(r *http.Request) (fingerprint, bool) {
 
 // findAgain returns a filter for exactly the letters of a fingerprint, or errChanged if some have gone.
 func (s selection) findAgain(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, agreed fingerprint) (millpond.DeadLetterFilter, error) {
-	filter := s.filter(time.UnixMilli(agreed.AsOf))
+	filter := s.asOf(agreed.AsOf)
 	filter.Limit = agreed.Count // Those that have come since stand behind them.
 	exact := millpond.DeadLetterFilter{Limit: agreed.Count}
 	found, err := takeFingerprint(ctx, snapshot, filter, func(id string, _ millpond.DeadLetter) { exact.IDs = append(exact.IDs, id) })
@@ -133,7 +140,7 @@ func (m matches) Unlisted() int { return m.Fingerprint.Count - len(m.Rows) }
 
 // findMatches stops after limit letters, unless that is 0.
 func (s selection) findMatches(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, asOf time.Time, limit int) (found matches, err error) {
-	filter := s.filter(time.UnixMilli(asOf.UnixMilli()))
+	filter := s.asOf(asOf.UnixMilli())
 	filter.Limit = limit
 	missing := slices.Clone(s.Ticked)
 	found.Fingerprint, err = takeFingerprint(ctx, snapshot, filter, func(id string, letter millpond.DeadLetter) {
@@ -146,51 +153,23 @@ func (s selection) findMatches(ctx context.Context, snapshot *millpond.DeadLette
 	return found, err
 }
 
-// ExportAddress downloads the letters of a fingerprint, and no others.
-func (s selection) ExportAddress(to links, f fingerprint) string {
-	return withQuery(to.Queue(s.Queue)+"/export", s.query(), f.Fields())
-}
-
 // explainFailure says why an action or an export did not go through, and what to do.
 func (s selection) explainFailure(to links, action string, err error) notice {
-	n := explain(err)
 	var overlap *overlapError
 	switch {
 	case errors.Is(err, errChanged):
-		n = notice{
-			status: http.StatusConflict, Icon: "alert", Heading: "These are no longer the letters that you were asked about",
-			Text:  "Some have been requeued or purged since, or have expired, so nothing was done.",
-			Links: []link{{"Try again with those that are there now", s.Address(to, action)}},
-		}
+		return newNotice(http.StatusConflict, "These are no longer the letters that you were asked about",
+			"Some have been requeued or purged since, or have expired, so nothing was done.",
+			link{"Try again with those that are there now", s.Address(to, action)})
 	case errors.As(err, &overlap):
-		n = notice{
-			Heading: "Another action is at work on some of these letters", Text: "Nothing was done. Let that one end, or stop it first.",
-			Links: []link{{"Watch or stop it", to.Page("jobs/" + overlap.jobID)}},
-		}
+		return newNotice(http.StatusConflict, "Another action is at work on some of these letters",
+			"Nothing was done. Let that one end, or stop it first.", link{"Watch or stop it", to.Page("jobs/" + overlap.jobID)})
 	case errors.Is(err, millpond.ErrRejected):
-		n = notice{Heading: "The queue is full", Text: "Try again once it has room."}
+		return newNotice(http.StatusConflict, "The queue is full", "Try again once it has room.")
 	case errors.Is(err, millpond.ErrMissing):
-		n = notice{
-			status: http.StatusNotFound, Icon: "search", Heading: "There is no queue named " + s.Queue,
-			Text: "Start its subscriber, which declares it, and try again.",
-		}
+		return newNotice(http.StatusNotFound, "There is no queue named "+s.Queue, "Start its subscriber, which declares it, and try again.")
 	}
+	n := explain(err)
 	n.refresh = 0
-	n.Links = append(n.Links, link{"Back to the queue", s.Back(to)})
 	return n
-}
-
-// selected reads a request's selection. If it returns false, it has answered the request.
-func (d *Dashboard) selected(w http.ResponseWriter, r *http.Request) (selection, bool) {
-	s, err := selectionOf(r)
-	if err == nil {
-		return s, true
-	}
-	n := badRequest(err)
-	if errors.Is(err, errNothingTicked) {
-		n = notice{status: http.StatusBadRequest, Icon: "search", Heading: "No letter is selected", Text: "Tick the letters first."}
-	}
-	n.Links = []link{{"Back to the queue", s.Back(linksFrom(r))}}
-	d.showNotice(w, r, deadSection, n)
-	return s, false
 }

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"net/http"
 	"net/url"
 	"slices"
 	"sync"
@@ -87,9 +86,9 @@ func (cache *snapshotCache) newSnapshot(queue string) *cachedSnapshot {
 	c := &cachedSnapshot{
 		queue: queue, workers: w,
 		opening:   start(w, func(ctx context.Context) (*millpond.DeadLetterSnapshot, error) { return cache.open(ctx, queue) }),
-		pages:     newTaskCache[[]letterRow](w, mostSearches),
-		counts:    newTaskCache[counts](w, mostSearches),
-		questions: newTaskCache[matches](w, mostSearches),
+		pages:     &taskCache[[]letterRow]{workers: w, limit: mostSearches},
+		counts:    &taskCache[counts]{workers: w, limit: mostSearches},
+		questions: &taskCache[matches]{workers: w, limit: mostSearches},
 	}
 	c.users.Store(1)
 	c.lastUsed.Store(time.Now().UnixMilli())
@@ -175,20 +174,9 @@ type snapshotAge struct {
 	Again string
 }
 
-func (c *cachedSnapshot) age(address string, list listing) snapshotAge {
+func (c *cachedSnapshot) age(list listing) snapshotAge {
 	if c.isSmall() {
 		return snapshotAge{}
 	}
-	return snapshotAge{Read: c.opening.ended, Again: withQuery(address, list.Query(), url.Values{againParam: {"1"}})}
-}
-
-// readAgain tells whether a request asks for a new snapshot. If so, it has answered it.
-func (d *Dashboard) readAgain(w http.ResponseWriter, r *http.Request, address string) bool {
-	query := r.URL.Query()
-	if !query.Has(againParam) {
-		return false
-	}
-	d.snapshots.drop(queueOf(r))
-	redirect(w, listingOf(query).On(address))
-	return true
+	return snapshotAge{Read: c.opening.ended, Again: withQuery("", url.Values(list), url.Values{againParam: {"1"}})}
 }

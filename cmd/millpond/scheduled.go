@@ -170,23 +170,23 @@ func (a *app) scheduledShow() *cobra.Command {
 		Args:    cobra.ExactArgs(2),
 	}
 	cmd.RunE = a.runScheduled(cmd, func(ctx context.Context, client *admin.Client, scope admin.Scope, key string) error {
-		pending, delivery, err := client.Peek(ctx, scope, key)
-		v := pendingView{entryView: viewEntry(pending.Entry), Exchange: pending.Exchange}
-		switch {
-		case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
-			v.NotKept = errors.Unwrap(err).Error()
-		case err != nil:
+		peeked, err := client.Peek(ctx, scope, key)
+		if err != nil {
 			return err
-		default:
-			content := view(millpond.DeadLetter{Delivery: delivery})
+		}
+		v := pendingView{entryView: viewEntry(peeked.Entry), Exchange: peeked.Exchange}
+		if peeked.NotKept != nil {
+			v.NotKept = peeked.NotKept.Error()
+		} else {
+			content := view(millpond.DeadLetter{Delivery: peeked.Delivery})
 			v.Metadata = content.Metadata
 			v.Payload = &content.Payload
 			v.PayloadBase64 = content.PayloadBase64
 		}
 		if v.Repeats != "" {
-			v.Ticks = pending.Ticks(shownTicks)
+			v.Ticks = peeked.Ticks(shownTicks)
 		}
-		report(a, v, func() { a.printPending(v, delivery.Body) })
+		report(a, v, func() { a.printPending(v, peeked.Delivery.Body) })
 		return nil
 	})
 	return cmd
