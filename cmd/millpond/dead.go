@@ -1,17 +1,18 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"strings"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
@@ -77,26 +78,26 @@ func (q deadQueue) list(ctx context.Context) iter.Seq2[millpond.DeadLetter, erro
 	}
 }
 
-// count is how many letters are selected.
-func (q deadQueue) count(ctx context.Context) (int, error) {
-	n := 0
-	for _, err := range q.list(ctx) {
-		if err != nil {
-			return 0, err
-		}
-		n++
+// hintTimeout is all the time that a hint may add to an error.
+const hintTimeout = 3 * time.Second
+
+// suggestQueue is the end of an error about a missing queue. It is empty
+// without the management API, which alone can list queues.
+func (a *app) suggestQueue(ctx context.Context, name string) string {
+	client, err := admin.NewClient(a.config)
+	if err != nil {
+		return ""
 	}
-	return n, nil
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, hintTimeout)
+	defer cancel()
+	near, _ := client.NearestQueue(ctx, name)
+	return didYouMean(near)
 }
 
-// identify returns the IDs of the selected letters, and their UUIDs.
-func (q deadQueue) identify(ctx context.Context) (ids, uuids []string, err error) {
-	for letter, err := range q.list(ctx) {
-		if err != nil {
-			return nil, nil, err
-		}
-		ids = append(ids, letter.ID())
-		uuids = append(uuids, cmp.Or(letter.UUID(), "one with no UUID"))
+func didYouMean(name string) string {
+	if name == "" {
+		return ""
 	}
-	return ids, uuids, nil
+	return fmt.Sprintf("; did you mean %q?", name)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,11 +46,31 @@ func (q deadQueue) errNoSuchLetter() error {
 	return fmt.Errorf("queue %q has no such dead letter", q.name)
 }
 
+// runChange is the action of a command that changes the letters that it selects, and says how many.
+// It adds the flags that those commands share.
+func (a *app) runChange(cmd *cobra.Command, change func(context.Context, deadQueue) (int, error)) runFunc {
+	flags := addFilterFlags(cmd)
+	flags.mustChoose = true
+	cmd.Flags().BoolVar(&flags.all, "all", false, "every dead letter of the queue")
+	done := tally{Action: cmd.Name()}
+	cmd.Flags().BoolVar(&done.DryRun, "dry-run", false, "only count them")
+	return a.runOnSelected(flags, func(ctx context.Context, q deadQueue) (err error) {
+		if !done.DryRun {
+			done.Count, err = change(ctx, q)
+			return q.finish(done, err)
+		}
+		for _, err := range q.list(ctx) {
+			if err != nil {
+				return err
+			}
+			done.Count++
+		}
+		return q.finish(done, nil)
+	})
+}
+
 func (a *app) deadRequeue() *cobra.Command {
-	var (
-		spread, pace time.Duration
-		dryRun       bool
-	)
+	var spread, pace time.Duration
 	cmd := &cobra.Command{
 		Use:   "requeue QUEUE [UUID...]",
 		Short: "Move dead letters back to their queue, with a fresh budget of attempts",
@@ -59,28 +80,23 @@ func (a *app) deadRequeue() *cobra.Command {
   millpond dead requeue orders --reason "connection refused" --pace 10m`,
 		Args: cobra.MinimumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	cmd.RunE = a.runOnSelected(addChoiceFlags(cmd), func(ctx context.Context, q deadQueue) error {
-		if dryRun {
-			n, err := q.count(ctx)
-			return q.finish(tally{Action: "requeue", Count: n, DryRun: true}, err)
-		}
+	cmd.RunE = a.runChange(cmd, func(ctx context.Context, q deadQueue) (int, error) {
 		n, err := q.store.Requeue(ctx, q.name, millpond.RequeueParams{Filter: q.filter, Spread: spread, Pace: pace})
 		if errors.Is(err, millpond.ErrRejected) {
 			err = fmt.Errorf("%w\nThe rest are still dead letters. Try again once the queue has room", err)
 		}
-		return q.finish(tally{Action: "requeue", Count: n}, err)
+		return n, err
 	})
 	cmd.Flags().Var((*duration)(&pace), "pace", "move them over this period; Ctrl-C leaves the rest as dead letters")
 	cmd.Flags().Var((*duration)(&spread), "spread", "hand them all to the broker now, to arrive over this period; this cannot be stopped")
 	cmd.MarkFlagsMutuallyExclusive("pace", "spread")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count them")
 	return cmd
 }
 
 func (a *app) deadPurge() *cobra.Command {
 	var (
-		backup      string
-		dryRun, yes bool
+		backup string
+		yes    bool
 	)
 	cmd := &cobra.Command{
 		Use:   "purge QUEUE [UUID...]",
@@ -95,44 +111,43 @@ func (a *app) deadPurge() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.RunE = a.runOnSelected(addChoiceFlags(cmd), func(ctx context.Context, q deadQueue) error {
-		if dryRun {
-			n, err := q.count(ctx)
-			return q.finish(tally{Action: "purge", Count: n, DryRun: true}, err)
-		}
+	cmd.RunE = a.runChange(cmd, func(ctx context.Context, q deadQueue) (int, error) {
 		if !yes {
-			ids, uuids, err := q.identify(ctx)
-			if len(ids) == 0 {
-				return q.finish(tally{Action: "purge"}, err)
-			}
-			if err := a.confirm(ctx, q.purgeQuestion(uuids, backup)); err != nil {
-				return err
+			ids, err := q.askToPurge(ctx, backup)
+			if len(ids) == 0 || err != nil {
+				return 0, err
 			}
 			// Others may have come to match while the question was open.
 			q.filter = millpond.DeadLetterFilter{IDs: ids, Limit: len(ids)}
 		}
-		n, err := q.purge(ctx, backup)
-		return q.finish(tally{Action: "purge", Count: n}, err)
+		if backup != "" {
+			return q.purgeToFile(ctx, backup)
+		}
+		return q.store.Purge(ctx, q.name, q.filter)
 	})
 	cmd.Flags().StringVar(&backup, "backup", "", "delete only what has been exported to this new `file`, and synced")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only count them")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
 }
 
-func (q deadQueue) purgeQuestion(uuids []string, backup string) string {
-	question := fmt.Sprintf("Delete %s (%s)", q.describe(len(uuids)), wording.Some(uuids))
-	if backup == "" {
-		return question + " for good?"
+// askToPurge returns the IDs of the letters that it has asked about. It does not ask about none.
+func (q deadQueue) askToPurge(ctx context.Context, backup string) (ids []string, err error) {
+	var uuids []string
+	for letter, err := range q.list(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, letter.ID())
+		uuids = append(uuids, cmp.Or(letter.UUID(), "one with no UUID"))
 	}
-	return question + ", with a copy in " + backup + "?"
-}
-
-func (q deadQueue) purge(ctx context.Context, backup string) (int, error) {
-	if backup == "" {
-		return q.store.Purge(ctx, q.name, q.filter)
+	if len(ids) == 0 {
+		return nil, nil
 	}
-	return q.purgeToFile(ctx, backup)
+	ending := " for good?"
+	if backup != "" {
+		ending = ", with a copy in " + backup + "?"
+	}
+	return ids, q.confirm(ctx, fmt.Sprintf("Delete %s (%s)%s", q.describe(len(ids)), wording.Some(uuids), ending))
 }
 
 func (a *app) confirm(ctx context.Context, question string) error {

@@ -38,14 +38,6 @@ func addFilterFlags(cmd *cobra.Command) *filterFlags {
 	return f
 }
 
-// addChoiceFlags is addFilterFlags for a command that changes things.
-func addChoiceFlags(cmd *cobra.Command) *filterFlags {
-	f := addFilterFlags(cmd)
-	f.mustChoose = true
-	cmd.Flags().BoolVar(&f.all, "all", false, "every dead letter of the queue")
-	return f
-}
-
 // filter checks the flags, and adds the UUIDs that were given as arguments.
 func (f *filterFlags) filter(uuids []string) (millpond.DeadLetterFilter, error) {
 	filter := f.DeadLetterFilter

@@ -69,9 +69,17 @@ func (a *app) deadList() *cobra.Command {
 	cmd.RunE = a.runOnSelected(flags, func(ctx context.Context, q deadQueue) error {
 		switch {
 		case byRoutingKey:
-			return q.printRoutingKeys(ctx)
+			groups, err := millpond.CountByRoutingKey(q.list(ctx))
+			if err == nil {
+				report(a, groups, func() { printTable(a.out, groups, routingKeyRow, "COUNT", "LAST", "ROUTING KEY") })
+			}
+			return err
 		case byReason:
-			return q.printReasons(ctx)
+			groups, err := millpond.CountByReason(q.list(ctx))
+			if err == nil {
+				report(a, groups, func() { printTable(a.out, groups, reasonRow, "COUNT", "LAST", "CAUSE", "REASON") })
+			}
+			return err
 		case a.json:
 			return printArray(a.out, q.list(ctx), view)
 		}
@@ -95,42 +103,18 @@ func (q deadQueue) printRows(ctx context.Context) error {
 	})
 }
 
-func (q deadQueue) printReasons(ctx context.Context) error {
-	groups, err := millpond.CountByReason(q.list(ctx))
-	if err != nil {
-		return err
+func reasonRow(g millpond.ReasonCount) []string {
+	if g.Others {
+		g.Reason = "(other reasons)"
 	}
-	report(q.app, groups, func() {
-		rows := [][]string{{"COUNT", "LAST", "CAUSE", "REASON"}}
-		for _, g := range groups {
-			reason := wording.Brief(g.Reason, reasonWidth)
-			if g.Others {
-				reason = "(other reasons)"
-			}
-			rows = append(rows, []string{strconv.Itoa(g.Count), stamp(g.Last), g.Cause, reason})
-		}
-		q.out.table(rows)
-	})
-	return nil
+	return []string{strconv.Itoa(g.Count), stamp(g.Last), g.Cause, wording.Brief(g.Reason, reasonWidth)}
 }
 
-func (q deadQueue) printRoutingKeys(ctx context.Context) error {
-	groups, err := millpond.CountByRoutingKey(q.list(ctx))
-	if err != nil {
-		return err
+func routingKeyRow(g millpond.RoutingKeyCount) []string {
+	if g.Others {
+		g.RoutingKey = "(other keys)"
 	}
-	report(q.app, groups, func() {
-		rows := [][]string{{"COUNT", "LAST", "ROUTING KEY"}}
-		for _, g := range groups {
-			key := cmp.Or(g.RoutingKey, "(none)")
-			if g.Others {
-				key = "(other keys)"
-			}
-			rows = append(rows, []string{strconv.Itoa(g.Count), stamp(g.Last), key})
-		}
-		q.out.table(rows)
-	})
-	return nil
+	return []string{strconv.Itoa(g.Count), stamp(g.Last), cmp.Or(g.RoutingKey, "(none)")}
 }
 
 func (a *app) deadShow() *cobra.Command {
@@ -172,11 +156,7 @@ func (a *app) printLetter(l millpond.DeadLetter) {
 // printContent prints a message's metadata and its payload.
 func (a *app) printContent(metadata map[string]string, payload []byte) {
 	a.out.say("Metadata")
-	var rows [][]string
-	for _, name := range slices.Sorted(maps.Keys(metadata)) {
-		rows = append(rows, []string{name, metadata[name]})
-	}
-	a.out.table(rows)
+	printTable(a.out, slices.Sorted(maps.Keys(metadata)), func(name string) []string { return []string{name, metadata[name]} })
 	a.printBlock(fmt.Sprintf("Payload, %d bytes", len(payload)), string(payload))
 }
 

@@ -1,9 +1,6 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,22 +24,6 @@ func (d *duration) Set(text string) error {
 	parsed, err := wording.ParseDuration(text)
 	*d = duration(parsed)
 	return err
-}
-
-// durations is a flag that takes a list, and may be repeated.
-type durations []time.Duration
-
-func (d *durations) Type() string   { return "durations" }
-func (d *durations) String() string { return strings.Trim(fmt.Sprint([]time.Duration(*d)), "[]") }
-
-func (d *durations) Set(list string) error {
-	var errs []error
-	for text := range strings.SplitSeq(list, ",") {
-		parsed, err := wording.ParseDuration(text)
-		*d = append(*d, parsed)
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
 }
 
 // dueFlags say when a message is due.

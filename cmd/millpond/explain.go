@@ -37,11 +37,7 @@ func (a *app) explain() *cobra.Command {
 				a.out.say("Delay:    %s", wording.FormatDuration(e.Delay))
 				a.out.say("Rounding: +%s, to %s", wording.FormatDuration(e.Rounding), wording.FormatDuration(e.Delay+e.Rounding))
 				a.out.say("Hops:     %d", len(e.Hops))
-				var rows [][]string
-				for _, hop := range e.Hops {
-					rows = append(rows, []string{hop.Kind, wording.FormatDuration(hop.Wait), hop.Name})
-				}
-				a.out.table(rows)
+				printTable(a.out, e.Hops, func(hop admin.Hop) []string { return []string{hop.Kind, wording.FormatDuration(hop.Wait), hop.Name} })
 				if e.Native != nil {
 					a.out.say("Where the broker has native delay, which `millpond doctor` tells, it waits in its %s alone, with no rounding.", e.Native.Kind)
 				}

@@ -47,6 +47,18 @@ func (o *output) table(rows [][]string) {
 	_ = w.Flush()
 }
 
+// printTable is table with a row for each item, under a header if there is one.
+func printTable[T any](out *output, items []T, row func(T) []string, header ...string) {
+	var rows [][]string
+	if header != nil {
+		rows = append(rows, header)
+	}
+	for _, item := range items {
+		rows = append(rows, row(item))
+	}
+	out.table(rows)
+}
+
 func (o *output) unseen(what []string) {
 	for _, text := range what {
 		o.say("Could not see %s", text)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // programFlags describe the user's program: its Config and its options.
@@ -17,7 +18,7 @@ type programFlags struct {
 	classic                 bool
 
 	// Each of these stands for the option of its name.
-	fixedDelays                                        durations
+	fixedDelays                                        []string
 	maxRounding                                        time.Duration
 	plugin, discardUnroutable, highPriority, spreading bool
 	withoutNativeDelay, delayInQueue                   bool
@@ -25,7 +26,7 @@ type programFlags struct {
 
 // addRouting adds the flags that shape a route.
 func (p *programFlags) addRouting(cmd *cobra.Command) {
-	cmd.Flags().Var(&p.fixedDelays, "fixed-delays", "the program's WithFixedDelays, such as 30s,15m")
+	cmd.Flags().StringSliceVar(&p.fixedDelays, "fixed-delays", nil, "the `durations` of the program's WithFixedDelays, such as 30s,15m")
 	cmd.Flags().BoolVar(&p.plugin, "plugin", false, "the program uses WithPlugin")
 	cmd.Flags().BoolVar(&p.withoutNativeDelay, "without-native-delay", false, "the program uses WithoutNativeDelay")
 	cmd.Flags().BoolVar(&p.delayInQueue, "delay-in-queue", false, "the program uses WithDelayInQueue")
@@ -90,7 +91,14 @@ func (p *programFlags) program() (admin.Program, error) {
 			program.Options = append(program.Options, option)
 		}
 	}
-	add(len(p.fixedDelays) > 0, millpond.WithFixedDelays(p.fixedDelays...))
+	fixedDelays := make([]time.Duration, len(p.fixedDelays))
+	for i, text := range p.fixedDelays {
+		fixedDelays[i], err = wording.ParseDuration(text)
+		if err != nil {
+			return program, usagef("--fixed-delays: %w", err)
+		}
+	}
+	add(len(fixedDelays) > 0, millpond.WithFixedDelays(fixedDelays...))
 	add(p.maxRounding > 0, millpond.WithMaxRounding(p.maxRounding))
 	add(p.plugin, millpond.WithPlugin())
 	add(p.withoutNativeDelay, millpond.WithoutNativeDelay())

@@ -23,8 +23,11 @@ type keyChange struct {
 	Due       time.Time `json:"due,omitzero"`
 }
 
-// reportChange prints text if the key was found, and otherwise fails.
-func (a *app) reportChange(change keyChange, found bool, text string) error {
+// reportChange takes the result of a call. It prints text if the key was found, and otherwise fails.
+func (a *app) reportChange(change keyChange, found bool, err error, text string) error {
+	if err != nil {
+		return err
+	}
 	report(a, change, func() {
 		if found {
 			a.out.say("%s", text)
@@ -57,14 +60,11 @@ pending. A recurring message skips the ticks before that time.`,
 			return err
 		}
 		moved, err := client.Move(ctx, scope, key, due)
-		if err != nil {
-			return err
-		}
 		change := keyChange{Topic: scope.Topic, Key: key, Moved: &moved}
 		if moved {
 			change.Due = due.UTC()
 		}
-		return a.reportChange(change, moved, fmt.Sprintf("Moved %s of %s: it is not delivered before %s", key, scope.Topic, stamp(due)))
+		return a.reportChange(change, moved, err, fmt.Sprintf("Moved %s of %s: it is not delivered before %s", key, scope.Topic, stamp(due)))
 	})
 	return cmd
 }
@@ -78,10 +78,7 @@ func (a *app) scheduledRun() *cobra.Command {
 	}
 	cmd.RunE = a.runScheduled(cmd, func(ctx context.Context, client *admin.Client, scope admin.Scope, key string) error {
 		released, err := client.Fire(ctx, scope, key)
-		if err != nil {
-			return err
-		}
-		return a.reportChange(keyChange{Topic: scope.Topic, Key: key, Released: &released}, released, "Released "+key+" of "+scope.Topic)
+		return a.reportChange(keyChange{Topic: scope.Topic, Key: key, Released: &released}, released, err, "Released "+key+" of "+scope.Topic)
 	})
 	return cmd
 }
@@ -119,10 +116,7 @@ first. To give millpond's own prefix as well, use --key-prefix for the keys.`,
 			return a.cancelAll(ctx, client, scope, keyPrefix, yes)
 		}
 		cancelled, err := client.Cancel(ctx, scope, key)
-		if err != nil {
-			return err
-		}
-		return a.reportChange(keyChange{Topic: scope.Topic, Key: key, Cancelled: &cancelled}, cancelled, "Cancelled "+key+" of "+scope.Topic)
+		return a.reportChange(keyChange{Topic: scope.Topic, Key: key, Cancelled: &cancelled}, cancelled, err, "Cancelled "+key+" of "+scope.Topic)
 	})
 	return cmd
 }

@@ -86,7 +86,6 @@ func (a *app) printStatus(s admin.Status, watch bool) {
 	}
 	a.out.say("Parked: %d", s.Parked)
 	a.printKeys(s)
-	a.printLines(s.Lines)
 	var dead chart
 	for _, d := range s.DeadLetters {
 		if d.BeingRead {
@@ -149,27 +148,18 @@ func (a *app) printKeys(s admin.Status) {
 		}
 	}
 	a.out.table(rows)
-	if len(s.Topics) == 0 {
-		return
+	if len(s.Topics) > 0 {
+		a.out.say("Keyed by topic:")
 	}
-	a.out.say("Keyed by topic:")
-	rows = nil
-	for _, t := range s.Topics {
-		rows = append(rows, []string{cmp.Or(t.Topic, "(others)"), fmt.Sprint(t.Waiting, " waiting"), fmt.Sprint(t.Held, " held")})
+	printTable(a.out, s.Topics, func(t admin.TopicCount) []string {
+		return []string{cmp.Or(t.Topic, "(others)"), fmt.Sprint(t.Waiting, " waiting"), fmt.Sprint(t.Held, " held")}
+	})
+	if len(s.Lines) > 0 {
+		a.out.say("Longest lines:")
 	}
-	a.out.table(rows)
-}
-
-func (a *app) printLines(lines []admin.Line) {
-	if len(lines) == 0 {
-		return
-	}
-	a.out.say("Longest lines:")
-	var rows [][]string
-	for _, l := range lines {
-		rows = append(rows, []string{l.Topic, l.Key, fmt.Sprint(l.Waiting, " waiting"), fmt.Sprint(l.Out, " out")})
-	}
-	a.out.table(rows)
+	printTable(a.out, s.Lines, func(l admin.Line) []string {
+		return []string{l.Topic, l.Key, fmt.Sprint(l.Waiting, " waiting"), fmt.Sprint(l.Out, " out")}
+	})
 }
 
 // chart is a bar chart for a terminal that leaves out what is empty, and adds up what has one label.
@@ -196,10 +186,8 @@ func (c *chart) add(label string, n int) {
 
 func (c *chart) print(out *output, title string) {
 	out.say("%s: %d", title, c.total)
-	var rows [][]string
-	for _, label := range c.labels {
+	printTable(out, c.labels, func(label string) []string {
 		n := c.counts[label]
-		rows = append(rows, []string{label, strconv.Itoa(n), strings.Repeat("█", max(n*barWidth/c.most, 1))})
-	}
-	out.table(rows)
+		return []string{label, strconv.Itoa(n), strings.Repeat("█", max(n*barWidth/c.most, 1))}
+	})
 }

@@ -40,7 +40,7 @@ func makeStrict(cmd *cobra.Command) {
 
 func isList(value pflag.Value) bool {
 	switch value.(type) {
-	case pflag.SliceValue, *durations, *pairs:
+	case pflag.SliceValue, *pairs:
 		return true
 	}
 	return false
