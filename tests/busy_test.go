@@ -94,9 +94,6 @@ func TestABusyDelayTakesOneHopOverFourQueuesWithNoProgramRunning(t *testing.T) {
 		lanes[lane] = true
 	}
 	assert.Len(t, lanes, plan.Shards)
-	shortcuts, err := w.API.ListExchangeBindingsWithSource(w.Vhost, w.Prefix+".v1.entry")
-	require.NoError(t, err)
-	assert.Len(t, shortcuts, plan.Shards)
 }
 
 func TestADestinationEarnsFourLanesHoweverOftenProgramsRestart(t *testing.T) {

@@ -38,7 +38,7 @@ func TestTheLadderOfFormatVersion2IsUnchanged(t *testing.T) {
 			fmt.Fprintln(&text, "route", route.Key)
 		}
 	}
-	// Version 2 also has lanes of 1 to 59 s, which a route enters from a later level.
+	// Version 2 also has lanes of 1 to 59 s, which a route enters from a later level, and binds lanes to the entry.
 	for _, name := range []string{"seconds.0", "seconds.1"} {
 		objects = append(objects, prefix.slot(name, prefix.PlainLane(orders)))
 	}
@@ -47,7 +47,7 @@ func TestTheLadderOfFormatVersion2IsUnchanged(t *testing.T) {
 	shortened.add(Hop{Rung: minute})
 	shortened.add(Hop{From: minute.Level, Lane: planner.Lane(LaneSpec{Destination: orders, Wait: 30 * time.Second})})
 	shortened.writeKey()
-	objects = append(objects, prefix.Shortcut(shortened.Lane()))
+	objects = append(objects, bind(prefix.Entry(), shortened.Lane().ID, shortened.Lane().Name()))
 	fmt.Fprintln(&text, "route", shortened.Key)
 	for _, o := range Unique(objects) {
 		fmt.Fprintf(&text, "%s type=%s auto-delete=%t %v\n", o, o.Type, o.AutoDelete, o.Arguments)

@@ -131,11 +131,7 @@ func (p Prefix) LevelExchange(l Level) Object {
 	return Object{Kind: Exchange, Name: p.Level(l), Type: "topic", Arguments: amqp091.Table{ArgAlternateExchange: p.Parked()}}
 }
 
-// Shortcut spares the routes that start in a lane the first level's search of
-// its patterns. They reach the lane without it too.
-func (p Prefix) Shortcut(lane *Lane) Object { return bind(p.Entry(), lane.ID, lane.Name()) }
-
-// entryExchange passes on everything that has no shortcut. Publishing to a
+// entryExchange passes everything on to the first level. Publishing to that
 // topic exchange itself would cost a permission look-up for each new key.
 func (p Prefix) entryExchange() Object {
 	return Object{Kind: Exchange, Name: p.Entry(), Type: "direct", Arguments: amqp091.Table{ArgAlternateExchange: p.Level(Start)}}

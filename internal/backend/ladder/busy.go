@@ -120,10 +120,5 @@ func (c *call) ensureBusyQueues(ctx context.Context, hops []plan.Hop) error {
 		return c.Declared.Ensure(ctx, c.link, hops)
 	}
 	_, err := c.claimSlot(ctx, c.link, c.Prefix.BusySlots(hops[0].Lane), hops)
-	for _, hop := range hops {
-		if err == nil && !hop.Lane.Native {
-			err = declare.Unsaved(ctx, c.link, c.Prefix.Shortcut(hop.Lane))
-		}
-	}
 	return err
 }
