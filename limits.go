@@ -43,12 +43,11 @@ func (l QueueLimits) Apply(config amqp.Config) (amqp.Config, error) {
 	}
 	arguments := amqp091.Table{}
 	maps.Copy(arguments, config.Queue.Arguments)
-	milliseconds := func(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 	if l.MessageTTL != nil {
-		arguments[plan.ArgMessageTTL] = milliseconds(*l.MessageTTL)
+		arguments[plan.ArgMessageTTL] = plan.WholeMilliseconds(*l.MessageTTL).Milliseconds()
 	}
 	if l.IdleExpiry > 0 {
-		arguments[plan.ArgExpires] = milliseconds(l.IdleExpiry)
+		arguments[plan.ArgExpires] = plan.WholeMilliseconds(l.IdleExpiry).Milliseconds()
 	}
 	if plan.IsQuorum(arguments) {
 		plan.AtLeastOnce(arguments)

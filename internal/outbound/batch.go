@@ -9,7 +9,9 @@ import (
 
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // Params says where the messages of one Publish go.
@@ -40,27 +42,35 @@ func NewBatch(messages []*message.Message, params Params) (Batch, error) {
 	batch := Batch{Messages: make([]backend.Message, len(messages))}
 	now := time.Now()
 	for i, msg := range messages {
-		request, err := prepareKeyed(msg, params, now)
-		if err != nil {
-			return Batch{}, err
+		if msg == nil {
+			return Batch{}, fmt.Errorf("%w: the message is nil", wire.ErrInvalid)
 		}
-		if request == nil {
-			batch.Messages[i], err = preparePlain(msg, params, now)
-			if err != nil {
-				return Batch{}, err
-			}
-			continue
-		}
-		if batch.Requests == nil {
-			batch.Requests = make([]keyed.Item, len(messages))
-		}
-		batch.Requests[i] = request
-		batch.Messages[i] = backend.Message{To: params.To}
-		if m, isMessage := request.(*keyed.Message); isMessage {
-			batch.Messages[i].Wait = max(time.UnixMilli(m.Due).Sub(now), 0)
+		if err := batch.set(i, msg, params, now); err != nil {
+			return Batch{}, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
 		}
 	}
 	return batch, nil
+}
+
+// set puts a message at place i of the batch.
+func (b *Batch) set(i int, msg *message.Message, params Params, now time.Time) error {
+	r, hasRule, err := rule.Of(msg)
+	if err != nil {
+		return err
+	}
+	if !hasRule {
+		b.Messages[i], err = preparePlain(msg, params, now)
+		return err
+	}
+	if b.Requests == nil {
+		b.Requests = make([]keyed.Item, len(b.Messages))
+	}
+	b.Requests[i], err = prepareKeyed(msg, r, params, now)
+	b.Messages[i].To = params.To
+	if m, isMessage := b.Requests[i].(*keyed.Message); isMessage {
+		b.Messages[i].Wait = max(time.UnixMilli(m.Due).Sub(now), 0)
+	}
+	return err
 }
 
 // preparePlain seals a message that has no rule.
@@ -74,7 +84,7 @@ func preparePlain(msg *message.Message, params Params, now time.Time) (backend.M
 	if out.Wait > 0 && (out.hasTTL || out.Wait > params.Backend.Limit()) {
 		total, err = params.Backend.Round(out.Wait)
 		if err != nil {
-			return backend.Message{}, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
+			return backend.Message{}, err
 		}
 	}
 	m := backend.Message{Publishing: out.Seal(params.To, total), To: params.To, Wait: out.Wait}

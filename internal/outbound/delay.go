@@ -23,52 +23,45 @@ func invalid(key, value, want string) error {
 	return fmt.Errorf("%w: %s is %s, which is not %s", ErrInvalidDelay, key, plan.Quote(value), want)
 }
 
-// stampedWait reads Watermill's two delay keys, which together are a stamp. The duration is exact for a
-// fresh message, and the time is right for one that sat in an outbox.
-func stampedWait(metadata message.Metadata, now time.Time) (time.Duration, error) {
-	forText := strings.TrimSpace(metadata[delay.DelayedForKey])
-	untilText := strings.TrimSpace(metadata[delay.DelayedUntilKey])
-	if forText == "" && untilText == "" {
-		return 0, nil
-	}
-	wait := time.Duration(math.MaxInt64)
-	if forText != "" {
-		var err error
-		wait, err = time.ParseDuration(forText)
-		if err != nil {
-			return 0, invalid(delay.DelayedForKey, forText, `a Go duration such as "1h30m"`)
-		}
-	}
-	if untilText != "" {
-		until, err := time.Parse(time.RFC3339, untilText)
-		if err != nil {
-			return 0, invalid(delay.DelayedUntilKey, untilText, `an RFC 3339 time such as "2030-01-02T15:04:05Z"`)
-		}
-		if !strings.ContainsAny(untilText, ".,") {
-			until = until.Add(time.Second) // Watermill cut the fraction off.
-		}
-		wait = min(wait, until.Sub(now))
-	}
-	return wait, nil
+// stamp is what Watermill's two delay keys say. It is zero if there are none.
+type stamp struct {
+	// left is how much of the delay is left, and negative if it ended earlier. The duration
+	// is exact for a fresh message, and the time is right for one that sat in an outbox.
+	left time.Duration
+	// until is the time as it is written, or zero.
+	until time.Time
+	// ranOut is true if the stamp asks for a delay of which nothing is left. A delay of zero
+	// asks for none, and a stamp that we wrote was spent on the way here.
+	ranOut bool
 }
 
-// hasRunOut is true of a stamp that asks for a delay, once stampedWait has found
-// nothing left of it. A delay of zero asks for none, and a stamp that we wrote was
-// spent on the way here.
-func hasRunOut(metadata message.Metadata) bool {
+func readStamp(metadata message.Metadata, now time.Time) (s stamp, err error) {
 	forText := strings.TrimSpace(metadata[delay.DelayedForKey])
 	untilText := strings.TrimSpace(metadata[delay.DelayedUntilKey])
 	if forText == "" && untilText == "" {
-		return false
+		return stamp{}, nil
 	}
-	if wait, err := time.ParseDuration(forText); err == nil && wait == 0 {
-		return false
+	asked := time.Duration(math.MaxInt64)
+	if forText != "" {
+		asked, err = time.ParseDuration(forText)
+		if err != nil {
+			return stamp{}, invalid(delay.DelayedForKey, forText, `a Go duration such as "1h30m"`)
+		}
 	}
-	until, err := time.Parse(time.RFC3339, untilText)
-	if err != nil {
-		return forText != ""
+	s.left = asked
+	if untilText != "" {
+		s.until, err = time.Parse(time.RFC3339, untilText)
+		if err != nil {
+			return stamp{}, invalid(delay.DelayedUntilKey, untilText, `an RFC 3339 time such as "2030-01-02T15:04:05Z"`)
+		}
+		latest := s.until
+		if !strings.ContainsAny(untilText, ".,") {
+			latest = latest.Add(time.Second) // Watermill cut the fraction off.
+		}
+		s.left = min(asked, latest.Sub(now))
 	}
-	return until.UTC().Format(wire.ExactStamp) != untilText
+	s.ranOut = s.left <= 0 && asked != 0 && s.until.UTC().Format(wire.ExactStamp) != untilText
+	return s, nil
 }
 
 // nowhere is a publisher that drops what it gets.

@@ -15,28 +15,10 @@ import (
 )
 
 // prepareKeyed turns a message that has a rule into a request to a dispatcher.
-// For any other message it returns nil.
-func prepareKeyed(msg *message.Message, params Params, now time.Time) (keyed.Item, error) {
-	if msg == nil {
-		return nil, nil
-	}
-	refuse := func(err error) (keyed.Item, error) {
-		return nil, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
-	}
-	r, found, err := rule.Of(msg)
-	if err != nil {
-		return refuse(err)
-	}
-	if !found {
-		return nil, nil
-	}
+func prepareKeyed(msg *message.Message, r rule.Rule, params Params, now time.Time) (keyed.Item, error) {
 	topic := rule.Topic(msg.Context(), params.Topic)
 	if r.Text == rule.Cancel {
-		item, err := prepareCancellation(msg, topic, r, now)
-		if err != nil {
-			return refuse(err)
-		}
-		return item, nil
+		return prepareCancellation(msg, topic, r, now)
 	}
 
 	bare := draft{Message: msg}
@@ -51,20 +33,20 @@ func prepareKeyed(msg *message.Message, params Params, now time.Time) (keyed.Ite
 		return nil, err
 	}
 	item, err := keyed.NewMessage(topic, r, keyed.Timing{Made: rule.Made(msg.Metadata, now), Published: now, DelayEnds: out.delayEnds()})
-	if err == nil {
-		err = out.checkKeyed(bare.UUID, params.Backend)
-	}
 	if err != nil {
-		return refuse(err)
+		return nil, err
+	}
+	if err := out.checkKeyed(bare.UUID, params.Backend); err != nil {
+		return nil, err
 	}
 	item.UUID = bare.UUID
 	item.To = params.To
 	if err := item.CheckDestination(); err != nil {
-		return refuse(err)
+		return nil, err
 	}
 	item.Payload = keyed.Pack(wire.Seal(out.Publishing, wire.Record{}))
 	if out.hasTTL {
-		item.TTL = max((out.ttl + time.Millisecond - 1).Milliseconds(), 1)
+		item.TTL = max(plan.WholeMilliseconds(out.ttl).Milliseconds(), 1)
 	}
 	return item, nil
 }
@@ -100,10 +82,8 @@ func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {
 	if len(uuid) > plan.MaxName {
 		return wire.CheckName("the UUID of a keyed message", uuid)
 	}
-	for name := range m.Headers {
-		if wire.IsRouting(name) {
-			return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a keyed message keeps only one", wire.ErrInvalid, name)
-		}
+	if name := wire.RoutingHeader(m.Headers); name != "" {
+		return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a keyed message keeps only one", wire.ErrInvalid, name)
 	}
 	if m.Wait > plan.MaxDelay {
 		_, err := waiter.Round(m.Wait)

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
@@ -60,42 +59,41 @@ func (d *draft) edit() *message.Message {
 }
 
 // prepare marshals msg for a connection with this frame size.
-func prepare(msg draft, marshaler amqp.Marshaler, now time.Time, frame int) (Message, error) {
-	if msg.Message == nil {
-		return Message{}, fmt.Errorf("%w: the message is nil", wire.ErrInvalid)
+func prepare(msg draft, marshaler amqp.Marshaler, now time.Time, frame int) (out Message, err error) {
+	out.now = now
+	if err := out.readMetadata(&msg); err != nil {
+		return Message{}, err
 	}
-	out := Message{now: now}
-	err := out.readMetadata(&msg)
-	if err == nil {
-		out.Publishing, err = marshaler.Marshal(msg.Message)
-	}
-	if err == nil {
-		err = out.readProperties(msg.Message)
-	}
-	if err == nil {
-		err = wire.Check(out.Publishing, wire.RoomForUser(frame))
-	}
+	out.Publishing, err = marshaler.Marshal(msg.Message)
 	if err != nil {
-		return Message{}, fmt.Errorf("message %s: %w", plan.Quote(msg.UUID), err)
+		return Message{}, err
 	}
-	return out, nil
+	if err := out.readProperties(msg.Message); err != nil {
+		return Message{}, err
+	}
+	return out, wire.Check(out.Publishing, wire.RoomForUser(frame))
 }
 
 // readMetadata finds the delay and the time to live. It rewrites Watermill's due time
 // with milliseconds, so that the message asks for no new delay if it is forwarded.
 func (m *Message) readMetadata(msg *draft) error {
-	wait, err := stampedWait(msg.Metadata, m.now)
-	m.lateBy = -wait
-	var fromContext message.Metadata
-	if err == nil && wait <= 0 {
-		fromContext = contextStamp(msg.Context())
-		wait, err = stampedWait(fromContext, m.now)
-		m.lateBy = cmp.Or(m.lateBy, -wait)
-	}
+	own, err := readStamp(msg.Metadata, m.now)
 	if err != nil {
 		return err
 	}
-	m.overdue = wait <= 0 && (hasRunOut(msg.Metadata) || hasRunOut(fromContext))
+	// The context's delay counts only if the metadata has none left.
+	var contextKeys message.Metadata
+	if own.left <= 0 {
+		contextKeys = contextStamp(msg.Context())
+	}
+	inContext, err := readStamp(contextKeys, m.now)
+	if err != nil {
+		return err
+	}
+	m.Wait = max(own.left, inContext.left, 0)
+	m.overdue = m.Wait == 0 && (own.ranOut || inContext.ranOut)
+	m.lateBy = -cmp.Or(own.left, inContext.left)
+
 	if text := msg.Metadata[TTLKey]; text != "" {
 		m.ttl, err = time.ParseDuration(text)
 		if err != nil || m.ttl <= 0 {
@@ -103,30 +101,23 @@ func (m *Message) readMetadata(msg *draft) error {
 		}
 		m.hasTTL = true
 	}
-	if wait <= 0 && !m.overdue && !m.hasTTL {
+	if m.Wait == 0 && !m.overdue && !m.hasTTL {
 		return nil
 	}
 	metadata := msg.edit().Metadata
 	delete(metadata, TTLKey)
-	if wait > 0 {
-		m.Wait = wait
-		maps.Copy(metadata, fromContext)
-		metadata[delay.DelayedUntilKey] = wire.CeilMilli(m.now.Add(wait)).UTC().Format(wire.ExactStamp)
+	until := cmp.Or(inContext.until, own.until)
+	switch {
+	case m.Wait > 0:
+		until = wire.CeilMilli(m.Due())
+	case !m.overdue:
+		return nil
+	case until.IsZero() || until.After(m.now):
+		until = m.now
 	}
-	if m.overdue {
-		maps.Copy(metadata, fromContext)
-		metadata[delay.DelayedUntilKey] = spentStamp(metadata, m.now)
-	}
+	maps.Copy(metadata, contextKeys)
+	metadata[delay.DelayedUntilKey] = until.UTC().Format(wire.ExactStamp)
 	return nil
-}
-
-// spentStamp is the time of an overdue message, written so that a forwarded copy asks for no delay.
-func spentStamp(metadata message.Metadata, now time.Time) string {
-	until, err := time.Parse(time.RFC3339, strings.TrimSpace(metadata[delay.DelayedUntilKey]))
-	if err != nil || until.After(now) {
-		until = now
-	}
-	return until.UTC().Format(wire.ExactStamp)
 }
 
 // readProperties finds what a Marshaler may have set. It refuses what the broker
@@ -154,10 +145,7 @@ func (m *Message) readProperties(msg *message.Message) (err error) {
 			m.hasTTL = true
 		}
 	}
-	for _, name := range [...]string{"CC", "BCC"} {
-		if _, set := m.Headers[name]; !set {
-			continue
-		}
+	if name := wire.RoutingHeader(m.Headers); name != "" {
 		if m.Wait > 0 {
 			return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a delay keeps only one", wire.ErrInvalid, name)
 		}

@@ -77,7 +77,7 @@ type Planner struct {
 func NewPlanner(config Config) *Planner {
 	config.FixedDelays = slices.Clone(config.FixedDelays)
 	for i, fixed := range config.FixedDelays {
-		config.FixedDelays[i] = ceil(fixed, time.Millisecond)
+		config.FixedDelays[i] = WholeMilliseconds(fixed)
 	}
 	slices.Sort(config.FixedDelays)
 	config.FixedDelays = slices.Compact(config.FixedDelays)

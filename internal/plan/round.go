@@ -42,6 +42,9 @@ func hops(total time.Duration) (n int) {
 
 func ceil(d, unit time.Duration) time.Duration { return (d + unit - 1).Truncate(unit) }
 
+// WholeMilliseconds rounds a duration up to the broker's precision.
+func WholeMilliseconds(d time.Duration) time.Duration { return ceil(d, time.Millisecond) }
+
 // Jitter picks a wait in [low, high] whose route is cheap: a multiple of the
 // longest level that still leaves this many choices. pick(n) returns a
 // number in [0, n).

@@ -42,7 +42,7 @@ func Check(p amqp091.Publishing, room int) error {
 			return CheckName(property.name, property.value)
 		}
 	}
-	for _, name := range [...]string{"CC", "BCC"} {
+	for _, name := range routingHeaders {
 		if value, set := p.Headers[name]; set {
 			if _, isArray := value.([]Field); !isArray {
 				return fmt.Errorf("%w: the broker reads the header %s as a list of routing keys; rename that metadata key", ErrInvalid, name)

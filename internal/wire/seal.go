@@ -14,8 +14,18 @@ func isTrace(name string) bool {
 		strings.HasPrefix(name, headerFirstDeath) || strings.HasPrefix(name, headerLastDeath))
 }
 
-// IsRouting tells whether the broker reads a header as more routing keys.
-func IsRouting(name string) bool { return name == "CC" || name == "BCC" }
+// routingHeaders are those that the broker reads as more routing keys.
+var routingHeaders = [...]string{"CC", "BCC"}
+
+// RoutingHeader returns the name of a header that the broker reads as more routing keys, or "".
+func RoutingHeader(headers amqp091.Table) string {
+	for _, name := range routingHeaders {
+		if _, set := headers[name]; set {
+			return name
+		}
+	}
+	return ""
+}
 
 // Seal returns p with our bookkeeping and no trace of earlier trips. It never
 // changes the headers that it was given.
@@ -48,8 +58,9 @@ func Copy(d amqp091.Delivery, r Record) amqp091.Publishing {
 		CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, Expiration: d.Expiration,
 		MessageId: d.MessageId, Timestamp: d.Timestamp, Type: d.Type, AppId: d.AppId,
 	}, r)
-	delete(p.Headers, "CC")
-	delete(p.Headers, "BCC")
+	for _, name := range routingHeaders {
+		delete(p.Headers, name)
+	}
 	// The broker refuses a user_id that is not the connection's own.
 	writeText(p.Headers, headerUserID, d.UserId)
 	return Fit(p, DefaultFrame)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -21,7 +22,7 @@ import (
 func (l *Ladder) Round(wait time.Duration) (time.Duration, error) {
 	if link := l.conn.Current(); link != nil && l.MayDeclare() && l.FitsNative(wait) {
 		if native, known := declare.LastNative(link, l.Prefix); known && native.Err == nil {
-			return (wait + time.Millisecond - 1).Truncate(time.Millisecond), nil
+			return plan.WholeMilliseconds(wait), nil
 		}
 	}
 	return l.Planner.Round(wait)

@@ -19,11 +19,7 @@ const (
 
 // XDelay is the plugin's header for a wait. The plugin cuts the time of day to
 // whole milliseconds, hence one more.
-func XDelay(wait time.Duration) int64 { return wholeMilliseconds(wait).Milliseconds() + 1 }
-
-func wholeMilliseconds(wait time.Duration) time.Duration {
-	return (wait + time.Millisecond - 1).Truncate(time.Millisecond)
-}
+func XDelay(wait time.Duration) int64 { return plan.WholeMilliseconds(wait).Milliseconds() + 1 }
 
 // Exchange is where messages wait. It has no alternate exchange, which would get
 // every message at once.
@@ -61,7 +57,7 @@ func (l Layout) Round(wait time.Duration) (time.Duration, error) {
 			plan.ErrDelayTooLong, wait)
 	}
 	if l.Holds(wait) {
-		return wholeMilliseconds(wait), nil
+		return plan.WholeMilliseconds(wait), nil
 	}
 	return l.lanes.Round(wait)
 }
