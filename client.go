@@ -14,6 +14,7 @@ import (
 	"github.com/millpond-go/millpond/internal/backend/inqueue"
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
+	"github.com/millpond-go/millpond/internal/background"
 	"github.com/millpond-go/millpond/internal/dispatcher/election"
 	"github.com/millpond-go/millpond/internal/hooks"
 	"github.com/millpond-go/millpond/internal/inboxes"
@@ -28,7 +29,8 @@ import (
 // closeGrace is how long Close lets calls under way go on.
 const closeGrace = 3 * time.Second
 
-// client is what Publisher, Subscriber and DeadLetters have in common.
+// client is what Publisher, Subscriber and DeadLetters have in common. It owns its
+// inboxes, and its connection unless that is shared.
 type client struct {
 	config     amqp.Config
 	settings   settings
@@ -42,13 +44,12 @@ type client struct {
 	releases   []func()        // give its ladders back
 	declarer   topology.Declarer
 
-	open    context.Context // ends when Close begins
-	calls   context.Context // ends when calls under way must give up
-	closing context.CancelFunc
-	abort   context.CancelCauseFunc
-	mu      sync.RWMutex
-	busy    sync.WaitGroup
-	closed  sync.Once
+	// busy is the calls and subscriptions under way. Its context ends when Close begins.
+	busy *background.Group
+	// calls ends when those must give up.
+	calls  context.Context
+	abort  context.CancelCauseFunc
+	closed sync.Once
 }
 
 // role is how a kind of client differs in set-up.
@@ -68,7 +69,7 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	if err := errors.Join(err, r.check(config)); err != nil {
 		return fmt.Errorf("millpond: %w", err)
 	}
-	c.config = withDefaults(config)
+	c.config = topology.WithDefaults(config)
 	c.settings = s
 	c.logger = orSilent(logger)
 	c.connection = s.Connection
@@ -78,8 +79,8 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 			return fmt.Errorf("millpond: %w", err)
 		}
 	}
-	c.open, c.closing = context.WithCancel(c.connection.Open)
-	c.hooks = hooks.Guard(s.Hooks, c.open.Done())
+	c.busy = background.NewGroup(c.connection.Open)
+	c.hooks = hooks.Guard(s.Hooks, c.busy.Context().Done())
 	c.main = r.main(c.connection.Pair)
 	c.calls, c.abort = context.WithCancelCause(context.Background())
 	c.ladder = c.borrowLadder(s.Plan)
@@ -141,31 +142,18 @@ func (c *client) openInboxes() {
 	}})
 }
 
-func withDefaults(config amqp.Config) amqp.Config {
-	if config.TopologyBuilder == nil {
-		config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
-	}
-	return config
-}
-
 // enter admits a call, which Close then waits for. The caller must call busy.Done.
 func (c *client) enter() error {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if c.Closed() {
+	if !c.busy.Enter() {
 		return ErrClosed
 	}
-	c.busy.Add(1)
 	return nil
 }
 
 func (c *client) close() {
 	c.closed.Do(func() {
-		c.mu.Lock()
-		c.closing()
-		c.mu.Unlock()
 		impatience := time.AfterFunc(closeGrace, func() { c.abort(ErrClosed) })
-		c.busy.Wait()
+		c.busy.Close()
 		impatience.Stop()
 		c.abort(ErrClosed)
 		if c.inboxes != nil {
@@ -188,4 +176,4 @@ func (c *client) IsConnected() bool { return !c.Closed() && c.main.IsConnected()
 func (c *client) Connected() chan struct{} { return c.main.Connected() }
 
 // Closed tells whether Close has been called, here or on a shared [Connection].
-func (c *client) Closed() bool { return c.open.Err() != nil }
+func (c *client) Closed() bool { return c.busy.Context().Err() != nil }

@@ -67,7 +67,7 @@ func (l QueueLimits) Apply(config amqp.Config) (amqp.Config, error) {
 		arguments[plan.ArgDeadLetterKey] = l.DeadLetterRoutingKey
 	}
 
-	config = withDefaults(config)
+	config = topology.WithDefaults(config)
 	config.Queue.Arguments = arguments
 	if _, wrapped := config.TopologyBuilder.(topology.DeadLetterBuilder); !wrapped {
 		config.TopologyBuilder = topology.DeadLetterBuilder{TopologyBuilder: config.TopologyBuilder}

@@ -50,7 +50,7 @@ func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options .
 	if err := s.init(config, logger, options, role{check: checkSubscriber, main: consuming, describesQueues: true}); err != nil {
 		return nil, err
 	}
-	s.subscriptions = consume.NewGroup(s.open)
+	s.subscriptions = consume.NewGroup(s.busy)
 	s.ladder.Resume()
 	return s, nil
 }
@@ -90,11 +90,8 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err != nil {
 		return nil, err
 	}
-	if err := s.enter(); err != nil {
-		return nil, err
-	}
 	source := consume.NewQueue(consume.QueueConfig{
-		Queue: queue, Declarer: s.declarer, Prefix: s.settings.Plan.Prefix, UnknownLimit: s.settings.BrokerLimit,
+		Queue: queue, Declarer: s.declarer, UnknownLimit: s.settings.BrokerLimit,
 		OnError: func(err error) {
 			s.logger.Error("Cannot declare a subscription's objects again", err, watermill.LogFields{"topic": topic})
 			s.hooks.Error(observe.Error{Operation: observe.Consuming, Topic: topic, Queue: queue.Name, Err: err})
@@ -106,7 +103,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		Concurrency: s.settings.Concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,
 		NoRequeueOnNack: s.config.Consume.NoRequeueOnNack, Unmarshal: unmarshaler(s.config.Marshaler),
 		Broker: s.config.Connection.AmqpURI, Hooks: s.hooks, Logger: s.logger,
-	}, s.busy.Done)
+	})
 }
 
 // SubscribeInitialize declares the topic's queue without consuming it, so that

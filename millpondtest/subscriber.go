@@ -3,12 +3,12 @@ package millpondtest
 import (
 	"context"
 	"fmt"
-	"sync"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/background"
 	"github.com/millpond-go/millpond/internal/consume"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
@@ -31,19 +31,15 @@ type Subscriber struct {
 	broker        *Broker
 	config        SubscriberConfig
 	subscriptions *consume.Group
-
-	// open ends on Close, which mu orders against Subscribe.
-	open    context.Context
-	close   context.CancelFunc
-	mu      sync.Mutex
-	running sync.WaitGroup
+	// running ends on Close, which waits for the subscriptions in it.
+	running *background.Group
 }
 
 // Subscriber returns a subscriber that works with the retry middleware.
 func (b *Broker) Subscriber(config SubscriberConfig) *Subscriber {
 	config.Concurrency = max(config.Concurrency, 1)
-	open, closing := context.WithCancel(context.Background())
-	s := &Subscriber{broker: b, config: config, subscriptions: consume.NewGroup(open), open: open, close: closing}
+	running := background.NewGroup(context.Background())
+	s := &Subscriber{broker: b, config: config, subscriptions: consume.NewGroup(running), running: running}
 	b.t.Cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -69,21 +65,18 @@ func (s *Subscriber) SubscribeInitialize(topic string) error {
 
 // Subscribe is millpond.Subscriber.Subscribe. The topic may hold the wildcards "*" and "#".
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.open.Err() != nil {
+	if s.running.Context().Err() != nil {
 		return nil, millpond.ErrClosed
 	}
 	q, err := s.declare(topic)
 	if err != nil {
 		return nil, err
 	}
-	s.running.Add(1)
-	return s.subscriptions.Subscribe(ctx, s.open, consume.Config{
+	return s.subscriptions.Subscribe(ctx, s.running.Context(), consume.Config{
 		Topic: topic, Back: plan.Back(q.name, false), Source: q, Backend: memory{s.broker}, Dispatchers: memory{s.broker},
 		Concurrency: s.config.Concurrency, Prefetch: preset.Consume.Qos.PrefetchCount,
 		Unmarshal: millpond.Marshaler{}.Unmarshal, Broker: s.broker.name, Hooks: observe.Join(), Logger: watermill.NopLogger{},
-	}, s.running.Done)
+	})
 }
 
 // Drain is millpond.Subscriber.Drain.
@@ -91,11 +84,6 @@ func (s *Subscriber) Drain(ctx context.Context) error { return s.subscriptions.D
 
 // Close is millpond.Subscriber.Close.
 func (s *Subscriber) Close() error {
-	s.subscriptions.Close(func() {
-		s.mu.Lock()
-		s.close()
-		s.mu.Unlock()
-		s.running.Wait()
-	})
+	s.subscriptions.Close(s.running.Close)
 	return nil
 }

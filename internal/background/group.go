@@ -14,7 +14,7 @@ type Group struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	mu      sync.Mutex // keeps Stop from overtaking a Go that has found ctx alive
+	mu      sync.Mutex // keeps Stop from overtaking an Enter that has found ctx alive
 	running sync.WaitGroup
 }
 
@@ -30,14 +30,29 @@ func (g *Group) Context() context.Context { return g.ctx }
 // Go runs work on a new goroutine. Once the context has ended it does nothing,
 // and returns false: the caller must then release whatever work would have.
 func (g *Group) Go(work func()) bool {
+	if !g.Enter() {
+		return false
+	}
+	go func() {
+		defer g.Done()
+		work()
+	}()
+	return true
+}
+
+// Enter is Go for work that the caller runs itself. After true, it must call Done.
+func (g *Group) Enter() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.ctx.Err() != nil {
 		return false
 	}
-	g.running.Go(work)
+	g.running.Add(1)
 	return true
 }
+
+// Done ends what Enter began.
+func (g *Group) Done() { g.running.Done() }
 
 // Stop ends the context, and does not wait.
 func (g *Group) Stop() {

@@ -52,7 +52,7 @@ func openChannel(ctx context.Context, q *Queue, link *transport.Link) (*channel,
 	}
 	c := &channel{ConsumerChannel: ch, queue: q, link: link, helpers: background.NewGroup(context.Background())}
 	// If the vhost has had retries, some may wait for a binding that was deleted with its queue.
-	exchange, _ := q.Prefix.WayBack(q.Back())
+	exchange, _ := q.Declarer.Prefix.WayBack(q.Back())
 	if !q.Declarer.WithoutDeclare && declare.Verify(ctx, link, exchange) == nil {
 		_ = c.DeclareWayBack(ctx) // The first retry tries again.
 	}
@@ -73,7 +73,7 @@ func (c *channel) DeclareWayBack(ctx context.Context) error {
 }
 
 func (c *channel) declareWayBack(ctx context.Context) error {
-	exchange, binding := c.queue.Prefix.WayBack(c.queue.Back())
+	exchange, binding := c.queue.Declarer.Prefix.WayBack(c.queue.Back())
 	return declare.Unsaved(ctx, c.link, exchange, binding)
 }
 
@@ -81,7 +81,7 @@ func (c *channel) declareWayBack(ctx context.Context) error {
 // classic queue from expiring while it has no consumer, as during a long job.
 func (c *channel) keepDeclaring() {
 	ctx := c.helpers.Context()
-	for transport.Sleep(ctx, interval.Of(c.queue.Prefix, redeclareEvery)) {
+	for transport.Sleep(ctx, interval.Of(c.queue.Declarer.Prefix, redeclareEvery)) {
 		err := c.queue.Declarer.Queue(ctx, c.link, c.queue.Queue)
 		if c.hasWayBack.Load() {
 			err = errors.Join(err, c.declareWayBack(ctx))

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millpond-go/millpond/internal/background"
+	"github.com/millpond-go/millpond/internal/transport"
 )
 
 // ErrDraining marks a subscriber that takes no more messages.
@@ -15,25 +18,27 @@ var ErrDraining = errors.New("the subscriber is draining, and takes no more mess
 
 // Group is the subscriptions of one subscriber. It owns a goroutine for each.
 type Group struct {
-	// The end of open ends every subscription. The end of draining only stops their taking of
-	// messages.
-	open          context.Context
+	// owner is the subscriber's. Its end ends every subscription, and it waits for them.
+	owner *background.Group
+	// The end of draining only stops their taking of messages.
 	draining      context.Context
 	drain         context.CancelFunc
 	subscriptions subscriptionSet
 }
 
-// NewGroup returns a group whose subscriptions end with open.
-func NewGroup(open context.Context) *Group {
+// NewGroup returns a group whose subscriptions run in owner.
+func NewGroup(owner *background.Group) *Group {
 	draining, drain := context.WithCancel(context.Background())
-	return &Group{open: open, draining: draining, drain: drain}
+	return &Group{owner: owner, draining: draining, drain: drain}
 }
 
-// Subscribe consumes a queue until ctx or the group ends. setUp bounds the call
-// itself. ended is called once nothing of the subscription is left, also if it fails.
-func (g *Group) Subscribe(ctx, setUp context.Context, config Config, ended func()) (<-chan *message.Message, error) {
+// Subscribe consumes a queue until ctx or the group ends. setUp bounds the call itself.
+func (g *Group) Subscribe(ctx, setUp context.Context, config Config) (<-chan *message.Message, error) {
+	if !g.owner.Enter() {
+		return nil, transport.ErrClosed
+	}
 	if g.draining.Err() != nil {
-		ended()
+		g.owner.Done()
 		return nil, ErrDraining
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -41,14 +46,14 @@ func (g *Group) Subscribe(ctx, setUp context.Context, config Config, ended func(
 	first, err := openSession(setUp, sub, false)
 	if err != nil {
 		cancel()
-		ended()
+		g.owner.Done()
 		return nil, err
 	}
 	g.subscriptions.Store(sub, nil)
 	process.subscriptions.Store(sub, nil)
 	go func() {
-		defer ended()
-		defer context.AfterFunc(g.open, cancel)()
+		defer g.owner.Done()
+		defer context.AfterFunc(g.owner.Context(), cancel)()
 		sub.run(first)
 		// A Router closes its publisher when this channel closes, so a drain leaves it open.
 		<-ctx.Done()
@@ -84,7 +89,7 @@ func (g *Group) Drain(ctx context.Context) error {
 	return nil
 }
 
-// Close calls shut, which ends the group and waits for its subscriptions. It
+// Close calls shut, which must close the owner, and so waits for the subscriptions. It
 // returns with shut, or after closeGrace if handlers are still at work: a Router
 // waits for those by itself, and any other caller must not hang on them.
 func (g *Group) Close(shut func()) {

@@ -99,5 +99,5 @@ func (j *job) SavePayload() {
 func (j *job) Interrupted() bool {
 	s := j.session
 	// The last two end handling as well, but only a moment later.
-	return s.stages.handling.ended() || s.sub.group.open.Err() != nil || s.channel.Context().Err() != nil
+	return s.stages.handling.ended() || s.sub.group.owner.Context().Err() != nil || s.channel.Context().Err() != nil
 }

@@ -21,7 +21,6 @@ const brokerLimit = 20
 type QueueConfig struct {
 	topology.Queue
 	Declarer topology.Declarer
-	Prefix   plan.Prefix
 	// UnknownLimit says that the broker has a delivery limit or a dead-letter
 	// exchange for it that the Config does not show.
 	UnknownLimit bool

@@ -93,7 +93,7 @@ func (s *stages) waitOutGrace(channel context.Context, sub *subscription) {
 	var shorter time.Duration
 	var sooner <-chan struct{} // A loss during a shutdown needs no grace, since no session follows.
 	select {
-	case <-sub.group.open.Done():
+	case <-sub.group.owner.Context().Done():
 		shorter = closeGrace
 		sooner = channel.Done()
 	case <-channel.Done():

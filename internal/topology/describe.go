@@ -23,9 +23,7 @@ type Description struct {
 // Describe lists every object that the topics can need. It covers publishing
 // and subscribing, as far as the Config is valid for each.
 func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object, error) {
-	if config.TopologyBuilder == nil {
-		config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
-	}
+	config = WithDefaults(config)
 	notPublisher := config.ValidatePublisherWithConnection()
 	notSubscriber := config.ValidateSubscriberWithConnection()
 	if notPublisher != nil && notSubscriber != nil {

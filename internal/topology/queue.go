@@ -22,6 +22,14 @@ type PerTopic interface {
 	ForTopic(config amqp.Config, topic string) amqp.Config
 }
 
+// WithDefaults gives a Config that has no TopologyBuilder the stock one.
+func WithDefaults(config amqp.Config) amqp.Config {
+	if config.TopologyBuilder == nil {
+		config.TopologyBuilder = &amqp.DefaultTopologyBuilder{}
+	}
+	return config
+}
+
 // Queue is the queue that a subscription to Topic consumes.
 type Queue struct {
 	Topic, Name, Exchange string
