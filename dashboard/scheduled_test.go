@@ -244,6 +244,6 @@ func TestALineIsShownWithItsLengthAndCancelledWhole(t *testing.T) {
 	s.AwaitReady("hooks", 1)
 	overview := s.get("").shows("Longest lines acme hooks 1 out, 4 waiting").shows("Waiting 4 ")
 	s.get("scheduled").shows("out 4 behind")
-	question := overview.follow("acme").follow("Cancel").shows("Cancel 1 message and the 4 behind it?")
+	question := overview.follow("acme").shows("the one that runs next").follow("Cancel").shows("Cancel 1 message and the 4 behind it?")
 	assert.NotContains(t, question.confirm().shows("Cancelled acme").text, "behind")
 }

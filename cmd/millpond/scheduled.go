@@ -205,5 +205,8 @@ func (a *app) printPending(v pendingView, payload []byte) {
 		a.out.say("Could not see the payload: %s", v.NotKept)
 		return
 	}
+	if v.State == schedule.Out.String() {
+		a.out.say("The message that is out cannot be read. This is the one that runs next:")
+	}
 	a.printContent(v.Metadata, payload)
 }

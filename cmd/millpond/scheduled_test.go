@@ -143,6 +143,29 @@ func TestDoctorFindsAKeyWhoseMessageWasPurged(t *testing.T) {
 	assert.Contains(t, u.ok("status"), "1 overdue")
 }
 
+func TestDoctorFindsAKeyThatHasStoodStill(t *testing.T) {
+	if !*patient {
+		t.Skip("a key is stuck only after ten minutes: pass -patient and -timeout 15m")
+	}
+	u := online(t)
+	u.declare("jobs")
+	program, err := millpond.NewPublisher(millpond.NewQueueConfig(u.URL), nil)
+	require.NoError(t, err)
+	defer program.Close()
+	for i := range 3 {
+		msg := message.NewMessage(strconv.Itoa(i), nil)
+		schedule.Message(msg, schedule.InOrder("acme"))
+		require.NoError(t, program.Publish("jobs", msg))
+	}
+	u.AwaitReady("jobs", 1)
+	assert.False(t, u.finds("has not moved"))
+
+	time.Sleep(10 * time.Minute)
+	u.Eventually("the finding", func() bool { return u.finds(`key "acme" of "jobs" has not moved`, "1 message out and 2 waiting") })
+	u.ok("scheduled", "cancel", "jobs", "acme")
+	assert.False(t, u.finds("has not moved"), "nothing waits behind it now")
+}
+
 func TestHeldKeyedMessagesAreCountedAndTheirCauseIsNamed(t *testing.T) {
 	u := online(t)
 	program, err := millpond.NewPublisher(millpond.NewTopicConfig(u.URL, "events", "billing"), nil)
@@ -217,8 +240,8 @@ func TestKeysThatLastUntilDoneArePublishedAndShownWithTheirLines(t *testing.T) {
 	s := u.serve()
 	u.leaveKeyed("jobs", "first", 0)
 	u.take("jobs") // So the server is the dispatcher.
-	for range 3 {
-		u.ok("publish", "jobs", "x", "--key", "ordered", "--in-order")
+	for i := range 3 {
+		u.ok("publish", "jobs", "step "+strconv.Itoa(i), "--key", "ordered", "--in-order")
 		u.ok("publish", "jobs", "x", "--key", "limited", "--in-flight", "2")
 		u.ok("publish", "jobs", "x", "--key", "unique", "--first", "--until-done")
 	}
@@ -226,9 +249,9 @@ func TestKeysThatLastUntilDoneArePublishedAndShownWithTheirLines(t *testing.T) {
 	assert.Regexp(t, `limited .* out, 1 behind .*\n.*ordered .* out, 2 behind .*\n.*unique .* out  `, u.ok("scheduled", "list"))
 	want := regexp.MustCompile(`(?s)Waiting: 3\n.*Longest lines:\n +jobs +ordered +2 waiting +1 out\n +jobs +limited +1 waiting +2 out`)
 	u.Eventually("the counts", func() bool { return want.MatchString(u.ok("status")) })
-	u.Eventually("the gauge", func() bool {
-		return strings.Contains(s.metrics(), `millpond_line_messages{key="ordered",topic="jobs"} 2`)
-	})
+	gauges := regexp.MustCompile(`millpond_line_messages\{key="ordered",state="out",topic="jobs"\} 1\n.*"ordered",state="waiting".* 2\n`)
+	u.Eventually("the gauges", func() bool { return gauges.MatchString(s.metrics()) })
+	assert.Regexp(t, `(?s)out, 2 behind.*the one that runs next:.*step 1`, u.ok("scheduled", "show", "jobs", "ordered"))
 
 	for _, flags := range [][]string{
 		{"--in-order"}, {"--key", "k", "--in-order", "--first"}, {"--key", "k", "--in-flight", "0"}, {"--key", "k", "--per-second", "-1"},

@@ -26,7 +26,7 @@ var (
 	topicGauge = prometheus.NewDesc("millpond_topic_messages",
 		"Keyed messages by topic: waiting or held.", []string{"topic", "state"}, nil)
 	lineGauge = prometheus.NewDesc("millpond_line_messages",
-		"Messages that wait their turn, for the ten keys with the most.", []string{"topic", "key"}, nil)
+		"Messages of the ten keys with the longest lines: waiting their turn, or out.", []string{"topic", "key", "state"}, nil)
 	parkedGauge = prometheus.NewDesc("millpond_parked_messages",
 		"Messages that found their next hop missing.", nil, nil)
 	keyedGauge = prometheus.NewDesc("millpond_keyed_messages",
@@ -74,7 +74,7 @@ type readings map[series]int
 // series is a gauge and the values of its labels, in a form that can be a map's key.
 type series struct {
 	desc   *prometheus.Desc
-	labels [2]string
+	labels [3]string
 	used   int
 }
 
@@ -110,7 +110,7 @@ func (c *collector) read() readings {
 		r.add(waitingGauge, lane.Waiting, "lanes")
 	}
 	if status.WaitingUnknown {
-		delete(r, series{desc: waitingGauge, labels: [2]string{"lanes"}, used: 1})
+		delete(r, series{desc: waitingGauge, labels: [3]string{"lanes"}, used: 1})
 	}
 	for _, queue := range status.Queues {
 		r.add(waitingGauge, queue.Waiting, "queues")
@@ -126,7 +126,8 @@ func (c *collector) read() readings {
 		r.add(topicGauge, topic.Held, topic.Topic, "held")
 	}
 	for _, line := range status.Lines {
-		r.add(lineGauge, line.Waiting, line.Topic, line.Key)
+		r.add(lineGauge, line.Waiting, line.Topic, line.Key, "waiting")
+		r.add(lineGauge, line.Out, line.Topic, line.Key, "out")
 	}
 	for _, inbox := range status.Inboxes {
 		if !status.Inexact {
