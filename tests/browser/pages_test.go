@@ -31,6 +31,15 @@ const leastContrast = `(() => {
 		.map((ratio) => Math.max(ratio, 1 / ratio)));
 })()`
 
+// hideMachine puts examples in place of this machine's names, for a screenshot that may go into the docs.
+const hideMachine = `(() => {
+	document.querySelector(".where .mono").textContent = "rabbit.example:5672/shop";
+	for (const e of document.querySelectorAll("#dispatchers .small")) {
+		if (e.textContent.includes(", process ")) e.textContent = "app-1, process 7";
+	}
+	return true;
+})()`
+
 // inspect looks at the page in light, in dark, and on a phone.
 func (v visitor) inspect(name string) {
 	v.t.Helper()
@@ -46,6 +55,7 @@ func (v visitor) inspect(name string) {
 		assert.Equal(v.t, look.scheme == "dark", evaluate[bool](v, `getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 99`), what)
 		if *shots != "" {
 			var png []byte
+			evaluate[bool](v, hideMachine)
 			v.do(chromedp.EmulateViewport(look.width, min(evaluate[int64](v, "document.body.scrollHeight"), look.width/3+1100)), chromedp.CaptureScreenshot(&png))
 			require.NoError(v.t, os.WriteFile(filepath.Join(*shots, what+".png"), png, 0o644))
 		}
@@ -91,8 +101,11 @@ func TestEveryPageIsLegibleInLightInDarkAndOnAPhone(t *testing.T) {
 	v.click("form button")
 	v.sees("Requeued")
 	v.inspect("job")
-	v.open(home+"scheduled", "of 186, soonest first")
+	v.open(home+"scheduled", "of 189, soonest first")
 	v.inspect("scheduled")
+	v.click("tbody a")
+	v.sees("the one that runs next")
+	v.inspect("line")
 	v.open(home+"scheduled?search=SALES", "nightly-sales")
 	v.click("tbody a")
 	v.sees("Run now")

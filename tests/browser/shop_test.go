@@ -109,9 +109,20 @@ func openShop(t *testing.T, env *brokertest.Env) {
 		schedule.Message(msg, rule)
 		require.NoError(t, publisher.Publish("jobs", msg))
 	}
+	for tenant, n := range map[string]int{"acme": 38, "globex": 12, "initech": 5} {
+		events := make([]*message.Message, n)
+		for i := range events {
+			events[i] = message.NewMessage(watermill.NewUUID(), fmt.Appendf(nil, `{"event":%d}`, i))
+			schedule.Message(events[i], schedule.InOrder(tenant))
+		}
+		require.NoError(t, publisher.Publish("webhooks", events...))
+	}
+	// A consumer that never answers keeps each tenant's first event out, as a slow handler would.
+	_, err = env.Channel().Consume("webhooks", "", false, false, false, false, nil)
+	require.NoError(t, err)
 	// An answer that follows a batch comes once that batch is on the ladder.
 	for range 2 {
-		for _, topic := range []string{"jobs", "orders.timeout"} {
+		for _, topic := range []string{"jobs", "orders.timeout", "webhooks"} {
 			_, err := publisher.Cancel(t.Context(), topic, "none")
 			require.NoError(t, err)
 		}
