@@ -302,12 +302,39 @@ func TestWhatTheFirstReleaseStoredMoves(t *testing.T) {
 	f := newFirstRelease(t)
 	blue, green := siteOn(t, f.Env), siteOn(t, brokertest.Managed(t))
 	green.declare("orders")
-	// The rung does not exist, so the message is parked.
-	f.rawPublish("millpond.v1.entry", "2d.b66907f2c76522e4", f.delayed("later", 2*day, amqp091.Table{"x-millpond-key": "orders"}))
-	f.AwaitReady("millpond.v1.parked", 1)
-	_, err := blue.admin.Migrate(t.Context(), green.admin, admin.MigrateParams{Force: true})
+	ch := f.Channel()
+	_, err := ch.QueueDeclare("millpond.v1.rung.2d", true, false, false, false, amqp091.Table{
+		"x-queue-type": "quorum", "x-message-ttl": int64(172800001), "x-dead-letter-exchange": "millpond.v1.level.1d",
+		"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
+	})
 	require.NoError(t, err)
-	assert.WithinDuration(t, f.stored.Add(2*day), green.waiting()["later"].Due, 0)
+	require.NoError(t, ch.QueueBind("millpond.v1.rung.2d", "2d.#", "millpond.v1.level.start", false, nil))
+	f.rawPublish("millpond.v1.entry", "2d._._._.b66907f2c76522e4", f.delayed("delay", 2*day, amqp091.Table{"x-millpond-key": "orders"}))
+	f.rawPublish("millpond.v1.entry", "2d._._._.bfee8fd46112294e", storedMessage("retry", amqp091.Table{
+		"x-millpond-due": f.after(2 * day), "x-millpond-failed-at": f.after(0), "x-millpond-failures": "2",
+		"x-millpond-key": "orders", "x-millpond-mode": "queue", "x-millpond-queue": "orders",
+	}))
+	// There is no rung 3d, so this one is parked.
+	f.rawPublish("millpond.v1.entry", "3d._._._.b66907f2c76522e4", f.delayed("parked", 3*day, amqp091.Table{"x-millpond-key": "orders"}))
+	f.rawPublish("orders.dead", "", storedMessage("dead", amqp091.Table{
+		"reason_poisoned": "boom", "x-millpond-dead-at": "1798894852074", "x-millpond-dead-attempts": "3", "x-millpond-dead-cause": "failed",
+		"x-millpond-key": "orders",
+	}))
+	f.AwaitReady("millpond.v1.rung.2d", 2)
+	f.AwaitReady("millpond.v1.parked", 1)
+	f.AwaitReady("orders.dead", 1)
+
+	moved, err := blue.admin.Migrate(t.Context(), green.admin, admin.MigrateParams{Force: true})
+	require.NoError(t, err)
+	assert.Equal(t, admin.Transferred{Delays: 1, Retries: 1, Parked: 1, DeadLetters: 1}, counts(moved))
+	got := green.waiting()
+	for uuid, wait := range map[string]time.Duration{"delay": 2 * day, "retry": 2 * day, "parked": 3 * day} {
+		assert.WithinDuration(t, f.stored.Add(wait), got[uuid].Due, 0, uuid)
+	}
+	assert.Equal(t, 2, got["retry"].Failures)
+	letter := green.awaitDead("orders", 1)[0]
+	assert.Equal(t, []string{"boom", "payload of dead"}, []string{letter.Reason, string(letter.Message.Payload)})
+	assert.Equal(t, 3, letter.Attempts)
 }
 
 // RabbitMQ 4 would pass a message on after 20 deliveries, had each export only requeued it.

@@ -68,6 +68,12 @@ func TestTLSServesBothAMQPAndTheManagementAPI(t *testing.T) {
 	status := ask[admin.Status](u, "status", "--ca-cert", ca)
 	assert.Equal(t, 1, status.Waiting)
 	assert.Empty(t, status.Unseen)
+
+	// It is now the target of a move.
+	source := on(t, brokertest.Managed(t))
+	source.ok("publish", "orders", "y", "--in", "48h", "--force")
+	assert.Contains(t, source.exits(exitUnreachable, "migrate", "--to", u.url), "certificate")
+	assert.Contains(t, source.ok("migrate", "--to", u.url, "--to-ca-cert", ca, "--force"), "Moved 1 message.")
 }
 
 func forward(listener net.Listener, address string) {

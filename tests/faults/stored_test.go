@@ -1,15 +1,19 @@
 package faults
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/dev/brokertest"
 	"github.com/millpond-go/millpond/schedule"
 )
 
@@ -85,6 +89,54 @@ func (u *upgrade) open(s stored) {
 	assert.Contains(u.t, letter.Reason, "failing for good")
 	assert.Equal(u.t, 2, letter.Attempts)
 	assert.WithinRange(u.t, letter.At, u.began, time.Now())
+}
+
+// storeDelay has the programs leave a message with no key, and returns its UUID and due time.
+func (u *upgrade) storeDelay() schedule.Entry {
+	const wait = 45 * 24 * time.Hour
+	jobs := u.ledger.enter(storedTopic.Name, []job{{Delay: wait}})
+	began := u.insistOn(u.publishers[0].Load(), order{Verb: publish, Topic: storedTopic, Jobs: jobs}).Began
+	return schedule.Entry{UUID: strconv.Itoa(jobs[0].ID), Due: began.Add(wait)}
+}
+
+// migrate moves what programs that have ended have stored, and checks that the target has all of it.
+func (u *upgrade) migrate(s stored, delayed schedule.Entry) {
+	client := func(env *brokertest.Env) *admin.Client {
+		c, err := admin.NewClient(admin.Config{
+			Connection: amqp.ConnectionConfig{AmqpURI: env.URL}, ManagementURL: env.ManagementURL, Prefix: string(storedLadder), StandIn: true,
+		})
+		require.NoError(u.t, err)
+		u.t.Cleanup(func() { _ = c.Close() })
+		return c
+	}
+	letter := u.deadLetters(mainTopic)[s.letter.ID]
+	source := client(u.env)
+	u.env = u.env.NewVhost()
+	target := client(u.env)
+	moved, err := source.Migrate(u.t.Context(), target, admin.MigrateParams{Force: true})
+	require.NoError(u.t, err, "%+v", moved)
+	assert.Equal(u.t, []int{1, len(s.keys), len(s.rules)}, []int{moved.Delays, moved.Keys, moved.Schedules})
+
+	var entries []schedule.Entry
+	for entry, err := range target.Scheduled(u.t.Context(), admin.Scope{}, "") {
+		require.NoError(u.t, err)
+		entries = append(entries, entry)
+	}
+	assert.ElementsMatch(u.t, slices.Concat(s.keys, s.rules), entries)
+	arrived := u.deadLetters(mainTopic)[s.letter.ID]
+	assert.True(u.t, letter.Message.Equals(arrived.Message))
+	assert.Equal(u.t, []string{letter.Cause, letter.Reason}, []string{arrived.Cause, arrived.Reason})
+
+	var file bytes.Buffer
+	_, err = target.ExportWaiting(u.t.Context(), &file)
+	require.NoError(u.t, err)
+	dues := map[string]time.Time{}
+	for text := range bytes.Lines(file.Bytes()) {
+		var line schedule.Entry
+		require.NoError(u.t, json.Unmarshal(text, &line))
+		dues[line.UUID] = line.Due
+	}
+	assert.WithinDuration(u.t, delayed.Due, dues[delayed.UUID], scheduling)
 }
 
 // lookUp asks the dispatcher with a client of this release, which never stands for election.

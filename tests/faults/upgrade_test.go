@@ -34,11 +34,14 @@ func TestARollingUpgradeAndARollbackLoseNothingAndDeliverNothingCancelled(t *tes
 	u.replace(released, 0, programs, 1, programs+1)
 	u.handOver("the rollback", released, u.close)
 	u.open(fromCurrent)
+	toMove := u.store()
+	delayed := u.storeDelay()
 
 	r.send(mainTopic, []job{{Permanent: true}})
 	stop()
 	r.judge()
 	r.stop(u.dispatcher)
+	u.migrate(toMove, delayed)
 }
 
 // upgrade is a rig whose programs are of two releases.

@@ -162,6 +162,12 @@ func (e *Env) manage(management string) {
 	require.NoError(e.t, err)
 }
 
+// NewVhost returns an empty vhost on the same broker, which must have the management API.
+func (e *Env) NewVhost() *Env {
+	e.t.Helper()
+	return newEnv(e.t, e.URL, e.ManagementURL)
+}
+
 // Name makes a topic, queue or exchange name that no other test uses.
 func (e *Env) Name(name string) string { return name + "-" + e.Prefix }
 
