@@ -250,3 +250,30 @@ func TestAKeyThatIsPostponedAfterAKilledMoveHasStoredItKeepsTheLaterTime(t *test
 	assert.Equal(t, admin.Transferred{Keys: 1}, counts(blue.moveTo(green)))
 	assert.WithinDuration(t, later, green.entries()["k"].Due, 0)
 }
+
+func TestAKeyThatTheTargetHasDeliveredOrCancelledSinceWins(t *testing.T) {
+	blue, green := blueAndGreen(t, "orders")
+	onBlue, onGreen := blue.pub(blue.queues()), green.pub(green.queues())
+	messages := subscribe(t, green.sub(green.queues()), "orders")
+	cancelKey(t, onGreen, "orders", "used before")
+	require.NoError(t, onBlue.Publish("orders",
+		ruled("a", 2*day, sched.Latest("delivered")), ruled("b", 2*day, sched.First("done").UntilDone()),
+		ruled("c", 0, sched.Every("ended", 2*day)), ruled("d", 2*day, sched.First("cancelled")),
+		ruled("e", 2*day, sched.Latest("used before")), ruled("f", 2*day, sched.InOrder("line"))))
+	want := blue.entries()
+	for _, key := range []string{"delivered", "done", "ended", "cancelled"} {
+		delete(want, key)
+	}
+
+	require.NoError(t, onGreen.Publish("orders",
+		ruled("g", 0, sched.Latest("delivered")), ruled("h", 0, sched.First("done").UntilDone()),
+		ruled("i", 0, sched.InOrder("line")), ruled("j", 0, sched.Every("ended", 2*day))))
+	assert.ElementsMatch(t, []string{"g", "h", "i"}, ackedUUIDs(t, messages, 3))
+	require.True(t, cancelKey(t, onGreen, "orders", "ended"))
+	require.False(t, cancelKey(t, onGreen, "orders", "cancelled"))
+	green.Eventually("all are done", func() bool { return len(green.entries()) == 0 })
+
+	assert.Equal(t, admin.Transferred{Keys: 2, Superseded: 4}, counts(blue.moveTo(green)))
+	assert.Equal(t, want, green.entries())
+	assert.Empty(t, blue.entries())
+}

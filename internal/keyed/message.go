@@ -90,6 +90,9 @@ func (m *Message) TakesTurns() bool {
 	return m.Op != Repeat && m.Op != Adopt && rule.TakesTurns(m.Rule)
 }
 
+// WantsKey is true of a message that replaces the one that its key has, or gives way to it. Others have no key, or join a line.
+func (m *Message) WantsKey() bool { return m.Op != Pass && m.Op != Queue && m.Op != Return }
+
 // Encode returns the message as one text, which takes less memory than the
 // struct, and keeps no bundle's body alive.
 func (m *Message) Encode() string { return string(m.appendTo(make([]byte, 0, m.Size()))) }

@@ -22,7 +22,8 @@ const (
 	// Remove cancels the message with this ID, and no other of its key. It ends the note.
 	Remove Op = 'r'
 	// Forget ends the note, and lets the key's line start messages again after it has had a Migrated one.
-	// Until then, a Migrated message with the same ID is dropped.
+	// Until then, a Migrated message with the same ID is dropped. Found says that a program has used
+	// the key since Time, so that a Migrated message that was made at that time has given way.
 	Forget Op = 'e'
 	// Migrating asks for the topic, key and ID of each message that has such a note.
 	Migrating Op = 'o'

@@ -146,7 +146,7 @@ func (s *mover) handOver(ctx context.Context, messages []message) (notRemoved []
 		case m.item != nil && identified.Found && identified.Entries[0].Due.UnixMilli() > m.item.Due:
 			q := m.entry.withID(m.item.ID).question(keyed.Move)
 			q.Time = identified.Entries[0].Due.UnixMilli()
-			if m.item.Op == keyed.Queue || m.item.Op == keyed.Return {
+			if !m.item.WantsKey() {
 				q.ID = 0 // It was the whole line that was paused.
 			}
 			postponements = append(postponements, q)

@@ -101,7 +101,7 @@ func (b *Broker) makeRoom(ctx context.Context, messages []message, replaceMoved 
 		if state.unusable != nil {
 			return fmt.Errorf("queue %s: %w", plan.Quote(inbox.Name()), state.unusable)
 		}
-		if m.item.Op == keyed.Queue || m.item.Op == keyed.Return {
+		if !m.item.WantsKey() {
 			continue // It joins the end of its line.
 		}
 		q := b.refOf(m.item).withID(0).question(keyed.Lookup)
@@ -140,15 +140,25 @@ func (b *Broker) makeRoom(ctx context.Context, messages []message, replaceMoved 
 	return err
 }
 
-// forget tells the dispatchers that these messages will not be stored again.
+// forget tells the dispatchers that these messages will not be stored again. The kind of
+// one that has given way to a later use of its key becomes Superseded.
 func (b *Broker) forget(ctx context.Context, messages []message) error {
-	var questions []question
-	for _, m := range messages {
-		if m.item != nil {
-			questions = append(questions, b.refOf(m.item).question(keyed.Forget))
+	var stored []*message
+	for i := range messages {
+		if messages[i].item != nil {
+			stored = append(stored, &messages[i])
 		}
 	}
-	_, err := b.ask(ctx, questions)
+	results, err := askEach(ctx, b, stored, func(m *message) question {
+		q := b.refOf(m.item).question(keyed.Forget)
+		q.Time = m.item.Made
+		return q
+	})
+	for i, result := range results {
+		if result.Found && stored[i].item.WantsKey() {
+			stored[i].kind = Superseded
+		}
+	}
 	return err
 }
 

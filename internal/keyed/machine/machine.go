@@ -46,6 +46,7 @@ type Machine struct {
 	lines   lines
 	copies  copies
 	outbox  outboxWatch
+	used    usedKeys
 	summary cachedCounts
 	// heldPace spaces out the resting messages of all destinations that have refused, if those are
 	// many. burstPace does so for the destinations that have never refused.
@@ -85,7 +86,7 @@ type input struct {
 func New(config Config, x *index.Index, now time.Time) *Machine {
 	m := &Machine{
 		config: config, index: x, now: now,
-		outlets: newOutlets(), copies: newCopies(config.Memory), outbox: newOutboxWatch(now),
+		outlets: newOutlets(), copies: newCopies(config.Memory), outbox: newOutboxWatch(now), used: newUsedKeys(),
 		series: map[string]rule.Series{}, lostIndexes: map[uint64]bool{},
 	}
 	m.loadLines()

@@ -157,12 +157,13 @@ func (m *Machine) forget(call *keyed.Call) keyed.Result {
 		l.stoppedUntil = time.Time{}
 		m.lines.touch(l)
 	}
-	return keyed.Result{}
+	return keyed.Result{Found: m.used.since(index.Position{Topic: call.Topic, Key: call.Key}, call.Time)}
 }
 
-// applyMigrated takes a message from another broker, unless it has come before.
+// applyMigrated takes a message from another broker, unless it has come before or is outdated.
 func (m *Machine) applyMigrated(msg *keyed.Message) {
-	if m.index.Note(migratingName(msg.ID)) != "" {
+	isOutdated := msg.WantsKey() && m.used.since(index.Position{Topic: msg.Topic, Key: msg.Key}, msg.Made)
+	if isOutdated || m.index.Note(migratingName(msg.ID)) != "" {
 		return
 	}
 	m.noteMigrating(msg.Topic, msg.Key, msg.ID)

@@ -29,6 +29,7 @@ func (m *Machine) applyRequests(in keyed.Input) {
 		changed     bool
 	)
 	for _, item := range in.Items {
+		m.noteUse(item, in.Made)
 		switch item := item.(type) {
 		case *keyed.Message:
 			if !applied {
