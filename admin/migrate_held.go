@@ -66,7 +66,7 @@ func (r *transferRun) takeHeld(ctx context.Context) (*survey, error) {
 		err = r.removeCatches(finishing, s)
 	}
 	if err == nil {
-		err = r.transfer.Waiting(finishing, []string{s.prefix.Caught()}, 0)
+		err = r.transfer.Waiting(finishing, [][]string{{s.prefix.Caught()}}, 0)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("held messages wait in queue %s until this is run again: %w", plan.Quote(r.client.prefix.Caught()), err)

@@ -28,8 +28,6 @@ const (
 	passesForKeys = 3
 	// longestCarrierWait is the longest rung that a dispatcher sends a message to.
 	longestCarrierWait = 24 * time.Hour
-	// passPause lets a message that is between two queues arrive before the next pass.
-	passPause = 200 * time.Millisecond
 	// lockRetry is the pause between tries at the lock, which a killed run holds for a moment longer.
 	lockRetry = 250 * time.Millisecond
 )
@@ -120,9 +118,9 @@ func (r *transferRun) takeWaiting(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		queues, waiting := s.waitingQueues(longest)
+		levels, waiting := s.waitingQueues(longest)
 		before := r.transfer.Total()
-		if err := r.transfer.Waiting(ctx, queues, before+waiting); err != nil {
+		if err := r.transfer.Waiting(ctx, levels, before+waiting); err != nil {
 			return err
 		}
 		missed, err := r.transfer.Lines(ctx)
@@ -131,7 +129,7 @@ func (r *transferRun) takeWaiting(ctx context.Context) error {
 		}
 		foundMore := pass == 1 || r.transfer.Total() > before
 		if r.transfer.Copies() {
-			foundMore = foundMore && pass < mostPasses && r.transfer.MayLackKeyless()
+			foundMore = pass == 1 && r.transfer.HasKeyless()
 			longest = longestCarrierWait
 		}
 		switch {
@@ -145,7 +143,7 @@ func (r *transferRun) takeWaiting(ctx context.Context) error {
 			return nil
 		}
 		missedBefore = missed.Count()
-		transport.Sleep(ctx, passPause)
+		transport.Sleep(ctx, transfer.HopTime)
 	}
 }
 
@@ -165,25 +163,31 @@ func (s *survey) describeMissed(missed transfer.Missed) (left []Left) {
 	return left
 }
 
-// waitingQueues lists the queues with no wait above longest, in the order in which
-// messages can pass through them, and counts what they have.
-func (s *survey) waitingQueues(longest time.Duration) (queues []string, messages int) {
-	queues = []string{s.prefix.Caught(), s.prefix.Parked()}
-	for _, r := range slices.Backward(s.rungs()) {
-		if r.Wait() <= longest {
-			queues = append(queues, r.Name)
-		}
-	}
+// waitingQueues lists the queues that have no wait above longest, level by level in the order
+// in which messages pass them, and counts what they have.
+func (s *survey) waitingQueues(longest time.Duration) (levels [][]string, messages int) {
+	var lanes []string
 	for _, l := range s.lanes() {
 		if l.wait > 0 && l.wait <= longest {
-			queues = append(queues, l.Name)
+			lanes = append(lanes, l.Name)
 		}
 	}
-	queues = slices.DeleteFunc(queues, func(name string) bool { return s.queues[name] == nil })
-	for _, name := range queues {
+	rungs := map[plan.Level][]string{plan.Start: {s.prefix.Caught(), s.prefix.Parked()}}
+	for _, r := range slices.Backward(s.rungs()) {
+		if r.Wait() <= longest {
+			rungs[r.Level] = append(rungs[r.Level], r.Name)
+		}
+	}
+	for _, level := range slices.Sorted(maps.Keys(rungs)) {
+		levels = append(levels, slices.DeleteFunc(rungs[level], func(name string) bool { return s.queues[name] == nil }))
+	}
+	if len(lanes) > 0 {
+		levels = append(levels, lanes)
+	}
+	for _, name := range slices.Concat(levels...) {
 		messages += s.ready(name)
 	}
-	return queues, messages
+	return levels, messages
 }
 
 // deadLetterOwners lists the queues that have dead letters, or may have while someone reads them.
@@ -215,11 +219,11 @@ func (r *transferRun) takeDeadLetters(ctx context.Context, s *survey) error {
 
 // outOfReach names the messages that no client can take out, or that could not be looked for.
 func (c *Client) outOfReach(ctx context.Context, s *survey) []Left {
+	if s.apiErr != nil {
+		return []Left{{What: fmt.Sprintf("any keys, held messages, fixed or native delays, dead letters and messages in the plugin, which cannot be found: %v", s.apiErr)}}
+	}
 	var left []Left
-	switch {
-	case s.apiErr != nil:
-		left = append(left, Left{What: fmt.Sprintf("any keys, held messages, fixed delays and dead letters, which cannot be found: %v", s.apiErr)})
-	case s.noStatistics:
+	if s.noStatistics {
 		left = append(left, Left{What: fmt.Sprintf("any held messages, which cannot be counted: %v", ErrNoStatistics)})
 	}
 	native := 0
@@ -229,26 +233,32 @@ func (c *Client) outOfReach(ctx context.Context, s *survey) []Left {
 	if native > 0 {
 		left = append(left, Left{What: "messages that the broker delays by itself", Count: native, Until: time.Now().Add(plan.MaxNativeDelay)})
 	}
-	if count, mayHave := c.countInPlugin(ctx, s); mayHave {
-		left = append(left, Left{What: "messages in the delayed-message plugin", Count: count, Until: time.Now().Add(plugin.Limit)})
-	}
-	return left
+	return append(left, c.inPlugin(ctx, s)...)
 }
 
-// countInPlugin returns 0 and true if the plugin's exchange exists and its messages cannot be counted.
-func (c *Client) countInPlugin(ctx context.Context, s *survey) (count int, mayHave bool) {
-	name := plugin.Exchange(s.prefix).Name
-	if _, exists := s.exchanges[name]; !exists {
-		return 0, false
-	}
-	exchanges, _ := listOf[struct {
+// inPlugin names the exchanges of the delayed-message plugin that have messages, or cannot count
+// them. Delays wait in the user's own exchange if it is of that type.
+func (c *Client) inPlugin(ctx context.Context, s *survey) (left []Left) {
+	exchanges, err := listOf[struct {
 		Name    string `json:"name"`
+		Type    string `json:"type"`
 		Delayed *int   `json:"messages_delayed"`
 	}](ctx, c.api, "exchanges")
+	if err != nil {
+		return []Left{{What: fmt.Sprintf("any messages in the delayed-message plugin, which cannot be counted: %v", err)}}
+	}
 	for _, e := range exchanges {
-		if e.Name == name && e.Delayed != nil {
-			return *e.Delayed, *e.Delayed > 0
+		ofOtherPrefix := strings.HasSuffix(e.Name, ".v1.delayed") && e.Name != plugin.Exchange(s.prefix).Name
+		if e.Type != plugin.ExchangeType || ofOtherPrefix {
+			continue
+		}
+		waiting := Left{What: "messages in the delayed-message plugin's exchange " + plan.Quote(e.Name), Until: time.Now().Add(plugin.Limit)}
+		if e.Delayed != nil {
+			waiting.Count = *e.Delayed
+		}
+		if e.Delayed == nil || waiting.Count > 0 {
+			left = append(left, waiting)
 		}
 	}
-	return 0, true
+	return left
 }

@@ -374,3 +374,26 @@ func TestAnImportRestoresAnExportAndSendsWhatIsOverdueAtOnce(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "overdue", string(next(t, green.raw("orders")).Body))
 }
+
+func TestAMoveNamesWhatWaitsInThePlugin(t *testing.T) {
+	t.Parallel()
+	env := brokertest.Plugin(t)
+	if env.API == nil {
+		t.Skip("needs the management API of the plugin's broker")
+	}
+	blue, green := siteOn(t, env), siteOn(t, brokertest.Managed(t))
+	own := millpond.NewPubSubConfig(blue.URL, "g")
+	own.Exchange.Type = "x-delayed-message"
+	own.Exchange.Arguments = amqp091.Table{"x-delayed-type": "fanout"}
+	blue.store(own, "events", many(2, day), millpond.WithPlugin())
+	blue.store(blue.queues(), "orders", many(3, day), millpond.WithPlugin())
+
+	moved, err := blue.admin.Migrate(t.Context(), green.admin, admin.MigrateParams{Force: true})
+	require.ErrorIs(t, err, admin.ErrIncomplete)
+	require.Len(t, moved.Left, 2)
+	for i, name := range []string{`"events"`, `"millpond.v1.delayed"`} {
+		assert.Contains(t, moved.Left[i].What, name)
+		assert.Equal(t, 2+i, moved.Left[i].Count)
+		assert.WithinDuration(t, time.Now().Add(50*day), moved.Left[i].Until, day)
+	}
+}

@@ -84,7 +84,7 @@ func (t *Transfer) OpenInboxes(ctx context.Context, names []plan.Inbox) error {
 		case state.unusable == nil:
 			t.inboxes = append(t.inboxes, inbox)
 			if topics := state.counts.Summary.Topics; len(topics) > 0 && topics[0].Topic == "" {
-				t.keyless += topics[0].Waiting
+				t.hasKeyless = true
 			}
 		case state.counts.Keys > 0 || !errors.Is(state.unusable, errOldDispatcher):
 			t.leaveKeys(inbox, state.counts.Keys, "the source", state.unusable)
@@ -100,12 +100,9 @@ func (t *tally) leaveKeys(inbox plan.Inbox, count int, where string, why error) 
 	t.leftInboxes[inbox] = true
 }
 
-// MayLackKeyless tells whether an export has fewer messages with no key than its dispatchers had
-// at the start. One that passes its dispatcher may go back to a rung that has been read.
-func (t *Transfer) MayLackKeyless() bool {
-	s, isExport := t.sink.(*exporter)
-	return isExport && len(s.keyless) < t.keyless
-}
+// HasKeyless tells whether a dispatcher delivers messages that have no key. One that passes
+// its dispatcher during a pass may go back to a rung that has been read.
+func (t *Transfer) HasKeyless() bool { return t.hasKeyless }
 
 func (t *Transfer) eachKey(ctx context.Context, visit func(ref, keyed.Entry) error) error {
 	for _, inbox := range t.inboxes {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,11 +18,15 @@ import (
 	"github.com/millpond-go/millpond/internal/letters/rabbit"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
+	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // headerMark has the id of the transfer that scheduled a message again on its source.
 const headerMark = "x-millpond-transfer"
+
+// HopTime is a pause in which a message that has left one queue reaches the next.
+const HopTime = 200 * time.Millisecond
 
 // sink is where a transfer's messages go: a broker or a file.
 type sink interface {
@@ -70,9 +75,8 @@ type Transfer struct {
 	// and each would otherwise take the other's cancel on the source for a caller's.
 	resolving sync.Mutex
 	// payloads has the messages of lines. resolving guards it during a pass.
-	payloads payloads
-	// keyless is how many messages with no key the dispatchers had at the start, or more.
-	keyless int
+	payloads   payloads
+	hasKeyless bool
 }
 
 // tally counts what has been transferred and what was left. It is safe for concurrent use.
@@ -130,9 +134,9 @@ func (t *Transfer) Close() { t.payloads.spool.Close() }
 // Copies tells whether every message also stays on the source.
 func (t *Transfer) Copies() bool { return t.copies }
 
-// Waiting goes once through the source's queues, in the given order. expected is
-// what Total should come to, for the progress report.
-func (t *Transfer) Waiting(ctx context.Context, queues []string, expected int) error {
+// Waiting goes once through the source's queues, which are grouped by level, in the order in
+// which messages pass them. expected is what Total should come to, for the progress report.
+func (t *Transfer) Waiting(ctx context.Context, levels [][]string, expected int) error {
 	link, err := t.source.conns.Consume.Link(ctx)
 	if err != nil {
 		return err
@@ -140,7 +144,19 @@ func (t *Transfer) Waiting(ctx context.Context, queues []string, expected int) e
 	t.expected = expected
 	t.passMark = rand.Text()
 	t.passes++
-	return readQueues(ctx, link, queues, t.handlePage, func() { t.reportProgress(ctx) })
+	if !t.copies {
+		// A move finds in its next pass what was between two levels.
+		levels = [][]string{slices.Concat(levels...)}
+	}
+	for i, queues := range levels {
+		if i > 0 && !transport.Sleep(ctx, HopTime) {
+			return context.Cause(ctx)
+		}
+		if err := readQueues(ctx, link, queues, t.handlePage, func() { t.reportProgress(ctx) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *Transfer) reportProgress(ctx context.Context) {

@@ -68,7 +68,8 @@ func (r *rig) endSeries() {
 		r.awaitTick(s)
 	}
 	for _, s := range r.ledger.allSeries() {
-		if s.ended.IsZero() || !s.doubted.IsZero() {
+		// Those of storedTopic never tick, and are left for a move.
+		if s.topic.Name != storedTopic.Name && (s.ended.IsZero() || !s.doubted.IsZero()) {
 			r.cancelSeries(s)
 		}
 	}

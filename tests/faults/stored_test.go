@@ -111,6 +111,7 @@ func (u *upgrade) migrate(s stored, delayed schedule.Entry) {
 	}
 	letter := u.deadLetters(mainTopic)[s.letter.ID]
 	source := client(u.env)
+	defer func(env *brokertest.Env) { u.env = env }(u.env)
 	u.env = u.env.NewVhost()
 	target := client(u.env)
 	moved, err := source.Migrate(u.t.Context(), target, admin.MigrateParams{Force: true})
