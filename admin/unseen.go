@@ -32,7 +32,7 @@ func unseen(part string, why error) string { return part + ": " + plainCause(why
 // plainCause is a failure and its cure in plain words. The error's own words
 // follow where they can add something.
 func plainCause(err error) string {
-	detail := " (" + wording.WithoutPasswords(err.Error()) + ")"
+	detail := " (" + wording.ErrorText(err) + ")"
 	switch {
 	case errors.Is(err, errNoCandidate):
 		return "no program dispatches them, so their messages are late. Start a program of the topic, or `millpond serve`."

@@ -107,7 +107,7 @@ func (d *Dashboard) runJob(ctx context.Context, j *job) (int, error) {
 	d.snapshots.drop(spec.Queue)
 	d.status.forget()
 	d.config.Logger.Info(spec.Action.Did+" dead letters", watermill.LogFields{
-		"queue": spec.Queue, "count": n, "agreed": spec.Agreed.Count, "from": spec.from, "error": errorText(err),
+		"queue": spec.Queue, "count": n, "agreed": spec.Agreed.Count, "from": spec.from, "error": wording.ErrorText(err),
 	})
 	return n, err
 }

@@ -11,27 +11,18 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
-const day = 24 * time.Hour
-
 var functions = template.FuncMap{
 	"text":     wording.Safe,
-	"lines":    lines,
+	"lines":    wording.SafeLines,
 	"number":   number,
 	"counted":  counted,
-	"relative": func(t time.Time) string { return relative(time.Until(t)) },
+	"relative": func(t time.Time) string { return wording.Relative(time.Until(t)) },
 	"machine":  func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	"utc":      func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04:05 UTC") },
 	"prose":    prose,
 	"sentence": sentence,
 	"words":    words,
 	"rule":     rule,
-}
-
-var betweenBreaks = regexp.MustCompile(`[^\n\t]+`)
-
-// lines is wording.Safe for text that is shown with its line breaks and tabs.
-func lines(text string) string {
-	return betweenBreaks.ReplaceAllStringFunc(strings.ReplaceAll(text, "\r\n", "\n"), wording.Safe)
 }
 
 // wordOfName is a word of a routing key or another name, with the marks that follow it.
@@ -85,28 +76,6 @@ func compact(n int) string {
 		return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + unit
 	}
 	return fmt.Sprintf("%.0f%s", value, unit)
-}
-
-// relative is "in 12 min" for a time that far ahead, or "12 min ago".
-func relative(ahead time.Duration) string {
-	span := ahead.Abs()
-	var amount string
-	switch in := func(unit time.Duration) int { return int(span.Round(unit) / unit) }; {
-	case span < time.Second:
-		return "now"
-	case in(time.Second) < 60:
-		amount = fmt.Sprintf("%d s", in(time.Second))
-	case in(time.Minute) < 120:
-		amount = fmt.Sprintf("%d min", in(time.Minute))
-	case in(time.Hour) < 48:
-		amount = fmt.Sprintf("%d h", in(time.Hour))
-	default:
-		amount = counted(in(day), "day")
-	}
-	if ahead < 0 {
-		return amount + " ago"
-	}
-	return "in " + amount
 }
 
 // span is a piece of text, and the style to show it in.

@@ -5,18 +5,12 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func TestTimesAndCountsReadAsPeopleSayThem(t *testing.T) {
-	for ahead, want := range map[time.Duration]string{
-		0: "now", 59600 * time.Millisecond: "in 1 min", 12 * time.Minute: "in 12 min", -3 * time.Hour: "3 h ago", 3650 * day: "in 3,650 days",
-	} {
-		assert.Equal(t, want, relative(ahead))
-	}
+func TestLargeCountsAreShortened(t *testing.T) {
 	for n, want := range map[int]string{999: "999", 1000: "1k", 1260: "1.3k", 9990: "10k", 999_600: "1M"} {
 		assert.Equal(t, want, compact(n))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/wording"
 	"github.com/millpond-go/millpond/schedule"
 )
 
@@ -51,7 +52,7 @@ func (k keyRequest) explain(r *request, err error) notice {
 	case errors.Is(err, admin.ErrReplaced):
 		return newNotice(http.StatusConflict, k.key+" has changed since you were asked", "Its message has been replaced or moved, so nothing was done.")
 	case errors.Is(err, schedule.ErrNotKept), errors.Is(err, errors.ErrUnsupported):
-		return newNotice(http.StatusConflict, "That cannot be done to "+k.key, sentence(errorText(errors.Unwrap(err)))+".")
+		return newNotice(http.StatusConflict, "That cannot be done to "+k.key, sentence(wording.ErrorText(errors.Unwrap(err)))+".")
 	case errors.Is(err, admin.ErrAmbiguous):
 		return newNotice(http.StatusBadRequest, "This key is pending under several exchanges", "Choose it from the list, which shows the exchange of each.")
 	case errors.As(err, &unseen):
@@ -104,6 +105,6 @@ func (d *Dashboard) renderKey(r *request, k keyRequest, v view, a action) error 
 	}
 	return render(r, v, keyPage{
 		keyRow: newKeyRow(peeked.Pending, k.list), Back: k.list.On(r.to.Page("scheduled")), Action: a,
-		Metadata: metadataOf(content, ""), Payload: layOut(content.Payload()), NotKept: errorText(peeked.NotKept),
+		Metadata: metadataOf(content, ""), Payload: layOut(content.Payload()), NotKept: wording.ErrorText(peeked.NotKept),
 	})
 }

@@ -32,7 +32,7 @@ func (d *Dashboard) changeKey(a action) keyHandler {
 			err := d.applyToKey(ctx, a, k, due)
 			d.withKeys.forget()
 			d.config.Logger.Info("Asked to "+a.Path+" a key", watermill.LogFields{
-				"topic": k.scope.Topic, "key": k.key, "done": err == nil, "from": r.RemoteAddr, "error": errorText(err),
+				"topic": k.scope.Topic, "key": k.key, "done": err == nil, "from": r.RemoteAddr, "error": wording.ErrorText(err),
 			})
 			return afterChange(r, k.list, url.Values{a.Path: {k.key}}), err
 		})

@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/wording"
 )
 
 // The keys of a question stay in memory until it is answered, which these bound.
@@ -81,7 +82,7 @@ func (d *Dashboard) cancelMany(r *request) error {
 		keys := choice.value.Keys
 		n, err := d.admin.CancelEach(ctx, keys)
 		d.withKeys.forget()
-		d.config.Logger.Info("Cancelled keys", watermill.LogFields{"count": n, "agreed": len(keys), "from": r.RemoteAddr, "error": errorText(err)})
+		d.config.Logger.Info("Cancelled keys", watermill.LogFields{"count": n, "agreed": len(keys), "from": r.RemoteAddr, "error": wording.ErrorText(err)})
 		if err != nil {
 			failure := explain(err)
 			failure.Text += " Some of the keys may have been cancelled, and the rest are not tried again. The list shows what is left."

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -85,7 +84,7 @@ func explain(err error) (n notice) {
 	default:
 		n = newNotice(http.StatusBadGateway, "That did not work", "The reason is below. Try again, and if it stays so, run `millpond doctor`.")
 	}
-	n.Detail = errorText(err)
+	n.Detail = wording.ErrorText(err)
 	return n
 }
 
@@ -95,19 +94,12 @@ func unavailable(heading, text string) notice {
 }
 
 func badRequest(err error, links ...link) notice {
-	return notice{status: http.StatusBadRequest, Heading: "That cannot be used", Detail: errorText(err), Links: links}
+	return notice{status: http.StatusBadRequest, Heading: "That cannot be used", Detail: wording.ErrorText(err), Links: links}
 }
 
 // waitingFor is a page that asks again until there is something to show.
 func waitingFor(heading, text string, progress millpond.Progress) notice {
 	return notice{refresh: refreshBusy, Heading: heading, Text: text, Progress: &progress}
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return wording.WithoutPasswords(strings.TrimPrefix(err.Error(), "millpond: "))
 }
 
 func showNotFound(r *request) error {

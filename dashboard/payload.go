@@ -41,7 +41,7 @@ func layOut(body []byte) payload {
 		p.Kind = "JSON"
 		p.Spans = layOutJSON(strings.TrimPrefix(shown, string(byteOrderMark)))
 	} else {
-		p.Spans = []span{{Text: lines(shown)}}
+		p.Spans = []span{{Text: wording.SafeLines(shown)}}
 	}
 	return p
 }

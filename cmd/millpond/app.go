@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"io"
 	"os"
 	"runtime/debug"
 	"strings"
@@ -147,15 +146,4 @@ func (a *app) options() []millpond.Option {
 		options = append(options, millpond.WithoutDeclare())
 	}
 	return options
-}
-
-// stdin is standard input, on which Ctrl-C ends a read.
-func stdin(ctx context.Context) io.Reader {
-	r, w := io.Pipe()
-	go func() {
-		_, err := io.Copy(w, os.Stdin)
-		w.CloseWithError(err)
-	}()
-	context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
-	return r
 }

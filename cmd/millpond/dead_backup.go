@@ -4,13 +4,10 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/millpond-go/millpond"
 )
@@ -36,61 +33,25 @@ they go to standard output.`,
 				_, err := millpond.ExportDeadLetters(a.out, q.list(ctx))
 				return err
 			}
-			n, err := q.exportToFile(ctx, args[1])
-			return q.finish(tally{Action: "export", Count: n}, err)
+			done := tally{Action: "export"}
+			err := writeBackup(args[1], func(file *backupFile) (err error) {
+				done.Count, err = millpond.ExportDeadLetters(file, q.list(ctx))
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			return q.finish(done, nil)
 		})
 	})
 	return cmd
 }
 
-// namesFile is false of an argument that is left out, or "-".
-func namesFile(optional []string) bool { return len(optional) == 1 && optional[0] != "-" }
-
-// exportToFile leaves a whole export or none.
-func (q deadQueue) exportToFile(ctx context.Context, path string) (int, error) {
-	file, err := createBackup(path)
-	if err != nil {
-		return 0, err
-	}
-	n, err := millpond.ExportDeadLetters(file, q.list(ctx))
-	err = errors.Join(err, file.Sync(), file.Close())
-	if err != nil {
-		return 0, errors.Join(err, os.Remove(path))
-	}
-	return n, nil
-}
-
-// purgeToFile keeps the file whatever happens, unless nothing was written to it.
-func (q deadQueue) purgeToFile(ctx context.Context, path string) (int, error) {
-	file, err := createBackup(path)
-	if err != nil {
-		return 0, err
-	}
-	n, err := q.store.PurgeWithBackup(ctx, q.name, q.filter, file)
-	if err != nil && !file.synced {
-		return n, errors.Join(err, file.Close(), os.Remove(path))
-	}
-	return n, errors.Join(err, file.Close())
-}
-
-// backupFile is a new file, which it owns, with a buffer before it.
+// backupFile is a new file with a buffer before it.
 type backupFile struct {
 	*bufio.Writer
 	file   *os.File
 	synced bool
-}
-
-func createBackup(path string) (*backupFile, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	// A new name survives a crash once its folder is synced, where the system can do that.
-	if folder, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = folder.Sync()
-		_ = folder.Close()
-	}
-	return &backupFile{Writer: bufio.NewWriter(file), file: file}, nil
 }
 
 func (b *backupFile) Sync() error {
@@ -99,7 +60,29 @@ func (b *backupFile) Sync() error {
 	return err
 }
 
-func (b *backupFile) Close() error { return b.file.Close() }
+// writeBackup lends write a new file, and syncs it. After a failure it removes the file,
+// so that a part cannot pass for the whole, unless write has synced it and may rely on it.
+func writeBackup(path string, write func(*backupFile) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	// A new name survives a crash once its folder is synced, where the system can do that.
+	if folder, err := os.Open(filepath.Dir(path)); err == nil {
+		_ = folder.Sync()
+		_ = folder.Close()
+	}
+	backup := &backupFile{Writer: bufio.NewWriter(file), file: file}
+	err = write(backup)
+	if err == nil {
+		err = backup.Sync()
+	}
+	err = errors.Join(err, file.Close())
+	if !backup.synced {
+		return errors.Join(err, os.Remove(path))
+	}
+	return err
+}
 
 func (a *app) deadImport() *cobra.Command {
 	var params millpond.ImportParams
@@ -124,20 +107,4 @@ added. Without FILE, or with -, they come from standard input.`,
 	}
 	cmd.Flags().BoolVar(&params.DryRun, "dry-run", false, "only check and count them")
 	return cmd
-}
-
-// openInput opens an export. PowerShell's redirection saves one as UTF-16, with a byte order mark.
-func openInput(ctx context.Context, optional []string) (io.ReadCloser, error) {
-	decoder := unicode.BOMOverride(transform.Nop)
-	if !namesFile(optional) {
-		return io.NopCloser(transform.NewReader(stdin(ctx), decoder)), nil
-	}
-	file, err := os.Open(optional[0])
-	if err != nil {
-		return nil, err
-	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{transform.NewReader(file, decoder), file}, nil
 }

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -111,7 +109,7 @@ func (a *app) deadPurge() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.RunE = a.runChange(cmd, func(ctx context.Context, q deadQueue) (int, error) {
+	cmd.RunE = a.runChange(cmd, func(ctx context.Context, q deadQueue) (n int, err error) {
 		if !yes {
 			ids, err := q.askToPurge(ctx, backup)
 			if len(ids) == 0 || err != nil {
@@ -120,10 +118,14 @@ func (a *app) deadPurge() *cobra.Command {
 			// Others may have come to match while the question was open.
 			q.filter = millpond.DeadLetterFilter{IDs: ids, Limit: len(ids)}
 		}
-		if backup != "" {
-			return q.purgeToFile(ctx, backup)
+		if backup == "" {
+			return q.store.Purge(ctx, q.name, q.filter)
 		}
-		return q.store.Purge(ctx, q.name, q.filter)
+		err = writeBackup(backup, func(file *backupFile) (err error) {
+			n, err = q.store.PurgeWithBackup(ctx, q.name, q.filter, file)
+			return err
+		})
+		return n, err
 	})
 	cmd.Flags().StringVar(&backup, "backup", "", "delete only what has been exported to this new `file`, and synced")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
@@ -148,18 +150,4 @@ func (q deadQueue) askToPurge(ctx context.Context, backup string) (ids []string,
 		ending = ", with a copy in " + backup + "?"
 	}
 	return ids, q.confirm(ctx, fmt.Sprintf("Delete %s (%s)%s", q.describe(len(ids)), wording.Some(uuids), ending))
-}
-
-func (a *app) confirm(ctx context.Context, question string) error {
-	a.progress.clear()
-	fmt.Fprint(os.Stderr, wording.Safe(question), " [y/N] ")
-	answer, err := bufio.NewReader(stdin(ctx)).ReadString('\n')
-	if err != nil || !isTerminal(os.Stdin) {
-		fmt.Fprintln(os.Stderr)
-	}
-	switch strings.ToLower(strings.TrimSpace(answer)) {
-	case "y", "yes":
-		return context.Cause(ctx)
-	}
-	return errors.New("nothing was deleted; answer y, or pass --yes")
 }

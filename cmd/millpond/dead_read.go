@@ -34,7 +34,7 @@ type letterView struct {
 	PayloadBase64 []byte            `json:"payload_base64,omitempty"`
 }
 
-func view(l millpond.DeadLetter) letterView {
+func viewLetter(l millpond.DeadLetter) letterView {
 	v := letterView{
 		UUID: l.UUID(), At: l.At.UTC(), Cause: l.Cause, Reason: l.Reason, Attempts: l.Attempts, Topic: l.Topic, Handler: l.Handler,
 		Exchange: l.Delivery.Exchange, RoutingKey: l.Delivery.RoutingKey, Metadata: map[string]string{},
@@ -48,13 +48,6 @@ func view(l millpond.DeadLetter) letterView {
 		v.PayloadBase64 = l.Delivery.Body
 	}
 	return v
-}
-
-func stamp(t time.Time) string {
-	if t.IsZero() {
-		return "-"
-	}
-	return t.Local().Format(time.DateTime + " MST")
 }
 
 func (a *app) deadList() *cobra.Command {
@@ -81,7 +74,7 @@ func (a *app) deadList() *cobra.Command {
 			}
 			return err
 		case a.json:
-			return printArray(a.out, q.list(ctx), view)
+			return printArray(a.out, q.list(ctx), viewLetter)
 		}
 		return q.printRows(ctx)
 	})
@@ -131,7 +124,7 @@ func (a *app) deadShow() *cobra.Command {
 		q.filter.Limit = 1
 		for letter, err := range q.list(ctx) {
 			if err == nil {
-				report(a, view(letter), func() { a.printLetter(letter) })
+				report(a, viewLetter(letter), func() { a.printLetter(letter) })
 			}
 			return err
 		}
@@ -141,14 +134,14 @@ func (a *app) deadShow() *cobra.Command {
 }
 
 func (a *app) printLetter(l millpond.DeadLetter) {
-	v := view(l)
+	v := viewLetter(l)
 	d := l.Delivery
 	a.out.say("Dead letter %s", v.UUID)
-	a.out.table(slices.DeleteFunc([][]string{
+	a.out.facts([][]string{
 		{"died", stamp(l.At)}, {"cause", l.Cause}, {"attempts", strconv.Itoa(l.Attempts)},
 		{"topic", l.Topic}, {"handler", l.Handler}, {"exchange", d.Exchange}, {"routing key", d.RoutingKey},
 		{"content type", d.ContentType}, {"message id", d.MessageId}, {"correlation id", d.CorrelationId},
-	}, func(row []string) bool { return row[1] == "" }))
+	})
 	a.printBlock("Reason", l.Reason)
 	a.printContent(v.Metadata, d.Body)
 }

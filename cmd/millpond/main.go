@@ -1,6 +1,10 @@
 // Command millpond shows what is waiting, scheduled and dead on a RabbitMQ
 // broker that millpond uses, puts it right, and serves the dashboard. It is a
 // thin layer over the packages millpond, admin and dashboard.
+//
+// Each command is a method of app that returns a cobra.Command. Its action prints
+// through report, which chooses JSON or text, and returns an error, from which run
+// takes the exit status.
 package main
 
 import (
@@ -46,7 +50,7 @@ func run() int {
 		return 0
 	}
 	code := exitFailed
-	text := strings.TrimPrefix(err.Error(), "millpond: ")
+	text := wording.ErrorText(err)
 	switch {
 	case ctx.Err() != nil:
 		code = exitInterrupted
@@ -59,6 +63,7 @@ func run() int {
 	case errors.Is(err, millpond.ErrNotConnected):
 		code = exitUnreachable
 	}
-	fmt.Fprintln(os.Stderr, "millpond:", safeLines(wording.WithoutPasswords(text)))
+	text = strings.ReplaceAll(text, "\t", "  ") // Cobra indents its suggestions.
+	fmt.Fprintln(os.Stderr, "millpond:", wording.SafeLines(text))
 	return code
 }

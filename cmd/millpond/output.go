@@ -7,8 +7,10 @@ import (
 	"io"
 	"iter"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode/utf16"
 
 	"github.com/millpond-go/millpond/internal/wording"
@@ -45,6 +47,11 @@ func (o *output) table(rows [][]string) {
 		fmt.Fprintln(w, "  "+strings.TrimRight(strings.Join(cells, "\t"), "\t"))
 	}
 	_ = w.Flush()
+}
+
+// facts is a table of names and values, without the values that are empty.
+func (o *output) facts(rows [][]string) {
+	o.table(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 }
 
 // printTable is table with a row for each item, under a header if there is one.
@@ -135,16 +142,23 @@ func printRows[T any](out *output, items iter.Seq2[T, error], header, none strin
 	return nil
 }
 
-func safeLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		lines[i] = wording.Safe(strings.Replace(line, "\t", "  ", 1)) // Cobra indents its suggestions.
-	}
-	return strings.Join(lines, "\n")
-}
-
 // note is for people, beside whatever standard output carries.
 func (a *app) note(format string, args ...any) {
 	a.progress.clear()
 	fmt.Fprintln(os.Stderr, wording.Safe(fmt.Sprintf(format, args...)))
+}
+
+// stamp is a time in the local zone, or "-" for none.
+func stamp(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.Local().Format(time.DateTime + " MST")
+}
+
+func didOrWould(dryRun bool, did, would string) string {
+	if dryRun {
+		return would
+	}
+	return did
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -147,7 +146,7 @@ func (a *app) printEntries(entries iter.Seq2[schedule.Entry, error], limit int) 
 	const row = "%-24s  %-32s  %-24s  %-14s  %-20s  %s"
 	header := fmt.Sprintf(row, "TOPIC", "KEY", "DUE", "", "STATE", "REPEATS")
 	return printRows(a.out, shown, header, "No pending keys match.", func(e schedule.Entry) string {
-		return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.FromNow(e.Due), viewEntry(e).stateText(), cmp.Or(e.Repeats, "-"))
+		return fmt.Sprintf(row, e.Topic, e.Key, stamp(e.Due), wording.Relative(time.Until(e.Due)), viewEntry(e).stateText(), cmp.Or(e.Repeats, "-"))
 	})
 }
 
@@ -178,7 +177,7 @@ func (a *app) scheduledShow() *cobra.Command {
 		if peeked.NotKept != nil {
 			v.NotKept = peeked.NotKept.Error()
 		} else {
-			content := view(millpond.DeadLetter{Delivery: peeked.Delivery})
+			content := viewLetter(millpond.DeadLetter{Delivery: peeked.Delivery})
 			v.Metadata = content.Metadata
 			v.Payload = &content.Payload
 			v.PayloadBase64 = content.PayloadBase64
@@ -193,14 +192,15 @@ func (a *app) scheduledShow() *cobra.Command {
 }
 
 func (a *app) printPending(v pendingView, payload []byte) {
+	when := func(t time.Time) string { return stamp(t) + ", " + wording.Relative(time.Until(t)) }
 	rows := [][]string{
 		{"topic", v.Topic}, {"exchange", v.Exchange}, {"key", v.Key}, {"uuid", v.UUID}, {"state", v.stateText()}, {"repeats", v.Repeats},
-		{"due", stamp(v.Due) + ", " + wording.FromNow(v.Due)},
+		{"due", when(v.Due)},
 	}
 	for _, tick := range v.Ticks[min(len(v.Ticks), 1):] {
-		rows = append(rows, []string{"then", stamp(tick) + ", " + wording.FromNow(tick)})
+		rows = append(rows, []string{"then", when(tick)})
 	}
-	a.out.table(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+	a.out.facts(rows)
 	if v.NotKept != "" {
 		a.out.say("Could not see the payload: %s", v.NotKept)
 		return

@@ -132,23 +132,23 @@ func (a *app) cancelAll(ctx context.Context, client *admin.Client, scope admin.S
 	describe := func(n int) string {
 		return fmt.Sprintf("%s of %s with the prefix %q", wording.Counted(n, "key"), scope.Topic, keyPrefix)
 	}
-	done := cancelledKeys{Topic: scope.Topic, KeyPrefix: keyPrefix}
-	if !yes {
+	agreed := yes
+	if !agreed {
 		found, err := client.Search(ctx, admin.SearchParams{Scope: scope, KeyPrefix: keyPrefix, Limit: 1})
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		if found.Total == 0 && len(found.Unseen) > 0 {
-			return &admin.UnseenError{Unseen: found.Unseen}
-		}
-		yes = found.Total > 0
-		if yes {
+		case found.Total > 0:
 			if err := a.confirm(ctx, "Cancel "+describe(found.Total)+"?"); err != nil {
 				return err
 			}
+			agreed = true
+		case len(found.Unseen) > 0:
+			return &admin.UnseenError{Unseen: found.Unseen}
 		}
 	}
-	if yes {
+	done := cancelledKeys{Topic: scope.Topic, KeyPrefix: keyPrefix}
+	if agreed {
 		done.Count, err = client.CancelAll(ctx, scope, keyPrefix)
 	}
 	if err == nil || done.Count > 0 || errors.As(err, new(*admin.UnseenError)) {

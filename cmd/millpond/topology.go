@@ -129,10 +129,3 @@ management API and about 15 s.`,
 	cmd.Flags().BoolVar(&params.DryRun, "dry-run", false, "say what would be deleted")
 	return cmd
 }
-
-func didOrWould(dryRun bool, did, would string) string {
-	if dryRun {
-		return would
-	}
-	return did
-}

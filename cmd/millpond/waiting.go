@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -45,19 +44,20 @@ What cannot be read is named, and the exit status is then 3.`,
 
 // exportWaitingToFile leaves a file only if it has all that could be read.
 func exportWaitingToFile(ctx context.Context, client *admin.Client, path string) (admin.Transferred, error) {
-	file, err := createBackup(path)
+	var written admin.Transferred
+	var incomplete error
+	err := writeBackup(path, func(file *backupFile) (err error) {
+		written, err = client.ExportWaiting(ctx, file)
+		if errors.Is(err, admin.ErrIncomplete) {
+			incomplete = err
+			return nil
+		}
+		return err
+	})
 	if err != nil {
 		return admin.Transferred{}, err
 	}
-	written, err := client.ExportWaiting(ctx, file)
-	fileErr := errors.Join(file.Sync(), file.Close())
-	switch {
-	case err != nil && !errors.Is(err, admin.ErrIncomplete):
-		return admin.Transferred{}, errors.Join(err, os.Remove(path))
-	case fileErr != nil:
-		return admin.Transferred{}, errors.Join(fileErr, os.Remove(path))
-	}
-	return written, err
+	return written, incomplete
 }
 
 func (a *app) waitingImport() *cobra.Command {

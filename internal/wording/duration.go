@@ -89,14 +89,24 @@ func FormatDuration(d time.Duration) string {
 	return b.String()
 }
 
-// FromNow is such as "in 12m" or "3s ago".
-func FromNow(t time.Time) string {
-	left := time.Until(t).Round(time.Second)
-	if left.Abs() >= time.Hour {
-		left = left.Round(time.Minute)
+// Relative is "in 12 min" for a time that far ahead, or "12 min ago".
+func Relative(ahead time.Duration) string {
+	span := ahead.Abs()
+	var amount string
+	switch in := func(unit time.Duration) int { return int(span.Round(unit) / unit) }; {
+	case span < time.Second:
+		return "now"
+	case in(time.Second) < 60:
+		amount = fmt.Sprintf("%d s", in(time.Second))
+	case in(time.Minute) < 120:
+		amount = fmt.Sprintf("%d min", in(time.Minute))
+	case in(time.Hour) < 48:
+		amount = fmt.Sprintf("%d h", in(time.Hour))
+	default:
+		amount = Counted(in(day), "day")
 	}
-	if left < 0 {
-		return FormatDuration(-left) + " ago"
+	if ahead < 0 {
+		return amount + " ago"
 	}
-	return "in " + FormatDuration(left)
+	return "in " + amount
 }

@@ -27,7 +27,20 @@ func Safe(text string) string {
 	return b.String()
 }
 
+var betweenBreaks = regexp.MustCompile(`[^\n\t]+`)
+
+// SafeLines is Safe for text that is shown with its line breaks and tabs.
+func SafeLines(text string) string {
+	return betweenBreaks.ReplaceAllStringFunc(strings.ReplaceAll(text, "\r\n", "\n"), Safe)
+}
+
 var urlPassword = regexp.MustCompile(`(\w://[^:/\s]*:).*@`)
 
-// WithoutPasswords covers a URL that was typed in the wrong place, which an error would quote.
-func WithoutPasswords(text string) string { return urlPassword.ReplaceAllString(text, "${1}xxxxx@") }
+// ErrorText is an error's words, or "" for nil. It masks the password of a URL
+// that was typed in the wrong place, which the error would quote.
+func ErrorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return urlPassword.ReplaceAllString(strings.TrimPrefix(err.Error(), "millpond: "), "${1}xxxxx@")
+}

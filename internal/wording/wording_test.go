@@ -49,3 +49,11 @@ func TestTheNearestNameIsALikelyOne(t *testing.T) {
 		assert.Equal(t, want, Nearest(name, names), name)
 	}
 }
+
+func TestTimesReadAsPeopleSayThem(t *testing.T) {
+	for ahead, want := range map[time.Duration]string{
+		0: "now", 59600 * time.Millisecond: "in 1 min", 12 * time.Minute: "in 12 min", -3 * time.Hour: "3 h ago", 3650 * day: "in 3650 days",
+	} {
+		assert.Equal(t, want, Relative(ahead))
+	}
+}
