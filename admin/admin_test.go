@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
-	"github.com/millpond-go/millpond/schedule"
 )
 
 func TestTheManagementURLFollowsTheBrokers(t *testing.T) {
@@ -145,22 +143,6 @@ func TestAnObjectSurvivesJSON(t *testing.T) {
 	var got []Object
 	require.NoError(t, json.Unmarshal(text, &got))
 	assert.Equal(t, want, got)
-}
-
-func TestTheSoonestKeysAreThoseThatAFullSortPutsFirst(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 200 {
-		kept := soonest{most: 1 + random.IntN(20)}
-		var all []Pending
-		for i := range 1 + random.IntN(150) {
-			all = append(all, Pending{Entry: schedule.Entry{Key: strconv.Itoa(i), Due: time.Unix(random.Int64N(30), 0)}})
-			kept.add(all[i])
-			require.Less(t, len(kept.keys), 2*kept.most)
-		}
-		kept.trim()
-		slices.SortFunc(all, byDue)
-		require.Equal(t, all[:min(len(all), kept.most)], kept.keys)
-	}
 }
 
 func TestCarriersLeaveTheCountsExactlyAndNoneGoesNegative(t *testing.T) {

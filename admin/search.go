@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 	"strings"
 
+	"github.com/tidwall/btree"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/millpond-go/millpond/schedule"
@@ -54,16 +54,14 @@ type Found struct {
 }
 
 // Search finds pending keys, and sorts them by due time. It reads every key that
-// has the scope and the prefix, and keeps about twice Offset plus Limit in memory.
+// has the scope and the prefix, and keeps Offset plus Limit of them in memory.
 func (c *Client) Search(ctx context.Context, params SearchParams) (Found, error) {
 	if params.Offset < 0 || params.Limit < 0 {
 		return Found{}, fmt.Errorf("search keys: the offset %d or the limit %d is negative", params.Offset, params.Limit)
 	}
 	var found Found
-	var matches soonest
-	if params.Limit > 0 {
-		matches.most = params.Offset + params.Limit
-	}
+	// soonest has the matches that are due first, up to the last that is asked for.
+	soonest := btree.NewBTreeG(isDueBefore)
 	text := foldCase(params.Text)
 	err := c.inScope(ctx, params.Scope, func(o *openScope) error {
 		found.Unseen = o.missed.Unseen
@@ -76,50 +74,30 @@ func (c *Client) Search(ctx context.Context, params SearchParams) (Found, error)
 				continue
 			}
 			found.Total++
-			matches.add(key)
+			if params.Limit > 0 && soonest.Len() == params.Offset+params.Limit {
+				if last, _ := soonest.Max(); isDueBefore(last, key) {
+					continue
+				}
+				soonest.PopMax()
+			}
+			soonest.Set(key)
 		}
 		return nil
 	})
 	if err != nil {
 		return Found{}, fmt.Errorf("search keys: %w", err)
 	}
-	matches.trim()
-	found.Keys = matches.keys[min(params.Offset, len(matches.keys)):]
+	found.Keys = soonest.Items()[min(params.Offset, soonest.Len()):]
 	return found, nil
 }
 
 // foldCase makes texts equal that differ only in case, or in how their accents are encoded.
 func foldCase(text string) string { return strings.ToUpper(norm.NFC.String(text)) }
 
-// soonest keeps the keys that are due first, of all that it is given.
-type soonest struct {
-	// most is how many to keep, or 0 for all.
-	most int
-	keys []Pending
-	// full is set once keys starts with most keys in order. A later one then needs no place.
-	full bool
-}
-
-func (s *soonest) add(p Pending) {
-	if s.full && byDue(p, s.keys[s.most-1]) > 0 {
-		return
+// isDueBefore breaks every tie, so that pages neither repeat nor skip a key.
+func isDueBefore(a, b Pending) bool {
+	if !a.Due.Equal(b.Due) {
+		return a.Due.Before(b.Due)
 	}
-	s.keys = append(s.keys, p)
-	if len(s.keys) == 2*s.most {
-		s.trim()
-	}
-}
-
-// trim sorts the keys, and drops those beyond the limit.
-func (s *soonest) trim() {
-	slices.SortFunc(s.keys, byDue)
-	if s.most > 0 && len(s.keys) >= s.most {
-		s.keys = s.keys[:s.most]
-		s.full = true
-	}
-}
-
-// byDue breaks every tie, so that pages neither repeat nor skip a key.
-func byDue(a, b Pending) int {
-	return cmp.Or(a.Due.Compare(b.Due), strings.Compare(a.Topic, b.Topic), strings.Compare(a.Key, b.Key), strings.Compare(a.Inbox, b.Inbox))
+	return cmp.Or(strings.Compare(a.Topic, b.Topic), strings.Compare(a.Key, b.Key), strings.Compare(a.Inbox, b.Inbox)) < 0
 }

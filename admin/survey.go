@@ -143,26 +143,19 @@ func (s *survey) read(ctx context.Context, api *management) error {
 
 // readQueues makes sure of the broker, since the default port may belong to another on the same host.
 func (s *survey) readQueues(ctx context.Context, api *management) ([]queueInfo, error) {
-	queues, err := api.queues(ctx)
-	if err != nil {
-		return nil, err
-	}
 	parked := plan.Object{Kind: plan.Queue, Name: s.prefix.Parked()}
-	isListed := func() bool {
-		return slices.ContainsFunc(queues, func(q queueInfo) bool { return q.Name == parked.Name })
+	for range 2 { // The queue may be made or deleted between the two questions.
+		queues, err := api.queues(ctx)
+		if err != nil {
+			return nil, err
+		}
+		listed := slices.ContainsFunc(queues, func(q queueInfo) bool { return q.Name == parked.Name })
+		lookup := declare.Verify(ctx, s.link, parked)
+		if contradicts := listed && errors.Is(lookup, transport.ErrMissing) || !listed && lookup == nil; !contradicts {
+			return queues, nil
+		}
 	}
-	lookup := declare.Verify(ctx, s.link, parked)
-	contradicts := func() bool {
-		return isListed() && errors.Is(lookup, transport.ErrMissing) || !isListed() && lookup == nil
-	}
-	if !contradicts() {
-		return queues, nil
-	}
-	queues, err = api.queues(ctx) // It may have been made or deleted just now.
-	if err == nil && contradicts() {
-		return nil, fmt.Errorf("%s lists other queues than the broker has; is it another broker's?", api.endpoint)
-	}
-	return queues, err
+	return nil, fmt.Errorf("%s lists other queues than the broker has; is it another broker's?", api.endpoint)
 }
 
 // bringsMessages is false of a slot's binding, which only ties it to its lane.
