@@ -20,12 +20,15 @@ import (
 
 // action is something that is done to dead letters or to a key, and the words for it.
 type action struct {
-	Path, Verb, Doing, Did string
+	// Path ends its address.
+	Path             string
+	Verb, Doing, Did string
 }
 
 var (
 	requeue = action{Path: "requeue", Verb: "Requeue", Doing: "Requeuing", Did: "Requeued"}
 	purge   = action{Path: "purge", Verb: "Purge", Doing: "Purging", Did: "Purged"}
+	export  = action{Path: "export"}
 
 	cancelKey = action{Path: "cancel", Verb: "Cancel", Did: "Cancelled"}
 	moveKey   = action{Path: "move", Verb: "Move", Did: "Moved"}
@@ -46,17 +49,12 @@ type askPage struct {
 }
 
 // ask shows the letters that an action would cover, as the queue has them now.
-func (d *Dashboard) ask(a action) lettersHandler {
-	return func(r *request, s selection) error {
-		c := d.snapshots.current(s.Queue)
-		defer c.release()
-		if err := d.awaitSnapshot(r, c); err != nil {
-			return err
-		}
-		counting := c.questions.find(s.Address("", ""), func(ctx context.Context) (matches, error) {
+func (d *Dashboard) ask(r *request, s selection, a action) error {
+	return d.withSnapshot(r, (*cachedSnapshot).isCurrent, func(r *request, c *cachedSnapshot) error {
+		counting := c.questions.getOrStart(s.Address("", ""), func(ctx context.Context) (matches, error) {
 			return s.findMatches(ctx, c.opening.value, c.opening.ended, 0)
 		})
-		if !counting.await(r.Context(), time.Now().Add(patience)) {
+		if !counting.await(r.Context(), time.Now().Add(longWait)) {
 			return waitingFor("Counting the letters to "+a.Path, "Nothing is changed until you have seen how many there are.", c.progress())
 		}
 		c.shown.Store(true)
@@ -65,7 +63,7 @@ func (d *Dashboard) ask(a action) lettersHandler {
 		}
 		return render(r, view{Template: "ask", Title: a.Verb + " dead letters of " + s.Queue},
 			askPage{selection: s, matches: counting.value, Action: a, Read: c.opening.ended, Paces: paces})
-	}
+	})
 }
 
 // jobSpec is an action that someone has agreed to.
@@ -76,36 +74,36 @@ type jobSpec struct {
 	// Pace is as it was chosen, and empty for all at once.
 	Pace   string
 	period time.Duration
-	// from is the address of whoever gave it.
+	// from is the address of whoever agreed.
 	from string
 }
 
 // perform starts a job, and sends the browser to its page.
-func (d *Dashboard) perform(a action) lettersHandler {
-	return func(r *request, s selection) error {
-		agreed, wasAsked := fingerprintOf(r)
-		if !wasAsked {
-			return badRequest(errors.New("this was not confirmed: use the page that says how many letters there are"))
-		}
-		pace := strings.TrimSpace(r.PostFormValue("spread"))
-		period, err := wording.ParseDuration(cmp.Or(pace, "0"))
-		if err != nil {
-			return badRequest(err)
-		}
-		spec := jobSpec{selection: s, Action: a, Agreed: agreed, Pace: pace, period: period, from: r.RemoteAddr}
-		id, err := d.once(r, func(context.Context) (string, error) { return d.jobs.start(spec, d.runJob) })
-		if err != nil {
-			return err
-		}
-		return d.redirectToJob(r, id)
+func (d *Dashboard) perform(r *request, s selection, a action) error {
+	agreed, wasAsked := fingerprintOf(r)
+	if !wasAsked {
+		return badRequest(errors.New("this was not confirmed: use the page that says how many letters there are"))
 	}
+	pace := strings.TrimSpace(r.PostFormValue("spread"))
+	period, err := wording.ParseDuration(cmp.Or(pace, "0"))
+	if err != nil {
+		return badRequest(err)
+	}
+	return d.once(r, func(ctx context.Context) (string, error) {
+		j, err := d.jobs.start(jobSpec{selection: s, Action: a, Agreed: agreed, Pace: pace, period: period, from: r.RemoteAddr}, d.runJob)
+		if err != nil {
+			return "", err
+		}
+		j.await(ctx, time.Now().Add(shortWait)) // A short job is first seen when it has ended.
+		return r.to.Page("jobs/" + j.id), nil
+	})
 }
 
 func (d *Dashboard) runJob(ctx context.Context, j *job) (int, error) {
 	spec := j.spec
 	n, err := d.carryOut(ctx, j)
 	d.snapshots.drop(spec.Queue)
-	d.status.forget()
+	d.quickStatus.invalidate()
 	d.config.Logger.Info(spec.Action.Did+" dead letters", watermill.LogFields{
 		"queue": spec.Queue, "count": n, "agreed": spec.Agreed.Count, "from": spec.from, "error": wording.ErrorText(err),
 	})

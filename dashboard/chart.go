@@ -1,58 +1,42 @@
 package dashboard
 
 import (
-	"fmt"
-	"slices"
-
 	"github.com/millpond-go/millpond/admin"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
-// The chart's heights, in pixels. Its widths are shares, so text keeps its size on any screen.
+// The chart's heights in pixels, as overview.html draws its lines.
 const (
-	chartTop    = 22
-	chartFloor  = 196
-	chartHeight = 220
+	chartFloor = 196
+	tallestBar = 174
 	// thinnestBar keeps one message visible beside a million.
 	thinnestBar = 2
 )
 
-// chart is the waiting messages, by how long they have left.
-type chart struct {
-	Bars                  []bar
-	Grid                  []int
-	Floor, Height, LabelY int
-}
-
+// bar is the waiting messages that are due within one span of time.
 type bar struct {
-	Label, Title, Short string
-	Count               int
-	X, Middle, Width    string
-	Y, Height, CountY   int
+	// Within is that span, and empty for the last bar.
+	Within string
+	Count  int
+	// X and Width are percentages, so that text keeps its size on any screen. Y and Height are pixels.
+	X, Width  float64
+	Y, Height int
 }
 
-func chartOf(s admin.Status) chart {
-	counts := make([]int, len(s.Due))
-	for i, due := range s.Due {
-		counts[i] = due.Plain + due.Keyed
+func chartOf(dues []admin.DueCount) []bar {
+	most := 1
+	for _, due := range dues {
+		most = max(most, due.Plain+due.Keyed)
 	}
-
-	const plot = chartFloor - chartTop
-	c := chart{Floor: chartFloor, Height: chartHeight, LabelY: chartHeight - 4, Grid: []int{chartTop, chartTop + plot/3, chartTop + 2*plot/3}}
-	share := func(columns float64) string { return fmt.Sprintf("%.2f%%", 100*columns/float64(len(counts))) }
-	for i, due := range s.Due {
-		height := max(counts[i]*plot/max(slices.Max(counts), 1), thinnestBar)
-		tick := wording.FormatDuration(due.Within) // Short enough for a phone.
-		when := "within " + tick
-		if due.Within == 0 {
-			tick = "later"
-			when = tick
+	width := 100 / float64(len(dues))
+	bars := make([]bar, len(dues))
+	for i, due := range dues {
+		count := due.Plain + due.Keyed
+		height := max(count*tallestBar/most, thinnestBar)
+		bars[i] = bar{Count: count, X: float64(i) * width, Width: width, Y: chartFloor - height, Height: height}
+		if due.Within > 0 {
+			bars[i].Within = wording.FormatDuration(due.Within)
 		}
-		c.Bars = append(c.Bars, bar{
-			Label: tick, Title: counted(counts[i], "message") + " due " + when, Short: compact(counts[i]), Count: counts[i],
-			X: share(float64(i) + 0.17), Middle: share(float64(i) + 0.5), Width: share(0.66),
-			Y: chartFloor - height, Height: height, CountY: chartFloor - height - 7,
-		})
 	}
-	return c
+	return bars
 }

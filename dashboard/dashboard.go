@@ -7,6 +7,11 @@
 //	mux.Handle("/millpond/", requireStaff(http.StripPrefix("/millpond", pages)))
 //
 // Its links are relative, so it need not be told its path.
+//
+// For maintainers: routes.go gives each address a handler, which renders a template
+// or returns an error, and notice.go makes a page of any error. Slow work is a task
+// (task.go): a page waits for it briefly, and otherwise shows its progress and reloads
+// itself. A GET changes nothing, and an action covers only what its question showed.
 package dashboard
 
 import (
@@ -17,7 +22,6 @@ import (
 	"net"
 	"net/http"
 	"strconv"
-	"sync"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
@@ -54,10 +58,11 @@ type Dashboard struct {
 
 	// workers runs all work that outlasts a request.
 	workers *background.Group
-	// status never waits for a dispatcher, which may be busy or stuck. withKeys does.
-	status    *latest[admin.Status]
-	withKeys  *latest[admin.Status]
-	diagnosis *latest[admin.Diagnosis]
+	// quickStatus never waits for a dispatcher, which may be busy or stuck. fullStatus does.
+	quickStatus *latest[admin.Status]
+	fullStatus  *latest[admin.Status]
+	diagnosis   *latest[admin.Diagnosis]
+	// client is made on first use, since making it connects.
 	client    *latest[*millpond.DeadLetters]
 	snapshots *snapshotCache
 	jobs      *jobs
@@ -67,7 +72,6 @@ type Dashboard struct {
 	chosenKeys *taskCache[admin.Found]
 	// secret signs the proof that a form is ours.
 	secret string
-	closed sync.Once
 }
 
 // brokerName tells people which broker they are looking at. It has no credentials.
@@ -91,8 +95,8 @@ func New(config Config) (*Dashboard, error) {
 	d := &Dashboard{config: config, broker: nameBroker(config.Broker), admin: client, workers: w, jobs: &jobs{workers: w}}
 	// Half of a look's time is for the management API, and a diagnosis may look twice.
 	limit := 2 * config.Broker.Timeout
-	d.status = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.QuickStatus(ctx, config.Queues...) })
-	d.withKeys = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
+	d.quickStatus = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.QuickStatus(ctx, config.Queues...) })
+	d.fullStatus = newLatest(w, statusAge, limit, func(ctx context.Context) (admin.Status, error) { return client.Status(ctx, config.Queues...) })
 	d.diagnosis = newLatest(w, diagnosisAge, 2*limit, func(ctx context.Context) (admin.Diagnosis, error) { return client.Doctor(ctx) })
 	d.client = newLatest(w, forEver, limit, d.connect)
 	d.snapshots = &snapshotCache{workers: w, open: d.snapshot}
@@ -138,12 +142,9 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.handle
 // Close stops the work that is under way, and waits until every letter that was
 // read is back in its place. It may be called again.
 func (d *Dashboard) Close() error {
-	d.closed.Do(func() {
-		d.workers.Close()
-		if connected := d.client.finished(); connected != nil && connected.err == nil {
-			_ = connected.value.Close()
-		}
-		_ = d.admin.Close()
-	})
-	return nil
+	d.workers.Close()
+	if connected := d.client.finished(); connected != nil && connected.err == nil {
+		_ = connected.value.Close()
+	}
+	return d.admin.Close()
 }

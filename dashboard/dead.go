@@ -99,12 +99,12 @@ func (d *Dashboard) showLetters(r *request, c *cachedSnapshot) error {
 
 	snapshot := c.opening.value
 	filter := s.asOf(c.opening.ended.UnixMilli())
-	rows := c.pages.find(s.List.On(""), func(ctx context.Context) ([]letterRow, error) { return listPage(ctx, snapshot, filter, s.List) })
-	groups := c.counts.find(s.List.Filter().On(""), func(ctx context.Context) (counts, error) { return countLetters(ctx, snapshot, filter) })
+	rows := c.pages.getOrStart(s.List.On(""), func(ctx context.Context) ([]letterRow, error) { return listPage(ctx, snapshot, filter, s.List) })
+	groups := c.counts.getOrStart(s.List.Filter().On(""), func(ctx context.Context) (counts, error) { return countLetters(ctx, snapshot, filter) })
 	if c.isSmall() {
-		groups.await(r.Context(), began.Add(patience))
+		groups.await(r.Context(), began.Add(longWait))
 	}
-	p.Listed = rows.await(r.Context(), began.Add(shortPatience))
+	p.Listed = rows.await(r.Context(), began.Add(shortWait))
 	p.Grouped = groups.isDone()
 	if p.Listed {
 		err = rows.err
@@ -149,32 +149,32 @@ func listPage(ctx context.Context, s *millpond.DeadLetterSnapshot, filter millpo
 	return rows, nil
 }
 
-// fromSnapshot gives show a recent snapshot of the request's queue, once it is open.
-func (d *Dashboard) fromSnapshot(show func(*request, *cachedSnapshot) error) handler {
+// snapshotHandler is a handler of a page that is made from a snapshot.
+type snapshotHandler func(*request, *cachedSnapshot) error
+
+// fromSnapshot gives show a recent snapshot, unless the visitor has asked for a new one.
+func (d *Dashboard) fromSnapshot(show snapshotHandler) handler {
 	return func(r *request) error {
 		if r.query.Has(againParam) {
 			d.snapshots.drop(r.queue())
 			return redirect(r.w, letterListing(r.query).On("./"+path.Base(r.URL.EscapedPath())))
 		}
-		c := d.snapshots.recent(r.queue())
-		defer c.release()
-		if err := d.awaitSnapshot(r, c); err != nil {
-			return err
-		}
-		return show(r, c)
+		return d.withSnapshot(r, (*cachedSnapshot).isRecent, show)
 	}
 }
 
-// awaitSnapshot returns nil once a snapshot is open, and otherwise what to show.
-func (d *Dashboard) awaitSnapshot(r *request, c *cachedSnapshot) error {
-	if !c.opening.await(r.Context(), time.Now().Add(patience)) {
+// withSnapshot lends show a snapshot of the request's queue that will do, once it is open.
+func (d *Dashboard) withSnapshot(r *request, willDo func(*cachedSnapshot) bool, show snapshotHandler) error {
+	c := d.snapshots.use(r.queue(), willDo)
+	defer c.release()
+	if !c.opening.await(r.Context(), time.Now().Add(longWait)) {
 		return waitingFor("Waiting for the dead letters of "+c.queue,
 			"The broker is slow to answer, or another reader has them. Readers take turns, so that each sees every letter.", millpond.Progress{})
 	}
 	if err := c.failure(); err != nil {
 		return d.queueError(r, err)
 	}
-	return nil
+	return show(r, c)
 }
 
 // queueError drops the snapshot that has failed, and suggests a name for a queue that does not exist.

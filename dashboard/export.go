@@ -11,15 +11,15 @@ import (
 
 // export reads the queue anew. It starts a download only if that will hold what
 // was asked for, and leaves its progress and stopping to the browser.
-func (d *Dashboard) export(r *request, s selection) error {
+func (d *Dashboard) export(r *request, s selection, a action) error {
 	snapshot, err := d.snapshot(r.Context(), s.Queue)
 	if err != nil {
-		return s.explainFailure(r.to, "export", err)
+		return s.explainFailure(r.to, a.Path, err)
 	}
 	defer snapshot.Close()
 	filter, err := exportFilter(r, s, snapshot)
 	if err != nil {
-		return s.explainFailure(r.to, "export", err)
+		return s.explainFailure(r.to, a.Path, err)
 	}
 	name := fmt.Sprintf("%s-dead-%s.jsonl", s.Queue, time.Now().UTC().Format("20060102-150405"))
 	r.w.Header().Set("Content-Type", "application/jsonl")
@@ -49,7 +49,7 @@ func exportFilter(r *request, s selection, snapshot *millpond.DeadLetterSnapshot
 			"No such dead letter is in the queue now. Those that you saw may have been requeued or purged.")
 	case found.Gone > 0:
 		err = newNotice(http.StatusNotFound, fmt.Sprintf("%d of the %d selected letters can no longer be exported", found.Gone, len(s.Ticked)),
-			"Someone has requeued or purged them, or they have expired.", link{"Export the rest", s.Address(r.to, "export", found.Fingerprint.Fields())})
+			"Someone has requeued or purged them, or they have expired.", link{"Export the rest", s.Address(r.to, export.Path, found.Fingerprint.Fields())})
 	}
 	return s.asOf(found.Fingerprint.AsOf), err
 }

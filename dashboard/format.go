@@ -15,6 +15,7 @@ var functions = template.FuncMap{
 	"text":     wording.Safe,
 	"lines":    wording.SafeLines,
 	"number":   number,
+	"compact":  compact,
 	"counted":  counted,
 	"relative": func(t time.Time) string { return wording.Relative(time.Until(t)) },
 	"machine":  func(t time.Time) string { return t.UTC().Format(time.RFC3339) },

@@ -21,17 +21,20 @@ const (
 	visitorCookie = "millpond-visitor"
 )
 
-// once runs act for the first arrival of a form, and gives every repeat of that
-// form the same result, such as the address of a page with the outcome. A browser
-// abandons its first request at a double click, so act outlives the request.
-// After a failure the form may be sent again.
-func (d *Dashboard) once(r *request, act func(context.Context) (string, error)) (string, error) {
+// once runs act for the first arrival of a form, and sends that and every repeat
+// of it to the address that act returns. A browser abandons its first request at a
+// double click, so act outlives the request. After a failure the form may be sent again.
+func (d *Dashboard) once(r *request, act func(context.Context) (address string, err error)) error {
 	key := rand.Text()
 	if r.PostFormValue(onceField) != "" {
 		sum := sha256.Sum256([]byte(r.URL.RequestURI() + " " + r.PostForm.Encode()))
 		key = string(sum[:])
 	}
-	return d.submissions.find(key, act).result(r.Context())
+	address, err := d.submissions.getOrStart(key, act).result(r.Context())
+	if err != nil {
+		return err
+	}
+	return redirect(r.w, address)
 }
 
 // sameOrigin refuses changes that another site's page asks for.

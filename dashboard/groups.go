@@ -23,6 +23,7 @@ type counts struct {
 }
 
 // countLetters feeds both counts from one pass, since decoding the letters is most of the work.
+// Each count ranges over a sequence, so the one pass runs inside both.
 func countLetters(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter) (c counts, err error) {
 	c.reasons, err = millpond.CountByReason(func(toReasons func(millpond.DeadLetter, error) bool) {
 		c.routingKeys, _ = millpond.CountByRoutingKey(func(toKeys func(millpond.DeadLetter, error) bool) {
@@ -51,6 +52,7 @@ type groupCard struct {
 	Hidden      int
 }
 
+// groupRow is one group: Count letters, out Of all that match.
 type groupRow struct {
 	Count, Of int
 	Text      string

@@ -37,17 +37,12 @@ type job struct {
 	claimed []string
 }
 
-// overlapError is a job whose letters another job has claimed.
-type overlapError struct{ jobID string }
-
-func (*overlapError) Error() string { return "another action is at work on some of these letters" }
-
-// start returns the id of a new job.
-func (js *jobs) start(spec jobSpec, work func(context.Context, *job) (int, error)) (string, error) {
+// start runs work as a new job, and forgets the oldest that has ended if it must.
+func (js *jobs) start(spec jobSpec, work func(context.Context, *job) (int, error)) (*job, error) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	if len(js.runningLocked()) == mostRunningJobs {
-		return "", newNotice(http.StatusTooManyRequests, "Too much is under way", counted(mostRunningJobs, "action")+" are running: let one end, or stop it.")
+	if running := slices.DeleteFunc(slices.Clone(js.kept), (*job).isDone); len(running) == mostRunningJobs {
+		return nil, newNotice(http.StatusTooManyRequests, "Too much is under way", counted(mostRunningJobs, "action")+" are running: let one end, or stop it.")
 	}
 	if len(js.kept) == keptJobs {
 		oldest := slices.IndexFunc(js.kept, (*job).isDone)
@@ -56,7 +51,7 @@ func (js *jobs) start(spec jobSpec, work func(context.Context, *job) (int, error
 	j := &job{id: rand.Text(), spec: spec}
 	j.task = start(js.workers, func(ctx context.Context) (int, error) { return work(ctx, j) })
 	js.kept = append(js.kept, j)
-	return j.id, nil
+	return j, nil
 }
 
 // claim keeps two jobs off the same letters, where one would undo the other's pace or purpose.
@@ -70,7 +65,9 @@ func (js *jobs) claim(j *job, ids []string) error {
 	defer js.mu.Unlock()
 	for _, other := range js.kept {
 		if other.spec.Queue == j.spec.Queue && slices.ContainsFunc(other.claimed, isOurs) {
-			return &overlapError{jobID: other.id}
+			// This shows on j's page, which lies beside the other's.
+			return newNotice(http.StatusConflict, "Another action is at work on some of these letters",
+				"Nothing was done. Let that one end, or stop it first.", link{"Watch or stop it", other.id})
 		}
 	}
 	j.claimed = sorted
@@ -92,13 +89,9 @@ func (js *jobs) find(id string) *job {
 	return nil
 }
 
-func (js *jobs) running() []jobView {
+func (js *jobs) running() (views []jobView) {
 	js.mu.Lock()
 	defer js.mu.Unlock()
-	return js.runningLocked()
-}
-
-func (js *jobs) runningLocked() (views []jobView) {
 	for _, j := range js.kept {
 		if v := j.view(); v.Running {
 			views = append(views, v)
@@ -152,16 +145,10 @@ func (d *Dashboard) showJobs(*request) error {
 }
 
 func (d *Dashboard) stopJob(r *request) error {
-	if j := d.jobs.find(r.PathValue("id")); j != nil {
-		j.stop()
-	}
-	return d.redirectToJob(r, r.PathValue("id"))
-}
-
-// redirectToJob gives the job a moment, so that a short one is first seen when it has ended.
-func (d *Dashboard) redirectToJob(r *request, id string) error {
+	id := r.PathValue("id")
 	if j := d.jobs.find(id); j != nil {
-		j.await(r.Context(), time.Now().Add(shortPatience))
+		j.stop()
+		j.await(r.Context(), time.Now().Add(shortWait)) // Its page can then say how far it came.
 	}
 	return redirect(r.w, r.to.Page("jobs/"+url.PathEscape(id)))
 }

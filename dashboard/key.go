@@ -19,12 +19,9 @@ type keyRequest struct {
 	list  listing
 }
 
-// keyHandler is a handler of a page about one key.
-type keyHandler func(*request, keyRequest) error
-
 // onKey reads the key for handle, and explains its failure. It takes the names
 // as they are, since they come from a link and not from a keyboard.
-func onKey(handle keyHandler) handler {
+func onKey(a action, handle func(*request, keyRequest, action) error) handler {
 	return func(r *request) error {
 		list, _ := url.ParseQuery(r.query.Get(listParam)) // What cannot be read leads back to the whole list.
 		k := keyRequest{
@@ -32,7 +29,7 @@ func onKey(handle keyHandler) handler {
 			key:   r.query.Get("key"), list: keyListing(list),
 		}
 		r.back = backToKeys(r, k.list)
-		err := handle(r, k)
+		err := handle(r, k, a)
 		if err == nil {
 			return nil
 		}
@@ -78,18 +75,13 @@ type keyPage struct {
 	NotKept  string
 }
 
-func (d *Dashboard) showKey(r *request, k keyRequest) error {
-	return d.renderKey(r, k, view{Template: "key", Title: k.key}, action{})
-}
-
-func (d *Dashboard) askAboutKey(a action) keyHandler {
-	return func(r *request, k keyRequest) error {
-		return d.renderKey(r, k, view{Template: "key-question", Title: a.Verb + " " + k.key}, a)
+// showKey shows the key's message in full, or with an action the question before that.
+func (d *Dashboard) showKey(r *request, k keyRequest, a action) error {
+	v := view{Template: "key", Title: k.key}
+	if a != (action{}) {
+		v = view{Template: "key-question", Title: a.Verb + " " + k.key}
 	}
-}
-
-func (d *Dashboard) renderKey(r *request, k keyRequest, v view, a action) error {
-	ctx, cancel := d.bounded(r.Context())
+	ctx, cancel := d.withTimeout(r.Context())
 	defer cancel()
 	k.scope.OnlyDispatched = true // Looking must change nothing.
 	peeked, err := d.admin.Peek(ctx, k.scope, k.key)

@@ -16,36 +16,30 @@ import (
 )
 
 // changeKey acts on the message that the question showed, and on no other.
-func (d *Dashboard) changeKey(a action) keyHandler {
-	return func(r *request, k keyRequest) (err error) {
-		k.scope.Version = r.PostFormValue("version")
-		var due time.Time
-		if k.scope.Version == "" {
-			err = errors.New("this was not confirmed: use the page that shows the message")
-		} else if a == moveKey {
-			due, err = typedDue(r.PostFormValue("due"), r.PostFormValue("zone"))
-		}
-		if err != nil {
-			return badRequest(err, link{"Back to the question", withQuery(r.to.Page("scheduled/"+a.Path), r.query)})
-		}
-		address, err := d.once(r, func(ctx context.Context) (string, error) {
-			err := d.applyToKey(ctx, a, k, due)
-			d.withKeys.forget()
-			d.config.Logger.Info("Asked to "+a.Path+" a key", watermill.LogFields{
-				"topic": k.scope.Topic, "key": k.key, "done": err == nil, "from": r.RemoteAddr, "error": wording.ErrorText(err),
-			})
-			return afterChange(r, k.list, url.Values{a.Path: {k.key}}), err
-		})
-		if err != nil {
-			return err
-		}
-		return redirect(r.w, address)
+func (d *Dashboard) changeKey(r *request, k keyRequest, a action) (err error) {
+	k.scope.Version = r.PostFormValue("version")
+	var due time.Time
+	if k.scope.Version == "" {
+		err = errors.New("this was not confirmed: use the page that shows the message")
+	} else if a == moveKey {
+		due, err = typedDue(r.PostFormValue("due"), r.PostFormValue("zone"))
 	}
+	if err != nil {
+		return badRequest(err, link{"Back to the question", withQuery(r.to.Page("scheduled/"+a.Path), r.query)})
+	}
+	return d.once(r, func(ctx context.Context) (string, error) {
+		err := d.applyToKey(ctx, a, k, due)
+		d.fullStatus.invalidate()
+		d.config.Logger.Info("Asked to "+a.Path+" a key", watermill.LogFields{
+			"topic": k.scope.Topic, "key": k.key, "done": err == nil, "from": r.RemoteAddr, "error": wording.ErrorText(err),
+		})
+		return afterChange(r, k.list, url.Values{a.Path: {k.key}}), err
+	})
 }
 
 // applyToKey stands in for a missing dispatcher, so that a change does not fail because that has just gone.
 func (d *Dashboard) applyToKey(ctx context.Context, a action, k keyRequest, due time.Time) (err error) {
-	ctx, cancel := d.bounded(ctx)
+	ctx, cancel := d.withTimeout(ctx)
 	defer cancel()
 	var found bool
 	switch a {

@@ -34,7 +34,7 @@ type cancelManyPage struct {
 
 // chooseKeys finds the ticked messages, or with no ids all that the list's search does.
 func (d *Dashboard) chooseKeys(ctx context.Context, list listing, ids []string) (admin.Found, error) {
-	ctx, cancel := d.bounded(ctx)
+	ctx, cancel := d.withTimeout(ctx)
 	defer cancel()
 	params := searchOf(list)
 	params.Limit = mostChosenKeys
@@ -58,7 +58,7 @@ func (d *Dashboard) askCancelMany(r *request) error {
 		return newNotice(http.StatusBadRequest, "No key is selected", "Tick the keys first.")
 	}
 	choice := rand.Text()
-	found, err := d.chosenKeys.find(choice, func(ctx context.Context) (admin.Found, error) { return d.chooseKeys(ctx, list, ids) }).result(r.Context())
+	found, err := d.chosenKeys.getOrStart(choice, func(ctx context.Context) (admin.Found, error) { return d.chooseKeys(ctx, list, ids) }).result(r.Context())
 	switch {
 	case err != nil:
 		return err
@@ -75,13 +75,13 @@ func (d *Dashboard) cancelMany(r *request) error {
 	list := keyListing(r.query)
 	r.back = backToKeys(r, list)
 	choice := d.chosenKeys.get(r.PostFormValue("choice"))
-	address, err := d.once(r, func(ctx context.Context) (string, error) {
+	return d.once(r, func(ctx context.Context) (string, error) {
 		if choice == nil || !choice.isDone() || choice.err != nil {
 			return "", newNotice(http.StatusConflict, "Choose the keys again", "This question is no longer known here, so nothing was done.")
 		}
 		keys := choice.value.Keys
 		n, err := d.admin.CancelEach(ctx, keys)
-		d.withKeys.forget()
+		d.fullStatus.invalidate()
 		d.config.Logger.Info("Cancelled keys", watermill.LogFields{"count": n, "agreed": len(keys), "from": r.RemoteAddr, "error": wording.ErrorText(err)})
 		if err != nil {
 			failure := explain(err)
@@ -90,8 +90,4 @@ func (d *Dashboard) cancelMany(r *request) error {
 		}
 		return afterChange(r, list, url.Values{"cancelled": {strconv.Itoa(n)}, "of": {strconv.Itoa(len(keys))}}), nil
 	})
-	if err != nil {
-		return err
-	}
-	return redirect(r.w, address)
 }

@@ -36,16 +36,13 @@ func (d *Dashboard) showLetter(r *request, recent *cachedSnapshot) error {
 		return err
 	}
 	// The letter may be newer than that snapshot.
-	current := d.snapshots.current(s.Queue)
-	defer current.release()
-	if err := d.awaitSnapshot(r, current); err != nil {
-		return err
-	}
-	if found, err := d.showLetterFrom(r, current, s); found {
-		return err
-	}
-	current.shown.Store(true)
-	return newNotice(http.StatusNotFound, "This letter is no longer here", "It has been requeued or purged, or has expired.", s.back(r.to)...)
+	return d.withSnapshot(r, (*cachedSnapshot).isCurrent, func(r *request, current *cachedSnapshot) error {
+		if found, err := d.showLetterFrom(r, current, s); found {
+			return err
+		}
+		current.shown.Store(true)
+		return newNotice(http.StatusNotFound, "This letter is no longer here", "It has been requeued or purged, or has expired.", s.back(r.to)...)
+	})
 }
 
 // showLetterFrom returns false if the snapshot is known to lack the letter, and otherwise what a handler does.

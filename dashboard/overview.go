@@ -20,13 +20,14 @@ const (
 // shownRows is how many queues or inboxes a card of the overview lists at first.
 const shownRows = 5
 
+// overviewPage is the counts, the chart and the doctor's findings.
 type overviewPage struct {
 	Status admin.Status
 	// At is when it was counted, and Stale says that a newer count is overdue.
 	At    time.Time
 	Stale bool
 	Stats []stat
-	Chart chart
+	Chart []bar
 	Dead  queuesPage
 	// Inboxes has those with no dispatcher first.
 	Inboxes, MoreInboxes []admin.InboxStatus
@@ -57,7 +58,7 @@ type stat struct {
 
 // awaitStatus returns a look at the broker that has succeeded, or else what to show.
 func (d *Dashboard) awaitStatus(r *request) (*task[admin.Status], error) {
-	look := d.status.by(r.Context(), time.Now().Add(patience))
+	look := d.quickStatus.awaitFresh(r.Context(), time.Now().Add(longWait))
 	if look == nil {
 		return nil, waitingFor("Waiting for the broker", "RabbitMQ or its management API is slow to answer.", millpond.Progress{})
 	}
@@ -65,7 +66,7 @@ func (d *Dashboard) awaitStatus(r *request) (*task[admin.Status], error) {
 }
 
 func (d *Dashboard) showOverview(r *request) error {
-	deadline := time.Now().Add(shortPatience)
+	deadline := time.Now().Add(shortWait)
 	doctor := d.diagnosis.fresh() // It works while the counting is awaited.
 	look, err := d.awaitStatus(r)
 	if err != nil {
@@ -75,16 +76,16 @@ func (d *Dashboard) showOverview(r *request) error {
 	counted := len(look.value.Inboxes) == 0
 	status := look.value
 	if !counted {
-		full := d.withKeys.by(r.Context(), deadline)
+		full := d.fullStatus.awaitFresh(r.Context(), deadline)
 		counted = full != nil && full.err == nil && time.Since(full.ended) <= keysAge
 		if counted {
 			status = full.value
 		}
 	}
-	inboxes := neediestFirst(status.Inboxes)
+	inboxes := sortInboxes(status.Inboxes)
 	p := overviewPage{
-		Status: status, At: look.ended, Stale: time.Since(look.ended) > statusAge+patience,
-		Stats: statsOf(status), Chart: chartOf(status), Dead: listQueues(status),
+		Status: status, At: look.ended, Stale: time.Since(look.ended) > statusAge+longWait,
+		Stats: statsOf(status), Chart: chartOf(status.Due), Dead: listQueues(status),
 		Inboxes: inboxes[:min(len(inboxes), shownRows)], MoreInboxes: inboxes[min(len(inboxes), shownRows):],
 	}
 	p.Dead.Failing = p.Dead.Failing[:min(len(p.Dead.Failing), shownRows)]
@@ -133,8 +134,8 @@ func statsOf(s admin.Status) []stat {
 	}
 }
 
-// neediestFirst puts inboxes with no dispatcher first, and then those with the most keys.
-func neediestFirst(inboxes []admin.InboxStatus) []admin.InboxStatus {
+// sortInboxes puts inboxes with no dispatcher first, and then those with the most keys.
+func sortInboxes(inboxes []admin.InboxStatus) []admin.InboxStatus {
 	return slices.SortedStableFunc(slices.Values(inboxes), func(a, b admin.InboxStatus) int {
 		return cmp.Or(min(a.Candidates, 1)-min(b.Candidates, 1), b.Keys-a.Keys)
 	})

@@ -3,9 +3,7 @@ package dashboard
 import (
 	"bytes"
 	"crypto/rand"
-	"crypto/sha256"
 	"embed"
-	"fmt"
 	"html/template"
 	"io/fs"
 	"net/http"
@@ -29,15 +27,8 @@ var templates = sync.OnceValue(func() map[string]*template.Template {
 	return pages
 })
 
-var assetVersion = sync.OnceValue(func() string {
-	hash := sha256.New()
-	names, _ := fs.Glob(files, "assets/*")
-	for _, name := range names {
-		content, _ := files.ReadFile(name)
-		_, _ = hash.Write(content)
-	}
-	return fmt.Sprintf("%x", hash.Sum(nil)[:6])
-})
+// assetVersion makes browsers fetch the assets again after a restart, which may be an upgrade.
+var assetVersion = rand.Text()
 
 func serveAsset(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "private, max-age=86400")
@@ -46,8 +37,8 @@ func serveAsset(w http.ResponseWriter, r *http.Request) {
 
 // A page waits this long for what it cannot do without, and for what it can add later.
 const (
-	patience      = 3 * time.Second
-	shortPatience = 600 * time.Millisecond
+	longWait  = 3 * time.Second
+	shortWait = 600 * time.Millisecond
 )
 
 // The seconds after which a page asks again.

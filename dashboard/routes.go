@@ -27,33 +27,33 @@ func (d *Dashboard) routes() http.Handler {
 		"GET /dead/{queue}":              d.fromSnapshot(d.showLetters),
 		"GET /dead/{queue}/letters/{id}": d.fromSnapshot(d.showLetter),
 		"GET /scheduled":                 d.showScheduled,
-		"GET /scheduled/key":             onKey(d.showKey),
+		"GET /scheduled/key":             onKey(action{}, d.showKey),
 		"GET /":                          showNotFound,
 	} {
 		mux.Handle(pattern, d.serve(page))
 	}
-	for pattern, action := range map[string]handler{
-		"GET /dead/{queue}/export":    onLetters(d.export),
-		"GET /dead/{queue}/requeue":   onLetters(d.ask(requeue)),
-		"POST /dead/{queue}/requeue":  onLetters(d.perform(requeue)),
-		"GET /dead/{queue}/purge":     onLetters(d.ask(purge)),
-		"POST /dead/{queue}/purge":    onLetters(d.perform(purge)),
+	for pattern, act := range map[string]handler{
+		"GET /dead/{queue}/export":    onLetters(export, d.export),
+		"GET /dead/{queue}/requeue":   onLetters(requeue, d.ask),
+		"POST /dead/{queue}/requeue":  onLetters(requeue, d.perform),
+		"GET /dead/{queue}/purge":     onLetters(purge, d.ask),
+		"POST /dead/{queue}/purge":    onLetters(purge, d.perform),
 		"GET /jobs":                   d.showJobs,
 		"GET /jobs/{id}":              d.showJob,
 		"POST /jobs/{id}/stop":        d.stopJob,
-		"GET /scheduled/move":         onKey(d.askAboutKey(moveKey)),
-		"POST /scheduled/move":        onKey(d.changeKey(moveKey)),
-		"GET /scheduled/run":          onKey(d.askAboutKey(runKey)),
-		"POST /scheduled/run":         onKey(d.changeKey(runKey)),
-		"GET /scheduled/cancel":       onKey(d.askAboutKey(cancelKey)),
-		"POST /scheduled/cancel":      onKey(d.changeKey(cancelKey)),
+		"GET /scheduled/move":         onKey(moveKey, d.showKey),
+		"POST /scheduled/move":        onKey(moveKey, d.changeKey),
+		"GET /scheduled/run":          onKey(runKey, d.showKey),
+		"POST /scheduled/run":         onKey(runKey, d.changeKey),
+		"GET /scheduled/cancel":       onKey(cancelKey, d.showKey),
+		"POST /scheduled/cancel":      onKey(cancelKey, d.changeKey),
 		"GET /scheduled/cancel-many":  d.askCancelMany,
 		"POST /scheduled/cancel-many": d.cancelMany,
 	} {
 		if d.config.ReadOnly {
-			action = refuse("This dashboard is read-only", "It was started with its actions turned off.")
+			act = refuse("This dashboard is read-only", "It was started with its actions turned off.")
 		}
-		mux.Handle(pattern, d.serve(action))
+		mux.Handle(pattern, d.serve(act))
 	}
 	return withHeaders(rooted(http.MaxBytesHandler(d.sameOrigin(mux), largestForm)))
 }
@@ -134,8 +134,8 @@ func linksFrom(r *http.Request) links {
 // Page is the address of a path below the mount point.
 func (l links) Page(path string) string { return string(l) + path }
 
-// Asset changes with the files, so that browsers may keep them.
-func (l links) Asset(name string) string { return l.Page("assets/" + name + "?v=" + assetVersion()) }
+// Asset is the address of a script, a style sheet or an image, which browsers may keep.
+func (l links) Asset(name string) string { return l.Page("assets/" + name + "?v=" + assetVersion) }
 
 // Queue is the address of a queue's dead letters.
 func (l links) Queue(queue string) string {

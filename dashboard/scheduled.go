@@ -68,6 +68,7 @@ func searchOf(l listing) admin.SearchParams {
 	}
 }
 
+// scheduledPage is one page of the list of keys.
 type scheduledPage struct {
 	List listing
 	// Done says what was done on the way to this page.
@@ -79,8 +80,10 @@ type scheduledPage struct {
 	Failure *notice
 }
 
+// keyRow is a pending key as the pages show it.
 type keyRow struct {
 	admin.Pending
+	// Later has the ticks after the next one.
 	Later   []time.Time
 	Overdue bool
 	// Query names the key to the pages about it.
@@ -106,13 +109,13 @@ func (k keyRow) ID() string {
 	return hex.EncodeToString(sum[:10])
 }
 
-// bounded is the context of a request's look at the keys.
-func (d *Dashboard) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+// withTimeout bounds a call on keys. Half of its time may go to the management API.
+func (d *Dashboard) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, 2*d.config.Broker.Timeout, millpond.ErrTimeout)
 }
 
 func (d *Dashboard) showScheduled(r *request) error {
-	ctx, cancel := d.bounded(r.Context())
+	ctx, cancel := d.withTimeout(r.Context())
 	defer cancel()
 	list := keyListing(r.query)
 	found, err := d.admin.Search(ctx, searchOf(list))

@@ -39,11 +39,8 @@ func selectionOf(r *request, ticked ...string) (s selection, err error) {
 	return s, err
 }
 
-// lettersHandler is a handler of an action or an export.
-type lettersHandler func(*request, selection) error
-
-// onLetters reads the selection for handle, and refuses one that cannot be used.
-func onLetters(handle lettersHandler) handler {
+// onLetters reads the selection of an action for handle, and refuses one that cannot be used.
+func onLetters(a action, handle func(*request, selection, action) error) handler {
 	return func(r *request) error {
 		s, err := selectionOf(r, r.query[idParam]...)
 		r.back = s.back(r.to)
@@ -53,7 +50,7 @@ func onLetters(handle lettersHandler) handler {
 		case err != nil:
 			return badRequest(err)
 		}
-		return handle(r, s)
+		return handle(r, s, a)
 	}
 }
 
@@ -155,15 +152,11 @@ func (s selection) findMatches(ctx context.Context, snapshot *millpond.DeadLette
 
 // explainFailure says why an action or an export did not go through, and what to do.
 func (s selection) explainFailure(to links, action string, err error) notice {
-	var overlap *overlapError
 	switch {
 	case errors.Is(err, errChanged):
 		return newNotice(http.StatusConflict, "These are no longer the letters that you were asked about",
 			"Some have been requeued or purged since, or have expired, so nothing was done.",
 			link{"Try again with those that are there now", s.Address(to, action)})
-	case errors.As(err, &overlap):
-		return newNotice(http.StatusConflict, "Another action is at work on some of these letters",
-			"Nothing was done. Let that one end, or stop it first.", link{"Watch or stop it", to.Page("jobs/" + overlap.jobID)})
 	case errors.Is(err, millpond.ErrRejected):
 		return newNotice(http.StatusConflict, "The queue is full", "Try again once it has room.")
 	case errors.Is(err, millpond.ErrMissing):

@@ -54,16 +54,7 @@ type cachedSnapshot struct {
 	questions *taskCache[matches]
 }
 
-// recent returns a snapshot that may be as old as snapshotLife. The caller must release it.
-func (cache *snapshotCache) recent(queue string) *cachedSnapshot {
-	return cache.use(queue, func(c *cachedSnapshot) bool { return c.isCurrent() || c.failure() == nil && !c.isSmall() })
-}
-
-// current returns a snapshot that is being made, or has just been. The caller must release it.
-func (cache *snapshotCache) current(queue string) *cachedSnapshot {
-	return cache.use(queue, (*cachedSnapshot).isCurrent)
-}
-
+// use returns the queue's snapshot if that will do, and otherwise starts a new one. The caller must release it.
 func (cache *snapshotCache) use(queue string, willDo func(*cachedSnapshot) bool) *cachedSnapshot {
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
@@ -158,11 +149,14 @@ func (c *cachedSnapshot) isFilling() bool {
 
 func (c *cachedSnapshot) isSmall() bool { return c.progress().Total <= smallQueue }
 
-// isCurrent tells whether the reading still holds the queue's letters, so that nobody
-// can have removed one, or was made for a page that is still waiting to show it.
+// isCurrent tells whether a snapshot is as good as a new one. It is while it fills, since
+// nobody can remove a letter then, and until the page that it was made for has shown it.
 func (c *cachedSnapshot) isCurrent() bool {
 	return c.isFilling() || !c.shown.Load() && time.Since(time.UnixMilli(c.lastUsed.Load())) < abandonedAfter
 }
+
+// isRecent also takes the snapshot of a large queue, for as long as the cache keeps it.
+func (c *cachedSnapshot) isRecent() bool { return c.isCurrent() || c.failure() == nil && !c.isSmall() }
 
 // againParam asks for a new snapshot.
 const againParam = "again"

@@ -26,6 +26,7 @@ type task[T any] struct {
 	ended time.Time
 }
 
+// start runs work in a group. If that is closed, the task ends at once with millpond.ErrClosed.
 func start[T any](w *background.Group, work func(context.Context) (T, error)) *task[T] {
 	ctx, stop := context.WithCancel(w.Context())
 	t := &task[T]{stop: stop, done: make(chan struct{})}
@@ -117,16 +118,16 @@ func (l *latest[T]) finished() *task[T] {
 	return l.previous
 }
 
-// by returns a fresh look if there is one by the deadline, and else what finished does.
-func (l *latest[T]) by(ctx context.Context, deadline time.Time) *task[T] {
+// awaitFresh returns a fresh look if there is one by the deadline, and else what finished does.
+func (l *latest[T]) awaitFresh(ctx context.Context, deadline time.Time) *task[T] {
 	if t := l.fresh(); t.await(ctx, deadline) {
 		return t
 	}
 	return l.finished()
 }
 
-// forget is for after a change, which earlier looks do not show.
-func (l *latest[T]) forget() {
+// invalidate is for after a change, which earlier looks do not show.
+func (l *latest[T]) invalidate() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.current != nil && l.current.isDone() {
@@ -150,8 +151,8 @@ type keyedTask[T any] struct {
 	*task[T]
 }
 
-// find starts work, unless a task with this key is running or has succeeded.
-func (c *taskCache[T]) find(key string, work func(context.Context) (T, error)) *task[T] {
+// getOrStart starts work, unless a task with this key is running or has succeeded.
+func (c *taskCache[T]) getOrStart(key string, work func(context.Context) (T, error)) *task[T] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.kept = slices.DeleteFunc(c.kept, func(t keyedTask[T]) bool { return t.isDone() && t.err != nil })

@@ -79,6 +79,7 @@ func TestEveryPageIsLegibleInLightInDarkAndOnAPhone(t *testing.T) {
 	home, _ = mount(t, configOf(env))
 	v.open(home, "184 keys")
 	v.sees("No problems found")
+	v.sees("52 waiting") // The three that are out do not wait.
 	v.inspect("overview")
 	assert.GreaterOrEqual(t, evaluate[int](v, `[...document.querySelectorAll(".chart rect")].filter((bar) => bar.getBBox().width > 20).length`), 7)
 	v.open(home+"dead", "payments")
