@@ -92,6 +92,29 @@ func TestHeldMessagesKeepTheirKeysAcrossARestartOrACrash(t *testing.T) {
 	}
 }
 
+func TestAMessageThatIsMovedJustAsItIsRefusedArrivesThoughMemoryIsFull(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.noMemory = true
+		w.destination = func(plan.Destination, amqp091.Publishing) (machine.Outcome, time.Duration) {
+			return machine.Outcome{Cause: keyed.NoQueue}, 10 * ms
+		}
+		w.elect()
+		w.post(w.message("k", rule.Latest, "moved", time.Second))
+		w.run(500 * ms)
+		w.resign()
+		w.run(time.Second)
+		// The call waits for the refusal, and so is in the batch that gives the message a new carrier.
+		bundle := w.post(&keyed.Call{Op: keyed.Move, Topic: "t", Key: "k", Time: w.start.Add(time.Minute).UnixMilli()})
+		w.elect()
+		w.run(time.Second)
+		require.True(t, snapshot(w, func() []answered { return w.answers[bundle] })[0].Results[0].Found)
+
+		w.refuse("")
+		w.run(time.Minute)
+		assert.Equal(t, []time.Duration{time.Minute}, w.dues())
+	})
+}
+
 func TestAHeldMessageGoesOnWithoutItsKeyIfThatIsUsedAgain(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.refuse(keyed.NoQueue)

@@ -324,6 +324,7 @@ func TestManyCrashesAndOutagesChangeNothing(t *testing.T) {
 				p.sickness = seed%4 < 2
 				if seed%5 == 0 {
 					p.copyBytes = 1000
+					p.noMemory = seed%20 == 0
 				}
 				p.crashes = func() bool { return w.random.IntN(150) == 0 }
 				p.perform()

@@ -44,6 +44,8 @@ type world struct {
 	// These are set before the first dispatcher starts.
 	limits    *Limits
 	copyBytes int
+	// noMemory leaves the dispatcher no room for any payload, as other backlogs may.
+	noMemory bool
 	// latency is the most that an effect takes.
 	latency time.Duration
 	// behind is how far the clocks of the broker and the publishers are behind the dispatcher's.
@@ -198,9 +200,13 @@ func (w *world) serve(stop chan struct{}) error {
 		w.terms++
 		s.chunks = w.index.consume(s, 1<<16)
 	})
+	memory := machine.NewMemory(w.copyBytes)
+	if w.noMemory {
+		memory = &machine.Memory{}
+	}
 	return Serve(ctx, s, Config{
 		Inbox: testInbox, Limits: w.limits, Timeout: 15 * time.Second, Stop: stop,
-		Machine: machine.Config{RoundWait: roundUp, Random: rand.Uint64, Memory: machine.NewMemory(w.copyBytes)},
+		Machine: machine.Config{RoundWait: roundUp, Random: rand.Uint64, Memory: memory},
 		Report:  func(_ string, err error) { w.locked(func() { w.faults = append(w.faults, err) }) },
 		OnEvent: func(observe.Keyed) {}, OnDuty: func(observe.Duty) {},
 	}, first)

@@ -61,12 +61,10 @@ type DeadLetter struct {
 // gathering is the batch that the next Flush will finish.
 type gathering struct {
 	Batch
-	// These messages need carriers. waiting are not due yet, resting are due and not delivered, and
-	// members are due and wait their turn.
-	waiting []waiting
-	resting []resting
-	members []waiting
-	tallies map[tally]int
+	// These messages need carriers. Those in waiting are not due yet. Those in resting are due, and
+	// wait for their destination or their turn.
+	waiting, resting []outgoing
+	tallies          map[tally]int
 	// summaries lack their count of carriers, which is known only once those are made.
 	summaries []*keyed.Summary
 
@@ -98,9 +96,8 @@ func (m *Machine) FlushAt(now time.Time) time.Time {
 // Flush returns the next batch. With withChunk it has a chunk even if nothing has changed.
 func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 	m.setTime(now)
-	m.carryWaiting()
 	m.carryResting()
-	m.carryMembers()
+	m.carryWaiting()
 	m.stampCarriers(now)
 	m.saveTallies(m.next.tallies)
 	if m.next.hasReplays {

@@ -43,15 +43,20 @@ func (c Carrier) Seal(inbox plan.Inbox) backend.Message {
 // staysOnRungs is true if its messages may be due in years, and so must stay within reach of a move or an export.
 func (c Carrier) staysOnRungs() bool { return c.Interim && c.Wait >= longestWait }
 
-// waiting is a message that needs a carrier, with the tag of the input that brought it.
-type waiting struct {
+// outgoing is a message that needs a carrier.
+type outgoing struct {
 	*keyed.Message
+	// tag is that of the input that brought it, or 0.
 	tag uint64
+	// delivery, unless it is nil, is told the ID of the carrier.
+	delivery *delivery
+	// handover is set if it is for the next dispatcher: see HandOver.
+	handover bool
 }
 
 // sendOn has the next batch put a message on the ladder until it is due.
 func (m *Machine) sendOn(msg *keyed.Message) {
-	m.next.waiting = append(m.next.waiting, waiting{Message: msg, tag: m.tag})
+	m.next.waiting = append(m.next.waiting, outgoing{Message: msg, tag: m.tag})
 	m.flushWithin(min(time.UnixMilli(msg.Due).Sub(m.now)/gatheringShare, longestGathering))
 }
 
@@ -66,7 +71,7 @@ type route struct {
 // sharing a carrier makes none of them later.
 type group struct {
 	route
-	messages []waiting
+	messages []outgoing
 	// asked is the longest of their waits, before rounding.
 	asked time.Duration
 }
@@ -135,13 +140,15 @@ func (m *Machine) formToCarry(msg *keyed.Message, e index.Entry) *keyed.Message 
 	return msg // It becomes a dead letter when it is offered.
 }
 
-// carry adds carriers of bounded size to the batch, and returns the ID of each message's.
-func (m *Machine) carry(messages []waiting, r route, wait time.Duration) (ids []uint64) {
+// carry adds carriers of bounded size to the batch.
+func (m *Machine) carry(messages []outgoing, r route, wait time.Duration) {
 	for _, run := range keyed.Split(messages, m.config.MessageSize) {
 		c := Carrier{Bundle: keyed.Bundle{ID: m.config.Random(), Index: m.index.ID(), Interim: r.interim}, Wait: wait, Tag: run[0].tag, direct: r.direct}
 		for _, w := range run {
 			c.Items = append(c.Items, w.Message)
-			ids = append(ids, c.ID)
+			if w.delivery != nil {
+				w.delivery.carrier = c.ID
+			}
 		}
 		m.next.Carriers = append(m.next.Carriers, c)
 		if r.wait > 0 {
@@ -151,7 +158,6 @@ func (m *Machine) carry(messages []waiting, r route, wait time.Duration) (ids []
 			m.next.count(onRungsNote, m.now.Add(r.wait).UnixMilli())
 		}
 	}
-	return ids
 }
 
 // stampCarriers gives each carrier its due time, and names the chunk that will follow it. local is

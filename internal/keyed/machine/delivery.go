@@ -121,7 +121,7 @@ func (m *Machine) startDelivery(msg *keyed.Message, e index.Entry, source *input
 func (m *Machine) leaveToSuccessor(e index.Entry, msg *keyed.Message, reason error) {
 	e.Flags |= index.Resting | index.Held
 	m.index.Put(e)
-	m.next.resting = append(m.next.resting, resting{message: msg, tag: m.tag})
+	m.next.resting = append(m.next.resting, outgoing{Message: msg, tag: m.tag})
 	m.faultRarely(fmt.Errorf("the schedule under key %s of %s waits for a dispatcher that can read its rule: %w", plan.Quote(e.Key), plan.Quote(e.Topic), reason))
 	m.askForSuccessor(time.UnixMilli(e.Due))
 	m.flushWithin(0)
@@ -176,7 +176,7 @@ func (m *Machine) restAgain(d *delivery, tag uint64) {
 	d.rested = true
 	d.refused = d.refused || d.outlet.cause != "" && !d.outlet.isShared()
 	m.saveState(d)
-	m.next.resting = append(m.next.resting, resting{message: d.message, delivery: d, tag: tag})
+	m.next.resting = append(m.next.resting, outgoing{Message: d.message, delivery: d, tag: tag})
 	m.flushWithin(0)
 }
 

@@ -39,7 +39,7 @@ func (m *Machine) HandOver(now time.Time) {
 			for place := backlog.Front(); place != nil && bytes < handoverBytes; place = place.Next() {
 				d := place.Value.(*delivery)
 				bytes += d.message.Size()
-				m.next.resting = append(m.next.resting, resting{message: d.message, handover: true})
+				m.next.resting = append(m.next.resting, outgoing{Message: d.message, handover: true})
 			}
 		}
 	}

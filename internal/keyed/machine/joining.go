@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -176,7 +175,7 @@ func (m *Machine) ripen(mb *member, e index.Entry, msg *keyed.Message) {
 	if l.started[mb] && m.outlets.byPosition[mb.at] == nil && !slices.Contains(l.ready, mb) {
 		l.ready = append(l.ready, mb)
 	}
-	m.next.members = append(m.next.members, waiting{Message: msg, tag: m.tag})
+	m.next.resting = append(m.next.resting, outgoing{Message: msg, tag: m.tag})
 	// The payload is at hand now, so the member can start even if memory has no room to keep it.
 	m.startTurns(l, msg)
 	if m.outlets.byPosition[mb.at] == nil {
@@ -207,25 +206,9 @@ func (m *Machine) keepPayload(mb *member, msg *keyed.Message) {
 // ladder.
 func (m *Machine) isStarved(l *line) bool { return m.now.Sub(l.starvedAt) < longestUsualRest }
 
-// carryMembers makes carriers of the members that have fallen due, and that no destination has taken meanwhile.
-func (m *Machine) carryMembers() {
-	byWait := map[time.Duration][]waiting{}
-	for _, w := range m.next.members {
-		e, counts := m.entryOf(w.Message)
-		if !counts {
-			continue
-		}
-		wait := roundRest(m.restOf(m.lines.byID[w.ID], e, w.Size()))
-		byWait[wait] = append(byWait[wait], w)
-	}
-	for _, wait := range slices.Sorted(maps.Keys(byWait)) {
-		m.carry(byWait[wait], route{wait: wait}, wait)
-	}
-}
-
-// restOf is how long a member's payload is to rest. One with no copy should be back by the time of its turn, and otherwise seldom.
-func (m *Machine) restOf(mb *member, e index.Entry, size int) time.Duration {
-	age := m.now.Sub(time.UnixMilli(e.Due))
+// memberRestWait is how long the payload of a member that has been due for age is to rest. One
+// with no copy should be back by the time of its turn. One with a copy should come back seldom.
+func (m *Machine) memberRestWait(mb *member, age time.Duration, size int) time.Duration {
 	timeToFront := func(bytesPerSecond float64) time.Duration {
 		return time.Duration(float64(mb.rank()*(size+messageCost)) / bytesPerSecond * float64(time.Second))
 	}

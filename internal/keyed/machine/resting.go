@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
 )
 
@@ -37,16 +36,6 @@ func roundRest(wait time.Duration) time.Duration {
 	return restWaits[min(step, len(restWaits)-1)]
 }
 
-// resting is a message that is due and not delivered, and so needs another carrier.
-type resting struct {
-	message *keyed.Message
-	// delivery is told the ID of the new carrier. It is nil if no delivery of this term waits for
-	// that.
-	delivery *delivery
-	tag      uint64
-	handover bool
-}
-
 // restPace spaces out the returns of resting messages, so that a backlog costs the
 // broker a fixed rate however large it is.
 type restPace struct {
@@ -62,43 +51,41 @@ func (p *restPace) add(now time.Time, size, rate int) time.Duration {
 }
 
 // carryResting makes carriers of the resting messages that have not been taken or cancelled meanwhile.
+// It must run before carryWaiting.
 func (m *Machine) carryResting() {
-	type load struct {
-		messages   []waiting
-		deliveries []*delivery
-	}
-	byWait := map[time.Duration]*load{}
-	for _, r := range m.next.resting {
-		e, counts := m.entryOf(r.message)
-		if !counts || !e.Is(index.Resting) {
+	byWait := map[time.Duration][]outgoing{}
+	for _, w := range m.next.resting {
+		e, counts := m.entryOf(w.Message)
+		if !counts {
 			continue
 		}
-		wait := m.restWait(r, e)
-		e.BackBy = max(e.BackBy, m.now.Add(wait).UnixMilli())
-		m.index.Put(e)
-		if byWait[wait] == nil {
-			byWait[wait] = &load{}
+		if !e.Is(index.Resting) {
+			// It has been moved to a later time, and is stored nowhere else once its input is acked.
+			m.next.waiting = append(m.next.waiting, w)
+			continue
 		}
-		l := byWait[wait]
-		l.messages = append(l.messages, waiting{Message: m.formToCarry(r.message, e), tag: r.tag})
-		l.deliveries = append(l.deliveries, r.delivery)
+		wait := m.restWait(w, e)
+		if !isMember(e.Position) {
+			e.BackBy = max(e.BackBy, m.now.Add(wait).UnixMilli())
+			m.index.Put(e)
+		}
+		w.Message = m.formToCarry(w.Message, e)
+		byWait[wait] = append(byWait[wait], w)
 	}
 	for _, wait := range slices.Sorted(maps.Keys(byWait)) {
-		l := byWait[wait]
-		for i, carrier := range m.carry(l.messages, route{wait: wait}, wait) {
-			if d := l.deliveries[i]; d != nil {
-				d.carrier = carrier
-			}
-		}
+		m.carry(byWait[wait], route{wait: wait}, wait)
 	}
 }
 
 // restWait is how long a resting message is to stay on the ladder this time.
-func (m *Machine) restWait(r resting, e index.Entry) time.Duration {
+func (m *Machine) restWait(r outgoing, e index.Entry) time.Duration {
 	if r.handover {
 		return handoverWait
 	}
 	age := m.now.Sub(time.UnixMilli(e.Due))
+	if isMember(e.Position) {
+		return roundRest(m.memberRestWait(m.lines.byID[e.ID], age, r.Size()))
+	}
 	pace := &m.heldPace
 	rate := heldRate
 	switch {
@@ -110,7 +97,7 @@ func (m *Machine) restWait(r resting, e index.Entry) time.Duration {
 	case m.outlets.sleeping.Len() <= fewRefusing:
 		pace = &r.delivery.outlet.pace
 	}
-	wait := roundRest(max(min(age, longestUsualRest), pace.add(m.now, r.message.Size(), rate)))
+	wait := roundRest(max(min(age, longestUsualRest), pace.add(m.now, r.Size(), rate)))
 	if e.Rule == "" || !e.Is(index.Held) || isDetached(e.Position) {
 		return wait
 	}
