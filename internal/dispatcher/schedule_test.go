@@ -163,13 +163,13 @@ func TestMovingAScheduleSkipsTicksAndFiringItAddsOne(t *testing.T) {
 	})
 }
 
-func TestAnAdoptedScheduleTakesOnlyAFreeKey(t *testing.T) {
+func TestAMigratedScheduleTakesOnlyAFreeKey(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.elect()
 		w.post(w.message("taken", rule.Latest, "own", time.Minute))
 		for _, key := range []string{"taken", "free"} {
 			msg := w.message(key, "every 40s", key, 0)
-			msg.Op = keyed.Adopt
+			msg.Migrated = true
 			w.post(msg)
 		}
 		w.run(90 * time.Second)

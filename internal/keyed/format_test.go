@@ -111,7 +111,7 @@ func TestFormatVersion3IsUnchanged(t *testing.T) {
 	}
 	payload := Pack(amqp091.Publishing{MessageId: "m", Body: []byte("body")})
 	ending := &Message{Op: Repeat, Topic: "t", Key: "k", ID: 1, UUID: "m", Rule: rule.EndingAt("every 1h0m0s", epoch), Made: 2, Due: 3, To: orders, Payload: payload}
-	items := []Item{ending, &Message{Op: Adopt, Topic: "t", Key: "k", Rule: "every 1s", To: orders, Payload: payload}}
+	items := []Item{ending, &Message{Op: Repeat, Topic: "t", Key: "k", Rule: "every 1s", To: orders, Payload: payload, Migrated: true}}
 	items = append(items,
 		&Message{Op: Queue, Topic: "t", Key: "k", Rule: rule.Limit(rule.Limits{InFlight: 2, PerSecond: 0.5}), To: orders},
 		&Message{Op: Return, Topic: "t", Key: "k", Rule: rule.UntilDone(rule.First), To: orders, Turn: wire.Turn{ID: 1, Index: 2}})

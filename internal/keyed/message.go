@@ -21,8 +21,6 @@ const (
 	Repeat Op = 'R'
 	// Pass has no key. Its payload is sealed already, and is released as it is.
 	Pass Op = 'P'
-	// Adopt is a Repeat that is dropped if its key is taken. It brings a schedule from another broker.
-	Adopt Op = 'O'
 	// Queue waits its turn in its key's line. Latest and First do so too, if they have a Rule.
 	Queue Op = 'Q'
 	// Return is a message that has been released under such a rule, and comes back sealed.
@@ -56,6 +54,7 @@ type Message struct {
 	// Turn is the place that a Return has had, or zero.
 	Turn wire.Turn
 	// Migrated marks a request that brings a message from another broker or a file: see Forget.
+	// Such a Repeat is dropped if its key is taken, as a First is.
 	Migrated bool
 }
 
@@ -82,13 +81,11 @@ func (m *Message) HasResult() bool { return false }
 
 // IsNew implements Item.
 func (m *Message) IsNew() bool {
-	return m.Migrated || m.Op == Adopt || m.Op == Queue || m.Op == Return || rule.IsNew(m.Rule)
+	return m.Migrated || m.Op == Queue || m.Op == Return || rule.IsNew(m.Rule)
 }
 
 // TakesTurns is true of a single message that does. A schedule's ticks become such messages as they fall due.
-func (m *Message) TakesTurns() bool {
-	return m.Op != Repeat && m.Op != Adopt && rule.TakesTurns(m.Rule)
-}
+func (m *Message) TakesTurns() bool { return m.Op != Repeat && rule.TakesTurns(m.Rule) }
 
 // WantsKey is true of a message that replaces the one that its key has, or gives way to it. Others have no key, or join a line.
 func (m *Message) WantsKey() bool { return m.Op != Pass && m.Op != Queue && m.Op != Return }
@@ -149,15 +146,13 @@ func readMessage(r *codec.Reader, op Op, topic, key string) *Message {
 
 // readNewMessage returns nil for an operation of a later release.
 func readNewMessage(r *codec.Reader, topic, key string) Item {
-	var m *Message
-	switch op := Op(r.Byte()); op {
-	case Latest, First, Repeat, Adopt, Queue:
-		m = readMessage(r, op, topic, key)
-	case Return:
-		m = readMessage(r, op, topic, key)
-		m.Turn = wire.Turn{ID: r.Fixed(), Index: r.Fixed()}
-	default:
+	op := Op(r.Byte())
+	if op != Latest && op != First && op != Repeat && op != Queue && op != Return {
 		return nil
+	}
+	m := readMessage(r, op, topic, key)
+	if op == Return {
+		m.Turn = wire.Turn{ID: r.Fixed(), Index: r.Fixed()}
 	}
 	m.Migrated = r.More() && r.Byte() != 0
 	return m

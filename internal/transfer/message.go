@@ -116,7 +116,7 @@ func newDelayed(d amqp091.Delivery, record wire.Record) message {
 
 func newKeyed(item *keyed.Message) message {
 	switch item.Op {
-	case keyed.Repeat, keyed.Adopt:
+	case keyed.Repeat:
 		return message{kind: Schedule, item: item}
 	case keyed.Return:
 		return message{kind: Retry, item: item}

@@ -60,11 +60,8 @@ func (b *Broker) prepare(ctx context.Context, link *transport.Link, m message) (
 		request := *m.item
 		request.Migrated = true
 		request.Turn = wire.Turn{} // Its place is another index's.
-		// First and Adopt take the key only if it is free, so a message that a program has published since the look-up wins.
-		switch {
-		case m.kind == Schedule:
-			request.Op = keyed.Adopt
-		case request.Op == keyed.Latest && !m.replacesJob:
+		// A First and a migrated Repeat take the key only if it is free, so a message that a program has published since the look-up wins.
+		if request.Op == keyed.Latest && !m.replacesJob {
 			request.Op = keyed.First
 		}
 		return backend.Message{To: request.To, Wait: max(time.Until(m.due()), 0)}, &request, nil

@@ -1,10 +1,19 @@
 package index
 
-import "github.com/millpond-go/millpond/internal/codec"
+import (
+	"cmp"
+
+	"github.com/millpond-go/millpond/internal/codec"
+)
 
 // Position is where an entry stands. Entries are in order of topic, and then of key.
 type Position struct {
 	Topic, Key string
+}
+
+// Compare gives that order, as cmp.Compare does.
+func (p Position) Compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.Topic, other.Topic), cmp.Compare(p.Key, other.Key))
 }
 
 // Entry is what a dispatcher knows of a pending message, whose payload is elsewhere.

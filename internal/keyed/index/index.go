@@ -65,11 +65,24 @@ func (x *Index) Remove(at Position) {
 	x.changes.add(at.Topic, changeRemove, at.Key)
 }
 
-// From yields the entries from start on whose keys have the prefix. The index must not change meanwhile.
-func (x *Index) From(start Position, keyPrefix string) iter.Seq[Entry] {
+// All yields every entry, in order. The index must not change meanwhile.
+func (x *Index) All() iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
-		for topic, r := range x.table.from(start, keyPrefix) {
+		for topic, r := range x.table.from(Position{}, "") {
 			if !yield(r.entry(topic)) {
+				return
+			}
+		}
+	}
+}
+
+// Under yields the entries of one kind from start on whose keys have the prefix. root is the reserved
+// text that starts their topics, or "" for the users' own. Neither start nor the entries include it.
+func (x *Index) Under(root string, start Position, keyPrefix string) iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		for topic, r := range x.table.from(Position{Topic: root + start.Topic, Key: start.Key}, keyPrefix) {
+			topic, isUnder := strings.CutPrefix(topic, root)
+			if !isUnder || strings.HasPrefix(topic, keyed.ReservedTopics) || !yield(r.entry(topic)) {
 				return
 			}
 		}

@@ -36,7 +36,7 @@ func (q queue) restore(limits Limits) *Index {
 	return restored.Index
 }
 
-func entries(x *Index) []Entry { return slices.Collect(x.From(Position{}, "")) }
+func entries(x *Index) []Entry { return slices.Collect(x.All()) }
 
 func TestTheIndexOfFormatVersion2IsRestored(t *testing.T) {
 	text, err := os.ReadFile("../../../testdata/format-v2.txt")

@@ -93,9 +93,8 @@ func (m *Machine) reportLoss(in keyed.Input) {
 // adoptOrphan delivers a message whose entry is lost. It does so with no key, since
 // that may have been used since. A schedule goes on, unless its key has been.
 func (m *Machine) adoptOrphan(msg *keyed.Message) {
-	if msg.Op == keyed.Repeat || msg.Op == keyed.Adopt {
-		msg.Op = keyed.Repeat
-		e, taken := m.index.Get(index.Position{Topic: msg.Topic, Key: msg.Key})
+	if msg.Op == keyed.Repeat {
+		e, taken := m.index.Get(keyOf(msg))
 		// The lost chunk may have had only the schedule's latest ticks.
 		if !taken || e.Rule == msg.Rule && e.Due < msg.Due && !m.hasFallenDue(e) {
 			m.forgetPayload(e)

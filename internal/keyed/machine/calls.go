@@ -1,9 +1,7 @@
 package machine
 
 import (
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"time"
 
@@ -47,7 +45,7 @@ func (m *Machine) mustWaitUntil(in keyed.Input) (until time.Time) {
 // offeredUnder lists the deliveries in open rounds that have the key of a call, or the prefix of a CancelAll.
 func (m *Machine) offeredUnder(call *keyed.Call) (offered []*delivery) {
 	if call.Op != keyed.CancelAll {
-		if d := m.outlets.byPosition[index.Position{Topic: call.Topic, Key: call.Key}]; d != nil && d.round != nil {
+		if d := m.outlets.byPosition[keyOfCall(call)]; d != nil && d.round != nil {
 			return []*delivery{d}
 		}
 		return nil
@@ -62,12 +60,14 @@ func (m *Machine) offeredUnder(call *keyed.Call) (offered []*delivery) {
 	return offered
 }
 
-// repeatableID returns an ID for a message that a call sends off anew. It depends only on the
-// input, so a successor that applies the call again gets the same ID, and recognises the message
-// if that is on its way already.
-func (m *Machine) repeatableID() uint64 {
+// reissue gives a message that a call sends off anew its due time, and a new ID, which retires its
+// old carrier for good. The ID depends only on the input, so a successor that applies the call again
+// gets the same, and recognises the message if that is on its way already.
+func (m *Machine) reissue(msg *keyed.Message, due int64) {
 	m.idsMade++
-	return rand.NewPCG(m.next.cause, m.idsMade).Uint64() | 1
+	msg.ID = rand.NewPCG(m.next.cause, m.idsMade).Uint64() | 1
+	msg.Due = due
+	msg.Grace = 0
 }
 
 // change carries out a call that may change keys, and returns its outcome.
@@ -78,19 +78,7 @@ func (m *Machine) change(call *keyed.Call) int {
 	if call.Op == keyed.Remove {
 		return m.removeExactly(call)
 	}
-	key := index.Position{Topic: call.Topic, Key: call.Key}
-	e, found := m.index.Get(key)
-	if call.Op == keyed.CancelIf {
-		e, found = m.findByID(call.Topic, call.Key, call.ID)
-	}
-	found = found && (call.ID == 0 || call.ID == e.ID) && !m.hasLeft(e)
-	l := m.lineAt(key)
-	namesLine := l != nil && call.ID == l.publicID()
-	found = found && !namesLine
-	// A call that names a schedule concerns the line of its ticks too.
-	if call.ID != 0 && !namesLine && (!found || e.Position != key) {
-		l = nil
-	}
+	e, found, l := m.subjectOf(call)
 	switch {
 	case call.Op == keyed.Move && found:
 		return m.move(e, call.Time)
@@ -106,10 +94,32 @@ func (m *Machine) change(call *keyed.Call) int {
 	if found {
 		m.cancel(e)
 	}
-	if l != nil && m.cancelLine(l) || found {
+	droppedMembers := l != nil && m.cancelLine(l)
+	if found || droppedMembers {
 		return done
 	}
 	return notPending
+}
+
+// subjectOf returns the pending message that a call concerns, if found, and the line that it
+// concerns, or nil. With no ID, those are all that its key has.
+func (m *Machine) subjectOf(call *keyed.Call) (e index.Entry, found bool, l *line) {
+	key := keyOfCall(call)
+	l = m.lineAt(key)
+	if l != nil && call.ID == l.publicID() {
+		return index.Entry{}, false, l
+	}
+	if call.Op == keyed.CancelIf {
+		e, found = m.findByID(call.Topic, call.Key, call.ID)
+	} else {
+		e, found = m.index.Get(key)
+	}
+	found = found && (call.ID == 0 || call.ID == e.ID) && !m.hasLeft(e)
+	// A call that names a schedule concerns the line of its ticks too.
+	if call.ID == 0 || found && e.Position == key {
+		return e, found, l
+	}
+	return e, found, nil
 }
 
 func resultOf(call *keyed.Call, outcome int) keyed.Result {
@@ -141,16 +151,14 @@ func (m *Machine) cancel(e index.Entry) {
 }
 
 func (m *Machine) cancelAll(call *keyed.Call) (cancelled int) {
-	keys := map[string]bool{}
-	for _, topic := range []string{call.Topic, lineTopics + call.Topic} {
-		for e := range m.index.From(index.Position{Topic: topic}, call.Key) {
-			if e.Topic != topic {
-				break
-			}
-			keys[e.Key] = true
+	var keys []string
+	for e := range m.keysFrom(index.Position{Topic: call.Topic}, call.Key) {
+		if e.Topic != call.Topic {
+			break
 		}
+		keys = append(keys, e.Key)
 	}
-	for _, key := range slices.Sorted(maps.Keys(keys)) {
+	for _, key := range keys {
 		if m.change(&keyed.Call{Op: keyed.Cancel, Topic: call.Topic, Key: key}) == done {
 			cancelled++
 		}
@@ -183,11 +191,8 @@ func (m *Machine) move(e index.Entry, due int64) int {
 	case msg == nil:
 		return notKept
 	default:
-		// The new ID retires the old carrier for good, however often the message moves.
 		m.forgetPayload(e)
-		msg.ID = m.repeatableID()
-		msg.Due = due
-		msg.Grace = 0
+		m.reissue(msg, due)
 		m.enter(msg)
 	}
 	return done
@@ -201,9 +206,7 @@ func (m *Machine) fire(e index.Entry, at int64) int {
 	if msg == nil {
 		return notKept
 	}
-	msg.ID = m.repeatableID()
-	msg.Due = at
-	msg.Grace = 0
+	m.reissue(msg, at)
 	if e.Rule == "" {
 		m.remove(e)
 	} else {

@@ -26,10 +26,9 @@ const (
 // cannot be reached before they come back. It is a cache: losing it loses no message.
 // A queue of its own stores it for the next dispatcher.
 type copies struct {
-	memory *budget
+	memory account
 	// byID has each message as keyed.Message.Encode gives it.
-	byID  map[uint64]string
-	bytes int
+	byID map[uint64]string
 	// schedules has the IDs of those that repeat.
 	schedules map[uint64]bool
 	// unwritten lists the IDs that the queue does not have yet.
@@ -44,7 +43,7 @@ type copies struct {
 }
 
 func newCopies(memory *Memory) copies {
-	return copies{memory: &memory.copies, byID: map[uint64]string{}, schedules: map[uint64]bool{}}
+	return copies{memory: account{budget: &memory.copies}, byID: map[uint64]string{}, schedules: map[uint64]bool{}}
 }
 
 func (c *copies) get(id uint64) *keyed.Message {
@@ -67,7 +66,6 @@ func (c *copies) add(now time.Time, msg *keyed.Message) bool {
 	if msg.Op == keyed.Repeat {
 		c.schedules[msg.ID] = true
 	}
-	c.bytes += len(text) + copyOverhead
 	return true
 }
 
@@ -95,7 +93,6 @@ func (c *copies) drop(now time.Time, id uint64) {
 	if text, found := c.byID[id]; found {
 		delete(c.byID, id)
 		delete(c.schedules, id)
-		c.bytes -= len(text) + copyOverhead
 		c.memory.give(len(text) + copyOverhead)
 		c.countDead(now, len(text))
 	}
@@ -156,11 +153,11 @@ func (m *Machine) CopiesLoaded() {
 // RewriteCopiesAt is when the queue of copies should be written again, or zero.
 func (m *Machine) RewriteCopiesAt() time.Time {
 	c := &m.copies
-	wait := min(max(time.Duration(c.bytes/rewriteRate)*time.Second, soonestRewrite), latestRewrite)
+	wait := min(max(time.Duration(c.memory.bytes/rewriteRate)*time.Second, soonestRewrite), latestRewrite)
 	switch {
 	case !c.loaded || c.deadSince.IsZero():
 		return time.Time{}
-	case int64(c.deadBytes+c.bytes) > 2*c.memory.limit:
+	case int64(c.deadBytes+c.memory.bytes) > 2*c.memory.limit:
 		wait = 0
 	}
 	return m.clock.toLocal(c.deadSince.Add(wait))

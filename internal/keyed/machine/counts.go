@@ -14,11 +14,6 @@ import (
 // Carriers and messages with no key have no entries. So notes count them, one for
 // each second in which some come back or fall due. A note lapses when its second
 // has passed, so no crash or purge can leave a count wrong for good.
-const (
-	carriersNote = "c"
-	onRungsNote  = "g"
-	keylessNote  = "k"
-)
 
 const (
 	// Counting takes a pass through every entry, during which the inbox waits. So
@@ -56,7 +51,7 @@ func (g *gathering) count(note string, at int64) {
 // saveTallies adds what a batch has counted to the notes.
 func (m *Machine) saveTallies(tallies map[tally]int) {
 	for t, n := range tallies {
-		name := t.note + strconv.FormatInt(t.second, 36)
+		name := noteName(t.note, uint64(t.second))
 		before, _ := strconv.Atoi(m.index.Note(name))
 		m.index.SetNote(name, strconv.Itoa(before+n), t.second*1000)
 	}
@@ -112,7 +107,7 @@ func (m *Machine) countEntries() keyed.Counts {
 	}
 	counts.Keys = m.summariseLines(counts.Summary)
 	overdue := m.now.Add(-keyed.OverdueAfter).UnixMilli()
-	for e := range m.index.From(index.Position{}, "") {
+	for e := range m.index.All() {
 		// A message that is long overdue from the ladder may have been purged.
 		missing := max(e.Due, e.BackBy) < overdue
 		switch {

@@ -32,9 +32,9 @@ type delivery struct {
 	// at is where its entry is. It is zero for a message with no key that has never rested.
 	at     index.Position
 	outlet *outlet
-	// backlog and place are nil while it is in a round.
+	// backlog and element are nil while it is in a round.
 	backlog *list.List
-	place   *list.Element
+	element *list.Element
 	round   *Round
 
 	// source is the input that brought it, at since. It is nil once the delivery rests.
@@ -156,16 +156,15 @@ func (m *Machine) rest(d *delivery) {
 func (m *Machine) keepInMemory(d *delivery) {
 	// A long backlog leaves room for the first deliveries of other destinations.
 	var spare int64
-	if d.outlet.untried.Len()+d.outlet.refused.Len() > shortBacklog {
+	if d.outlet.backlogLen() > shortBacklog {
 		spare = restingBytes / 6
 	}
 	size := d.message.Size() + deliveryOverhead
 	if size > keyed.BundleSize {
 		spare = restingBytes * 2 / 3 // Each is copied several times as it passes, which needs memory too.
 	}
-	if d.memory == 0 && m.config.Memory.resting.take(size, spare) {
+	if d.memory == 0 && m.restingMemory.take(size, spare) {
 		d.memory = size
-		m.outlets.restingBytes += size
 		d.message = d.message.Clone()
 	}
 }
@@ -216,8 +215,7 @@ func (m *Machine) endDelivery(d *delivery) {
 }
 
 func (m *Machine) freeMemory(d *delivery) {
-	m.config.Memory.resting.give(d.memory)
-	m.outlets.restingBytes -= d.memory
+	m.restingMemory.give(d.memory)
 	d.memory = 0
 }
 

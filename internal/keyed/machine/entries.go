@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
@@ -10,8 +11,31 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// detachedTopics starts the topic of each entry that has no key. The message's own topic follows.
-const detachedTopics = keyed.ReservedTopics + "d"
+// The machine's own entries have topics that start with one of these. The user's topic follows.
+const (
+	detachedTopics = keyed.ReservedTopics + "d" // a due message that has no key
+	lineTopics     = keyed.ReservedTopics + "l" // a line, under its key
+	memberTopics   = keyed.ReservedTopics + "m" // a member of a line
+)
+
+// The kinds of note that the machine keeps. A number follows the kind in a note's name.
+const (
+	carriersNote  = "c" // counts the carriers that come back in a second
+	onRungsNote   = "g" // counts those of them that stay on the rungs
+	keylessNote   = "k" // counts the messages with no key that fall due in a second
+	migratingNote = "t" // has the topic and key of the message with an ID: see migration.go
+	vanishedNote  = "v" // marks the member with an ID: see vanish.go
+)
+
+func noteName(kind string, number uint64) string { return kind + strconv.FormatUint(number, 36) }
+
+// keyOf is the position of a message's key.
+func keyOf(msg *keyed.Message) index.Position { return index.Position{Topic: msg.Topic, Key: msg.Key} }
+
+// keyOfCall is the position of the key that a call names.
+func keyOfCall(call *keyed.Call) index.Position {
+	return index.Position{Topic: call.Topic, Key: call.Key}
+}
 
 // detachedAt is the position of a message that has an entry and no key.
 func detachedAt(topic string, id uint64) index.Position {
@@ -22,7 +46,7 @@ func isDetached(at index.Position) bool { return strings.HasPrefix(at.Topic, det
 
 // newEntry is the entry of a message that has a key.
 func newEntry(msg *keyed.Message) index.Entry {
-	e := index.Entry{Position: index.Position{Topic: msg.Topic, Key: msg.Key}, ID: msg.ID, Due: msg.Due}
+	e := index.Entry{Position: keyOf(msg), ID: msg.ID, Due: msg.Due}
 	if msg.Op == keyed.Repeat {
 		e.Rule = msg.Rule
 	} else {
@@ -125,12 +149,9 @@ func (m *Machine) detach(e index.Entry) {
 func (m *Machine) forgetLostDetached() {
 	const lostAfter = 90 * 24 * time.Hour
 	var lost []index.Position
-	for e := range m.index.From(index.Position{Topic: detachedTopics}, "") {
-		if !isDetached(e.Position) {
-			break
-		}
+	for e := range m.index.Under(detachedTopics, index.Position{}, "") {
 		if m.now.Sub(time.UnixMilli(max(e.Due, e.BackBy))) > lostAfter {
-			lost = append(lost, e.Position)
+			lost = append(lost, index.Position{Topic: detachedTopics + e.Topic, Key: e.Key})
 		}
 	}
 	for _, at := range lost {

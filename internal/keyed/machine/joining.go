@@ -28,24 +28,22 @@ const (
 
 // applyTurnTaker follows the rule of a single message that takes turns.
 func (m *Machine) applyTurnTaker(msg *keyed.Message) {
-	key := index.Position{Topic: msg.Topic, Key: msg.Key}
-	l := m.lines.byKey[key]
-	own, hasOwn := m.index.Get(key)
+	key := keyOf(msg)
 	switch msg.Op {
 	case keyed.Return:
 		m.applyReturn(msg)
 		return
 	case keyed.First:
-		if l != nil && !l.isEmpty() || hasOwn && (own.Rule != "" || !m.isDue(own, msg.Made)) {
+		if m.lineAt(key) != nil || m.isKeyTaken(msg) {
 			m.report(newEntry(msg), observe.Dropped)
 			return
 		}
 	case keyed.Latest:
-		if hasOwn {
+		if own, hasOwn := m.index.Get(key); hasOwn {
 			m.vacate(own, msg.Made)
 			m.index.Remove(key)
 		}
-		if l != nil {
+		if l := m.lines.byKey[key]; l != nil {
 			m.dropPending(l, observe.Replaced)
 			l.pausedUntil = 0
 		}
@@ -78,7 +76,7 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 	if err != nil {
 		m.giveUp(msg, err)
 	} else {
-		if l := m.lines.byKey[index.Position{Topic: msg.Topic, Key: msg.Key}]; l != nil {
+		if l := m.lines.byKey[keyOf(msg)]; l != nil {
 			m.dropWaiting(l, observe.Replaced)
 			m.changeRule(l, msg.Rule)
 		}
@@ -113,7 +111,7 @@ func (m *Machine) join(msg *keyed.Message, isDue bool) {
 
 // lineFor returns the line of a message's key, which it makes if there is none.
 func (m *Machine) lineFor(msg *keyed.Message) *line {
-	key := index.Position{Topic: msg.Topic, Key: msg.Key}
+	key := keyOf(msg)
 	l := m.lines.byKey[key]
 	if l == nil {
 		l = m.addLine(key, m.config.Random(), msg.Rule)
@@ -195,10 +193,9 @@ func (m *Machine) keepPayload(mb *member, msg *keyed.Message) {
 		return
 	}
 	wantedSoon := m.isStarved(mb.line) && mb.rank()*size < starvedBytes
-	if near && m.config.Memory.resting.take(size, 0) || wantedSoon && m.config.Memory.resting.take(size, restingBytes/2) {
+	if near && m.restingMemory.take(size, 0) || wantedSoon && m.restingMemory.take(size, restingBytes/2) {
 		mb.payload = msg.Clone()
 		mb.memory = size
-		m.outlets.restingBytes += size
 	}
 }
 

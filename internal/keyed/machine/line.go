@@ -11,12 +11,6 @@ import (
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 )
 
-// These start the topics of the entries of lines, and of their members. The users' topic follows.
-const (
-	lineTopics   = keyed.ReservedTopics + "l"
-	memberTopics = keyed.ReservedTopics + "m"
-)
-
 // line is the messages of one key that take turns. It exists for as long as it has any.
 //
 // A member waits until it is due, is first in line, and fits the limits. It is then
@@ -100,20 +94,19 @@ func (m *Machine) loadLines() {
 		agenda: newAgenda[*line](),
 	}
 	byID := map[uint64]*line{}
-	// The entries of lines sort before those of members, which are in order of line and number.
-	for e := range m.index.From(index.Position{Topic: lineTopics}, "") {
-		if topic, isLine := strings.CutPrefix(e.Topic, lineTopics); isLine {
-			l := m.addLine(index.Position{Topic: topic, Key: e.Key}, e.ID, e.Rule)
-			l.queue = e.UUID
-			l.pausedUntil = e.Due
-			l.lent = e.Is(index.Lent)
-			l.nextStart = time.UnixMilli(e.BackBy)
-			byID[l.id] = l
-			continue
-		}
+	for e := range m.index.Under(lineTopics, index.Position{}, "") {
+		l := m.addLine(e.Position, e.ID, e.Rule)
+		l.queue = e.UUID
+		l.pausedUntil = e.Due
+		l.lent = e.Is(index.Lent)
+		l.nextStart = time.UnixMilli(e.BackBy)
+		byID[l.id] = l
+	}
+	// A member's key is its line's ID and its own number, so each line's members come in order.
+	for e := range m.index.Under(memberTopics, index.Position{}, "") {
 		r := codec.Reader{Rest: e.Key}
 		l := byID[r.Fixed()]
-		if !isMember(e.Position) || l == nil {
+		if l == nil {
 			continue
 		}
 		l.joined = r.Fixed()
@@ -220,8 +213,7 @@ func (m *Machine) forgetMessage(mb *member) {
 }
 
 func (m *Machine) freePayload(mb *member) {
-	m.config.Memory.resting.give(mb.memory)
-	m.outlets.restingBytes -= mb.memory
+	m.restingMemory.give(mb.memory)
 	mb.memory = 0
 	mb.payload = nil
 }

@@ -102,17 +102,15 @@ func (m *Machine) moveLine(l *line, due int64) int {
 			e.Flags = e.Flags&index.Started | index.Moved
 			m.index.Put(e)
 		default:
-			msg.ID = m.repeatableID()
-			msg.Due = due
-			msg.Grace = 0
+			m.reissue(msg, due)
 			m.place(mb, msg, due <= m.now.UnixMilli())
 		}
 	}
 	return done
 }
 
-// describe adds what a key's line says to its entry. hasOwn is false if the key has only the line.
-func (m *Machine) describe(entry keyed.Entry, hasOwn bool, l *line) keyed.Entry {
+// describeLine adds the state of a key's line to its entry. hasOwn is false if the key has only the line.
+func (m *Machine) describeLine(l *line, entry keyed.Entry, hasOwn bool) keyed.Entry {
 	entry.Behind = len(l.waiting)
 	var first *member
 	for mb := range l.started {

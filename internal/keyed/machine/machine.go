@@ -48,6 +48,8 @@ type Machine struct {
 	outbox  outboxWatch
 	used    usedKeys
 	summary cachedCounts
+	// restingMemory pays for the payloads of deliveries that rest, and of members that have no copy.
+	restingMemory account
 	// heldPace spaces out the resting messages of all destinations that have refused, if those are
 	// many. burstPace does so for the destinations that have never refused.
 	heldPace, burstPace restPace
@@ -55,7 +57,7 @@ type Machine struct {
 	series map[string]rule.Series
 	// lostIndexes has the IDs of the indexes whose loss has been reported.
 	lostIndexes map[uint64]bool
-	// idsMade counts the calls of repeatableID for the input in hand.
+	// idsMade counts the calls of reissue for the input in hand.
 	idsMade uint64
 	// lastFired is the time of the last extra run of a schedule.
 	lastFired int64
@@ -85,7 +87,7 @@ type input struct {
 // New returns the machine of an index that has just been restored. Call Close when its term ends.
 func New(config Config, x *index.Index, now time.Time) *Machine {
 	m := &Machine{
-		config: config, index: x, now: now,
+		config: config, index: x, now: now, restingMemory: account{budget: &config.Memory.resting},
 		outlets: newOutlets(), copies: newCopies(config.Memory), outbox: newOutboxWatch(now), used: newUsedKeys(),
 		series: map[string]rule.Series{}, lostIndexes: map[uint64]bool{},
 	}
@@ -96,8 +98,8 @@ func New(config Config, x *index.Index, now time.Time) *Machine {
 
 // Close gives back what the machine has taken of its Memory.
 func (m *Machine) Close() {
-	m.config.Memory.copies.give(m.copies.bytes)
-	m.config.Memory.resting.give(m.outlets.restingBytes)
+	m.copies.memory.give(m.copies.memory.bytes)
+	m.restingMemory.give(m.restingMemory.bytes)
 }
 
 // Apply takes the next message of the inbox, and keeps its items. It returns false

@@ -25,13 +25,23 @@ type budget struct {
 	used  atomic.Int64
 }
 
+// account is one machine's part of a budget. It counts what that has taken, so that Close can give it back.
+type account struct {
+	*budget
+	bytes int
+}
+
 // take counts n more bytes and returns true, unless that would leave less than spare free.
-func (b *budget) take(n int, spare int64) bool {
-	if b.used.Add(int64(n))+spare > b.limit {
-		b.give(n)
+func (a *account) take(n int, spare int64) bool {
+	a.bytes += n
+	if a.used.Add(int64(n))+spare > a.limit {
+		a.give(n)
 		return false
 	}
 	return true
 }
 
-func (b *budget) give(n int) { b.used.Add(-int64(n)) }
+func (a *account) give(n int) {
+	a.bytes -= n
+	a.used.Add(-int64(n))
+}

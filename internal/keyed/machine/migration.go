@@ -26,20 +26,18 @@ import (
 // keep it from taking a message twice. Losing the notes loses no message.
 
 const (
-	migratingNote  = "t"
+	// migratingLasts is how long those notes are kept.
 	migratingLasts = 30 * 24 * time.Hour
 	// membersPerPage bounds the answer to a Members call.
 	membersPerPage = 1024
 )
 
-func migratingName(id uint64) string { return migratingNote + strconv.FormatUint(id, 36) }
-
 func (m *Machine) noteMigrating(topic, key string, id uint64) {
-	m.index.SetNote(migratingName(id), string(codec.AppendText(nil, topic))+key, m.now.Add(migratingLasts).UnixMilli())
+	m.index.SetNote(noteName(migratingNote, id), string(codec.AppendText(nil, topic))+key, m.now.Add(migratingLasts).UnixMilli())
 }
 
 func (m *Machine) forgetMigrating(id uint64) {
-	if name := migratingName(id); m.index.Note(name) != "" {
+	if name := noteName(migratingNote, id); m.index.Note(name) != "" {
 		m.index.SetNote(name, "", 0)
 	}
 }
@@ -57,7 +55,7 @@ func (m *Machine) listMigrating() (result keyed.Result) {
 
 // listMembers answers a Members call.
 func (m *Machine) listMembers(call *keyed.Call) (page keyed.Result) {
-	key := index.Position{Topic: call.Topic, Key: call.Key}
+	key := keyOfCall(call)
 	l := m.lineAt(key)
 	if l == nil {
 		return page
@@ -99,8 +97,8 @@ func (m *Machine) fetch(call *keyed.Call) keyed.Result {
 	if !found {
 		return keyed.Result{}
 	}
-	msg := m.payloadOf(e)
-	if msg == nil || len(msg.Payload) > keyed.MaxCopy {
+	msg := m.payloadForAnswer(e)
+	if msg == nil {
 		return keyed.Result{Refusal: keyed.NotKept}
 	}
 	return keyed.Result{Found: true, Payload: msg.Encode()}
@@ -112,7 +110,7 @@ func (m *Machine) lend(call *keyed.Call) keyed.Result {
 	if !found {
 		return keyed.Result{}
 	}
-	l := m.lineAt(index.Position{Topic: call.Topic, Key: call.Key})
+	l := m.lineAt(keyOfCall(call))
 	if l != nil && !l.lent && (isMember(e.Position) || rule.TakesTurns(e.Rule)) {
 		for mb := range l.started {
 			if m.hasLeft(m.entry(mb)) {
@@ -153,21 +151,25 @@ func (m *Machine) removeExactly(call *keyed.Call) int {
 // forget answers a Forget call.
 func (m *Machine) forget(call *keyed.Call) keyed.Result {
 	m.forgetMigrating(call.ID)
-	if l := m.lineAt(index.Position{Topic: call.Topic, Key: call.Key}); l != nil {
+	if l := m.lineAt(keyOfCall(call)); l != nil {
 		l.stoppedUntil = time.Time{}
 		m.lines.touch(l)
 	}
-	return keyed.Result{Found: m.used.since(index.Position{Topic: call.Topic, Key: call.Key}, call.Time)}
+	return keyed.Result{Found: m.used.since(keyOfCall(call), call.Time)}
 }
 
 // applyMigrated takes a message from another broker, unless it has come before or is outdated.
 func (m *Machine) applyMigrated(msg *keyed.Message) {
-	isOutdated := msg.WantsKey() && m.used.since(index.Position{Topic: msg.Topic, Key: msg.Key}, msg.Made)
-	if isOutdated || m.index.Note(migratingName(msg.ID)) != "" {
+	isOutdated := msg.WantsKey() && m.used.since(keyOf(msg), msg.Made)
+	if isOutdated || m.index.Note(noteName(migratingNote, msg.ID)) != "" {
 		return
 	}
 	m.noteMigrating(msg.Topic, msg.Key, msg.ID)
 	msg.Migrated = false
+	if msg.Op == keyed.Repeat {
+		m.takeKeyIfFree(msg)
+		return
+	}
 	if !msg.TakesTurns() {
 		m.applyMessage(msg)
 		return
@@ -175,7 +177,7 @@ func (m *Machine) applyMigrated(msg *keyed.Message) {
 	// It may have been cancelled on the source since it was lent, and must not start before that is known.
 	l := m.lineFor(msg)
 	l.stoppedUntil = m.now.Add(keyed.StopLasts)
-	m.applyMessage(msg)
+	m.applyTurnTaker(msg)
 	if msg.Op == keyed.Return && len(l.waiting) == 1 && len(l.started) < l.places() {
 		m.restorePlace(l.waiting[0])
 	}

@@ -62,10 +62,10 @@ func (o *outlet) isShared() bool {
 
 // wouldTry tells whether a delivery that has just been added will be offered without a pause.
 func (o *outlet) wouldTry(now time.Time) bool {
-	return o.cause == "" || o.isShared() || o.untried.Len()+o.refused.Len() == 1 && !now.Before(o.testAt)
+	return o.cause == "" || o.isShared() || o.backlogLen() == 1 && !now.Before(o.testAt)
 }
 
-func (o *outlet) isEmpty() bool { return o.untried.Len()+o.refused.Len() == 0 }
+func (o *outlet) backlogLen() int { return o.untried.Len() + o.refused.Len() }
 
 // nextRound takes the deliveries to offer now out of the backlog.
 func (o *outlet) nextRound(now time.Time) (round []*delivery) {
@@ -82,37 +82,34 @@ func (o *outlet) nextRound(now time.Time) (round []*delivery) {
 			round = append(round, d)
 		}
 	}
+	most := maxRound
 	switch {
-	case o.cause == "" && !o.hasRefused:
-		take(&o.refused, maxRound)
-		take(&o.untried, maxRound)
+	case o.cause == "" && o.hasRefused:
+		most = min(1+o.taken/takenPerExtra, maxRound)
 	case o.cause == "":
-		most := min(1+o.taken/takenPerExtra, maxRound)
-		take(&o.refused, most)
-		take(&o.untried, most)
 	case o.isShared() && o.untried.Len() > 0:
-		take(&o.untried, maxRound)
-	case !now.Before(o.testAt):
-		take(&o.refused, 1)
-		take(&o.untried, 1)
+		take(&o.untried, most) // The other queues behind it get each message on time.
+		return round
+	case now.Before(o.testAt):
+		return nil
+	default:
+		most = 1
 	}
+	take(&o.refused, most)
+	take(&o.untried, most)
 	return round
 }
 
-func (d *delivery) joinList(backlog *list.List, atFront bool) {
+func (d *delivery) joinList(backlog *list.List) {
 	d.backlog = backlog
-	if atFront {
-		d.place = backlog.PushFront(d)
-	} else {
-		d.place = backlog.PushBack(d)
-	}
+	d.element = backlog.PushBack(d)
 }
 
 func (d *delivery) leaveList() {
 	if d.backlog != nil {
-		d.backlog.Remove(d.place)
+		d.backlog.Remove(d.element)
 		d.backlog = nil
-		d.place = nil
+		d.element = nil
 	}
 }
 
@@ -129,8 +126,6 @@ type outlets struct {
 	// unacked has the deliveries that have a source, oldest first, among some that no longer do.
 	unacked      []*delivery
 	unackedBytes int
-	// restingBytes is what those that rest have taken of the budget.
-	restingBytes int
 }
 
 func newOutlets() outlets {
@@ -150,9 +145,9 @@ func (all *outlets) add(d *delivery) {
 	}
 	d.outlet = o
 	if d.refused {
-		d.joinList(&o.refused, false)
+		d.joinList(&o.refused)
 	} else {
-		d.joinList(&o.untried, false)
+		d.joinList(&o.untried)
 	}
 	all.touch(o)
 	if d.at != (index.Position{}) {
@@ -199,7 +194,7 @@ func (all *outlets) oldestUnacked() *delivery {
 func (all *outlets) putAside(o *outlet, now time.Time) {
 	forgetAt := o.testAt.Add(forgetAfter)
 	switch {
-	case !o.isEmpty():
+	case o.backlogLen() > 0:
 		all.sleep(o, o.testAt)
 	case now.Before(forgetAt):
 		all.sleep(o, forgetAt)
@@ -220,7 +215,7 @@ func (all *outlets) nextRestAt() time.Time {
 // holds lists the destinations that have been refusing for longest.
 func (all *outlets) holds() (holds []keyed.Hold) {
 	for _, o := range all.byDestination {
-		if o.cause != "" && (o.busy || !o.isEmpty()) {
+		if o.cause != "" && (o.busy || o.backlogLen() > 0) {
 			holds = append(holds, o.hold())
 		}
 	}

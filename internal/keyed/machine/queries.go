@@ -1,9 +1,7 @@
 package machine
 
 import (
-	"cmp"
-	"slices"
-	"strings"
+	"iter"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
@@ -47,28 +45,14 @@ func (m *Machine) identify(call *keyed.Call) keyed.Result {
 	if isDetached(e.Position) {
 		e.Position = index.Position{Topic: call.Topic}
 	} else if isMember(e.Position) {
-		e.Position = index.Position{Topic: call.Topic, Key: call.Key}
+		e.Position = keyOfCall(call)
 	}
 	return keyed.Result{Found: true, Entries: []keyed.Entry{public(e)}}
 }
 
-// entryAt returns what is pending under a key: its own message or schedule, its line, or both in one.
-func (m *Machine) entryAt(key index.Position) (keyed.Entry, bool) {
-	var entry keyed.Entry
-	e, hasOwn := m.index.Get(key)
-	hasOwn = hasOwn && m.isListed(e)
-	if hasOwn {
-		entry = public(e)
-	}
-	if l := m.lineAt(key); l != nil {
-		return m.describe(entry, hasOwn, l), true
-	}
-	return entry, hasOwn
-}
-
 // lookUp answers a Lookup or a Peek.
 func (m *Machine) lookUp(call *keyed.Call) keyed.Result {
-	key := index.Position{Topic: call.Topic, Key: call.Key}
+	key := keyOfCall(call)
 	entry, found := m.entryAt(key)
 	if !found {
 		return keyed.Result{}
@@ -77,16 +61,16 @@ func (m *Machine) lookUp(call *keyed.Call) keyed.Result {
 	if call.Op != keyed.Peek {
 		return result
 	}
-	e, _ := m.index.Get(key)
+	shown, _ := m.index.Get(key)
 	if l := m.lineAt(key); l != nil && entry.ID == l.publicID() {
 		next := m.nextToRun(l)
 		if len(next) == 0 {
 			return keyed.Result{Refusal: keyed.NotKept}
 		}
-		e = m.entry(next[0])
+		shown = m.entry(next[0])
 	}
-	msg := m.payloadOf(e)
-	if msg == nil || len(msg.Payload) > keyed.MaxCopy {
+	msg := m.payloadForAnswer(shown)
+	if msg == nil {
 		return keyed.Result{Refusal: keyed.NotKept}
 	}
 	p, err := msg.Open()
@@ -97,56 +81,75 @@ func (m *Machine) lookUp(call *keyed.Call) keyed.Result {
 	return result
 }
 
-// isListed is false of a message that is on its way out, and has not been refused.
-func (m *Machine) isListed(e index.Entry) bool { return e.Is(index.Held) || !m.hasLeft(e) }
+// payloadForAnswer is payloadOf, but nil too if the message is larger than an answer may be.
+func (m *Machine) payloadForAnswer(e index.Entry) *keyed.Message {
+	if msg := m.payloadOf(e); msg != nil && len(msg.Payload) <= keyed.MaxCopy {
+		return msg
+	}
+	return nil
+}
+
+// entryAt returns what is pending under a key: its own message or schedule, its line, or both in one.
+func (m *Machine) entryAt(key index.Position) (entry keyed.Entry, isPending bool) {
+	own, hasOwn := m.index.Get(key)
+	own.Position = key
+	return m.describeKey(own, hasOwn)
+}
+
+// describeKey is entryAt for a caller that has the key's own entry. Unless hasOwn is set, that has only its position.
+func (m *Machine) describeKey(own index.Entry, hasOwn bool) (entry keyed.Entry, isPending bool) {
+	// A message that is on its way out is pending only once it has been refused.
+	hasOwn = hasOwn && (own.Is(index.Held) || !m.hasLeft(own))
+	if hasOwn {
+		entry = public(own)
+	}
+	if l := m.lineAt(own.Position); l != nil {
+		return m.describeLine(l, entry, hasOwn), true
+	}
+	return entry, hasOwn
+}
 
 // page answers a Page or a PageAll. If there are more entries, Found is set, and the last entry is
 // where the next page starts.
 func (m *Machine) page(call *keyed.Call) (page keyed.Result) {
-	limit := max(call.Limit, 1)
-	entries := m.list(call, "", limit+1)
-	if len(m.lines.byKey) > 0 {
-		entries = append(entries, m.list(call, lineTopics, limit+1)...)
-		byKey := func(a, b keyed.Entry) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Key, b.Key)) }
-		slices.SortFunc(entries, byKey)
-		entries = slices.CompactFunc(entries, func(a, b keyed.Entry) bool { return byKey(a, b) == 0 })
-	}
 	size := 0
-	for i, e := range entries {
-		if i >= limit || size > m.config.MessageSize {
-			return keyed.Result{Found: true, Entries: entries[:i+1]}
-		}
-		size += sizeInAnswer(e)
-	}
-	return keyed.Result{Entries: entries}
-}
-
-func sizeInAnswer(e keyed.Entry) int {
-	return entryOverhead + len(e.Topic) + len(e.Key) + len(e.UUID) + len(e.Repeats)
-}
-
-// list returns the first n entries that a page asks for, of the keys that the index has under the users'
-// topics or under lineTopics. It stops sooner once it has one more than an answer can hold.
-func (m *Machine) list(call *keyed.Call, under string, n int) (entries []keyed.Entry) {
-	size := 0
-	for e := range m.index.From(index.Position{Topic: under + call.Topic, Key: call.From}, call.Key) {
-		topic, isUnder := strings.CutPrefix(e.Topic, under)
-		if len(entries) == n || !isUnder || strings.HasPrefix(topic, keyed.ReservedTopics) || topic != call.Topic && call.Op == keyed.Page {
+	for own, hasOwn := range m.keysFrom(index.Position{Topic: call.Topic, Key: call.From}, call.Key) {
+		if call.Op == keyed.Page && own.Topic != call.Topic {
 			break
 		}
-		key := index.Position{Topic: topic, Key: e.Key}
-		entry, listed := public(e), m.isListed(e)
-		if m.lines.byKey[key] != nil {
-			entry, listed = m.entryAt(key)
-		}
-		if !listed {
+		e, isPending := m.describeKey(own, hasOwn)
+		if !isPending {
 			continue
 		}
-		entries = append(entries, entry)
-		if size > m.config.MessageSize {
+		page.Entries = append(page.Entries, e)
+		if len(page.Entries) > max(call.Limit, 1) || size > m.config.MessageSize {
+			page.Found = true
 			break
 		}
-		size += sizeInAnswer(entry)
+		size += entryOverhead + len(e.Topic) + len(e.Key) + len(e.UUID) + len(e.Repeats)
 	}
-	return entries
+	return page
+}
+
+// keysFrom yields the users' keys from start on that have the prefix, in order, as describeKey takes
+// them. It merges those that have an entry of their own with those that have a line.
+func (m *Machine) keysFrom(start index.Position, keyPrefix string) iter.Seq2[index.Entry, bool] {
+	return func(yield func(own index.Entry, hasOwn bool) bool) {
+		nextLine, stop := iter.Pull(m.index.Under(lineTopics, start, keyPrefix))
+		defer stop()
+		line, hasLine := nextLine()
+		for own := range m.index.Under("", start, keyPrefix) {
+			for ; hasLine && line.Compare(own.Position) <= 0; line, hasLine = nextLine() {
+				if line.Position != own.Position && !yield(index.Entry{Position: line.Position}, false) {
+					return
+				}
+			}
+			if !yield(own, true) {
+				return
+			}
+		}
+		for hasLine && yield(index.Entry{Position: line.Position}, false) {
+			line, hasLine = nextLine()
+		}
+	}
 }

@@ -83,44 +83,54 @@ func (m *Machine) deferAnswers() {
 	m.flushWithin(0)
 }
 
-// applyMessage follows a message's rule.
+// applyMessage applies the request that brings a message.
 func (m *Machine) applyMessage(msg *keyed.Message) {
-	if msg.Op == keyed.Pass {
+	switch {
+	case msg.Op == keyed.Pass:
 		m.countKeyless(msg)
 		m.sendOn(msg)
-		return
-	}
-	if msg.Migrated {
+	case msg.Migrated:
 		m.applyMigrated(msg)
-		return
-	}
-	if msg.TakesTurns() {
+	case msg.TakesTurns():
 		m.applyTurnTaker(msg)
-		return
-	}
-	old, taken := m.index.Get(index.Position{Topic: msg.Topic, Key: msg.Key})
-	onlyIfFree := msg.Op == keyed.First || msg.Op == keyed.Adopt
-	if msg.Op == keyed.Adopt {
-		msg.Op = keyed.Repeat
-	}
-	isSchedule := old.Rule != ""
-	switch {
-	case !taken:
-	case onlyIfFree && (isSchedule || !m.isDue(old, msg.Made)):
-		m.report(newEntry(msg), observe.Dropped)
-		return
-	case msg.Op == keyed.Repeat && msg.Rule == old.Rule:
-		m.renew(old, msg)
-		return
+	case msg.Op == keyed.First:
+		m.takeKeyIfFree(msg)
 	default:
-		if msg.Op == keyed.Repeat && isSchedule {
-			m.keepLastBeat(old, msg)
+		m.takeKey(msg)
+	}
+}
+
+// takeKeyIfFree drops the message if its key is taken.
+func (m *Machine) takeKeyIfFree(msg *keyed.Message) {
+	if m.isKeyTaken(msg) {
+		m.report(newEntry(msg), observe.Dropped)
+	} else {
+		m.takeKey(msg)
+	}
+}
+
+// isKeyTaken tells whether a request's key has a schedule, or a message that was not due when the request was made.
+func (m *Machine) isKeyTaken(msg *keyed.Message) bool {
+	e, found := m.index.Get(keyOf(msg))
+	return found && (e.Rule != "" || !m.isDue(e, msg.Made))
+}
+
+// takeKey puts a message or a schedule in the place of whatever its key has.
+func (m *Machine) takeKey(msg *keyed.Message) {
+	old, taken := m.index.Get(keyOf(msg))
+	if msg.Op == keyed.Repeat && old.Rule != "" {
+		if msg.Rule == old.Rule {
+			m.renew(old, msg)
+			return
 		}
+		m.countFromLastTick(old, msg)
+	}
+	if taken {
 		m.vacate(old, msg.Made)
 	}
 	if msg.Op != keyed.Repeat || !m.hasEnded(msg) {
 		m.enter(msg)
-	} else if _, taken := m.index.Get(old.Position); taken {
+	} else if taken {
 		m.index.Remove(old.Position)
 	}
 }

@@ -165,17 +165,14 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 
 // putBack returns refused deliveries to their backlog, and makes them rest.
 func (m *Machine) putBack(o *outlet, refused []*delivery) {
-	// Where other queues take each message that one refuses, the refused go to the back. Each test
-	// then uses another message, and none is duplicated many times.
-	atFront := !o.isShared()
-	if atFront {
-		slices.Reverse(refused)
-	}
+	oldFront := o.refused.Front()
 	for _, d := range refused {
-		d.joinList(&o.refused, atFront)
-	}
-	if atFront {
-		slices.Reverse(refused)
+		d.joinList(&o.refused)
+		// Where other queues take each message that one refuses, the refused stay at the back. Each test
+		// then uses another message, and none is duplicated many times.
+		if oldFront != nil && !o.isShared() {
+			o.refused.MoveBefore(d.element, oldFront)
+		}
 	}
 	for _, d := range refused {
 		if d.source != nil {

@@ -59,9 +59,9 @@ func (m *Machine) renew(e index.Entry, msg *keyed.Message) {
 	}
 }
 
-// keepLastBeat makes a changed interval count from the time of the old one's last tick, unless the
+// countFromLastTick makes a changed interval count from the time of the old one's last tick, unless the
 // message has a delay. Replicas that disagree would otherwise put the tick off for ever.
-func (m *Machine) keepLastBeat(old index.Entry, msg *keyed.Message) {
+func (m *Machine) countFromLastTick(old index.Entry, msg *keyed.Message) {
 	before, _ := m.seriesOf(old.Rule)
 	after, _ := m.seriesOf(msg.Rule)
 	oldInterval := rule.Interval(before).Milliseconds()

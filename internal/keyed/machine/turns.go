@@ -2,7 +2,6 @@ package machine
 
 import (
 	"cmp"
-	"strconv"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
@@ -205,10 +204,8 @@ func (m *Machine) settle(mb *member) {
 // mustRejoin is true of a message that has no place in a line, and has not had its run. Any
 // other message that has no place is a duplicate of one that has been settled.
 func (m *Machine) mustRejoin(turn wire.Turn) bool {
-	return turn.ID == 0 || turn.Index != m.index.ID() || m.index.Note(vanishedName(turn.ID)) != ""
+	return turn.ID == 0 || turn.Index != m.index.ID() || m.index.Note(noteName(vanishedNote, turn.ID)) != ""
 }
-
-func vanishedName(id uint64) string { return vanishedNote + strconv.FormatUint(id, 36) }
 
 func (m *Machine) reportMember(mb *member, e index.Entry, outcome observe.Outcome) {
 	m.report(index.Entry{Position: mb.line.key, UUID: e.UUID}, outcome)

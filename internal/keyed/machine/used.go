@@ -41,10 +41,10 @@ func (m *Machine) noteUse(item keyed.Item, made int64) {
 	switch item := item.(type) {
 	case *keyed.Call:
 		if item.Op == keyed.Cancel {
-			m.used.add(index.Position{Topic: item.Topic, Key: item.Key}, min(made, now))
+			m.used.add(keyOfCall(item), min(made, now))
 		}
 	case *keyed.Message:
-		key := index.Position{Topic: item.Topic, Key: item.Key}
+		key := keyOf(item)
 		if item.Migrated || !item.WantsKey() {
 			return
 		}

@@ -23,8 +23,7 @@ const (
 	// vanishedAfterLooks is how many such checks, a TouchEvery apart, must fail to find it.
 	vanishedAfterLooks = 4
 
-	// A note remembers each vanished member, in case it turns up all the same. It then joins its line again.
-	vanishedNote  = "v"
+	// vanishedLasts is how long a note remembers a vanished member. If it turns up all the same, it joins its line again.
 	vanishedLasts = 30 * 24 * time.Hour
 )
 
@@ -89,7 +88,7 @@ func (m *Machine) Looked(now time.Time, queue string, ready int) {
 		w.looks++
 		w.lookedAt = m.now
 		if w.looks >= vanishedAfterLooks {
-			m.index.SetNote(vanishedName(mb.id), "1", m.now.Add(vanishedLasts).UnixMilli())
+			m.index.SetNote(noteName(vanishedNote, mb.id), "1", m.now.Add(vanishedLasts).UnixMilli())
 			m.removeMember(mb)
 			vanished++
 		}
