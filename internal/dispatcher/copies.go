@@ -84,6 +84,7 @@ func (t *term) appendCopies(bodies [][]byte) error {
 	return nil
 }
 
+// rewriteCopies starts to write the queue again, beside the term's other work.
 func (t *term) rewriteCopies() {
 	t.copies.busy = true
 	t.copies.retryAt = time.Time{}
@@ -93,29 +94,28 @@ func (t *term) rewriteCopies() {
 	})
 }
 
+// replaceCopies adds all live copies to the queue, and then removes what it had before.
 func (t *term) replaceCopies() error {
 	// It counts first, so whatever is live among those messages is in the copies that it gets next.
 	old, err := t.broker.CountCopies(t.ctx)
 	if err != nil {
 		return err
 	}
-	all := make(chan []string, 1)
-	t.post(func() {
+	var live []string
+	termGoesOn := t.call(func() {
 		t.copies.messages = 0
 		t.copies.broken.Store(false)
-		all <- t.machine.AllCopies(time.Now())
+		live = t.machine.AllCopies(time.Now())
 	})
-	select {
-	case live := <-all:
-		for body := range keyed.JoinEncoded(live, t.Machine.MessageSize) {
-			if err := t.broker.Append(t.ctx, t.Inbox.Copies(), [][]byte{body}); err != nil {
-				return err
-			}
-		}
-		return t.broker.DropCopies(t.ctx, old)
-	case <-t.ctx.Done():
+	if !termGoesOn {
 		return nil
 	}
+	for body := range keyed.JoinEncoded(live, t.Machine.MessageSize) {
+		if err := t.broker.Append(t.ctx, t.Inbox.Copies(), [][]byte{body}); err != nil {
+			return err
+		}
+	}
+	return t.broker.DropCopies(t.ctx, old)
 }
 
 // checkCopies marks the queue as broken if err is not nil.

@@ -18,10 +18,10 @@ import (
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
-// hiddenRounds is how often a dispatcher waits for a missing chunk before it calls the index lost:
+// hiddenTries is how often a dispatcher waits for a missing chunk before it calls the index lost:
 // see awaitHidden. A delayed-retry policy holds a chunk back for longer each time that it is
 // returned, which is once in each term.
-const hiddenRounds = 10
+const hiddenTries = 10
 
 // ErrDeposed is a dispatcher that has seen another one at work.
 var ErrDeposed = errors.New("another dispatcher has written to the index")
@@ -53,12 +53,12 @@ func (l *indexLog) load() (index.Restored, error) {
 		return index.Restored{}, err
 	}
 	var restored index.Restored
-	for round := 1; ; round++ {
+	for try := 1; ; try++ {
 		if bodies, err = l.awaitHidden(bodies); err != nil {
 			return index.Restored{}, err
 		}
 		restored = index.Restore(bodies, t.Limits.Limits, t.Machine.Random, time.Now())
-		if restored.Damage == nil || t.GiveBack == nil || round == hiddenRounds {
+		if restored.Damage == nil || t.GiveBack == nil || try == hiddenTries {
 			break
 		}
 	}
@@ -115,6 +115,7 @@ func (l *indexLog) append(bodies ...[]byte) error {
 	return nil
 }
 
+// next waits for one delivery.
 func (l *indexLog) next() (amqp091.Delivery, error) {
 	t := l.term
 	select {
@@ -168,6 +169,7 @@ func (l *indexLog) unexpected(d amqp091.Delivery) error {
 	return t.broker.Index().Ack(d.DeliveryTag)
 }
 
+// retire acks the messages that a stored chunk makes needless.
 func (l *indexLog) retire(chunk *index.Chunk) (err error) {
 	l.held = slices.DeleteFunc(l.held, func(h heldPart) bool {
 		retired := chunk.Retires(h.seq)

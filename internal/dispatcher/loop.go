@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -17,13 +18,13 @@ const (
 	// offersGrace is how long a term that is ending waits for the offers under way. Its successor
 	// makes the others again, which duplicates them if the broker was only slow.
 	offersGrace = 2 * time.Second
-	// A term lasts at least termsPerLoad times as long as reading the index took, before it resigns.
-	termsPerLoad = 10
+	// A term lasts at least termToLoadRatio times as long as reading the index took, before it resigns.
+	termToLoadRatio = 10
 	// dutyEvery spaces out the reports of how many keys there are.
 	dutyEvery = time.Second
 )
 
-// loop is the term's event loop. It returns nil once the term has handed over.
+// loop is the term's event loop. It returns what Serve does.
 func (t *term) loop() error {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
@@ -32,33 +33,19 @@ func (t *term) loop() error {
 		if err := t.step(now); err != nil {
 			return err
 		}
-		if t.leaving && (!t.machine.Offering() || !now.Before(t.leaveBy)) {
-			return t.handOver()
+		if hasCome(t.resignAt, now) {
+			// AMQP does not tell whether anyone else stands. If not, this client is elected again.
+			return cmp.Or(t.leave(), ErrResigned)
 		}
-
-		// A nil channel leaves its case out.
-		var (
-			deliveries <-chan amqp091.Delivery
-			storeIdle  <-chan struct{}
-			stop       <-chan struct{}
-		)
-		wakeAt := t.leaveBy
-		if !t.leaving {
-			stop = t.Stop
-			wakeAt = machine.Earliest(t.machine.WakeAt(), t.resignAt, t.dutyAt, t.lookAt, t.copies.rewriteAt(t.machine))
-		}
-		full := t.isFull()
-		if t.unapplied == nil && !full && !t.leaving {
-			deliveries = t.broker.Inbox().Deliveries()
-		}
-		if flushAt := t.machine.FlushAt(now); full || t.lease.needsChunk || !flushAt.After(now) {
-			storeIdle = t.storeIdle
-		} else {
-			wakeAt = machine.Earliest(wakeAt, flushAt)
-		}
+		flushAt := t.flushIfDue(now)
+		wakeAt := machine.Earliest(flushAt, t.machine.WakeAt(), t.resignAt, t.dutyAt, t.copies.rewriteAt(t.machine))
 		alarm.Stop()
 		if !wakeAt.IsZero() {
-			alarm.Reset(wakeAt.Sub(now))
+			alarm.Reset(time.Until(wakeAt))
+		}
+		var deliveries <-chan amqp091.Delivery // While it is nil, the inbox is not read.
+		if t.unapplied == nil && !t.isFull() {
+			deliveries = t.broker.Inbox().Deliveries()
 		}
 
 		select {
@@ -69,11 +56,9 @@ func (t *term) loop() error {
 			t.receive(d)
 		case work := <-t.posted:
 			work()
-		case <-storeIdle:
-			t.flush()
 		case <-alarm.C:
-		case <-stop:
-			t.leave(nil)
+		case <-t.Stop:
+			return t.leave()
 		case <-t.ctx.Done():
 			return context.Cause(t.ctx)
 		}
@@ -82,9 +67,6 @@ func (t *term) loop() error {
 
 // step does all that needs no waiting.
 func (t *term) step(now time.Time) error {
-	if t.leaving {
-		return nil
-	}
 	if t.unapplied != nil && t.lease.holds(now) && t.machine.Apply(now, *t.unapplied) {
 		t.unapplied = nil
 	}
@@ -94,14 +76,10 @@ func (t *term) step(now time.Time) error {
 		}
 	}
 	t.offer(t.machine.Rounds(now))
-	t.lookForVanished(now)
+	t.checkForVanished()
 	if hasCome(t.dutyAt, now) {
 		t.dutyAt = time.Time{}
 		t.reportDuty()
-	}
-	if hasCome(t.resignAt, now) {
-		// AMQP does not tell whether anyone else stands. If not, this client is elected again.
-		t.leave(ErrResigned)
 	}
 	if hasCome(t.copies.rewriteAt(t.machine), now) {
 		t.rewriteCopies()
@@ -136,12 +114,26 @@ func (t *term) offer(rounds []*machine.Round) {
 	})
 }
 
-// flush hands the next batch to the store stage. The caller must have received from storeIdle.
+// flushIfDue flushes if it is time, and the store stage is idle. If only the time has not come, it returns that.
+func (t *term) flushIfDue(now time.Time) (later time.Time) {
+	if t.storing {
+		return time.Time{}
+	}
+	if at := t.machine.FlushAt(now); at.After(now) && !t.isFull() && !t.lease.needsChunk {
+		return at
+	}
+	t.flush()
+	return time.Time{}
+}
+
+// flush hands the next batch to the store stage, which must be idle.
 func (t *term) flush() {
-	t.toStore <- &batch{Batch: t.machine.Flush(time.Now(), t.lease.needsChunk)}
+	b := &batch{Batch: t.machine.Flush(time.Now(), t.lease.needsChunk)}
 	t.lease.chunkFlushed()
 	t.gathered = 0
 	t.uncommitted++
+	t.storing = true
+	t.run(func() error { return t.store(b) })
 }
 
 // committed runs once a batch is committed. written is when the writing of its chunk began, from
@@ -159,35 +151,40 @@ func (t *term) committed(b *batch, written time.Time) {
 		t.dutyAt = machine.Earliest(t.dutyAt, time.Now().Add(dutyEvery))
 	}
 	if b.ResignAfter != 0 {
-		t.resignAt = machine.Earliest(t.resignAt, t.began.Add(max(b.ResignAfter, termsPerLoad*t.loadTook)))
+		t.resignAt = machine.Earliest(t.resignAt, t.began.Add(max(b.ResignAfter, termToLoadRatio*t.loadTook)))
 	}
 }
 
-// leave stops the taking of inputs and the starting of rounds.
-func (t *term) leave(result error) {
-	if !t.leaving {
-		t.leaving = true
-		t.leaveBy = time.Now().Add(offersGrace)
-		t.result = result
+// leave ends the term in good order. It takes no more inputs and starts no more rounds, lets the offers
+// under way finish, and commits a last batch.
+func (t *term) leave() error {
+	leaveBy := time.Now().Add(offersGrace)
+	for t.ctx.Err() == nil && t.machine.Offering() && time.Now().Before(leaveBy) {
+		// It goes on flushing, since its client may not wait that long.
+		wakeAt := machine.Earliest(t.flushIfDue(time.Now()), leaveBy)
+		t.runPosted(time.After(time.Until(wakeAt)))
 	}
+	for t.ctx.Err() == nil && t.storing {
+		t.runPosted(nil)
+	}
+	if t.ctx.Err() == nil {
+		t.machine.HandOver(time.Now())
+		t.flush()
+	}
+	for t.ctx.Err() == nil && t.uncommitted > 0 {
+		t.runPosted(nil)
+	}
+	return context.Cause(t.ctx)
 }
 
-// handOver flushes for the last time, and waits until that is committed.
-func (t *term) handOver() error {
-	storeIdle := t.storeIdle
-	for storeIdle != nil || t.uncommitted > 0 {
-		select {
-		case <-storeIdle:
-			storeIdle = nil
-			t.machine.HandOver(time.Now())
-			t.flush()
-		case work := <-t.posted:
-			work()
-		case <-t.ctx.Done():
-			return context.Cause(t.ctx)
-		}
+// runPosted waits for one posted function and runs it, unless the alarm comes or the term ends first.
+func (t *term) runPosted(alarm <-chan time.Time) {
+	select {
+	case work := <-t.posted:
+		work()
+	case <-alarm:
+	case <-t.ctx.Done():
 	}
-	return nil
 }
 
 func hasCome(at, now time.Time) bool { return !at.IsZero() && !at.After(now) }

@@ -25,33 +25,25 @@ type batch struct {
 	dropped []machine.Carrier
 }
 
-// storeAll is the store stage.
-func (t *term) storeAll(toCommit chan<- *batch) error {
-	for {
-		t.storeIdle <- struct{}{}
-		var b *batch
-		select {
-		case b = <-t.toStore:
-		case <-t.ctx.Done():
-			return nil
-		}
-		var copies errgroup.Group
-		if len(b.Copies) > 0 {
-			copies.Go(func() error { return t.appendCopies(b.Copies) })
-		}
-		if err := errors.Join(t.store(b), copies.Wait()); err != nil {
-			return err
-		}
-		select {
-		case toCommit <- b:
-		case <-t.ctx.Done():
-			return nil
-		}
+// store is the store stage. It runs on a goroutine of its own, for one batch at a time.
+func (t *term) store(b *batch) error {
+	var copies errgroup.Group
+	if len(b.Copies) > 0 {
+		copies.Go(func() error { return t.appendCopies(b.Copies) })
 	}
+	if err := errors.Join(t.publish(b), copies.Wait()); err != nil {
+		return err
+	}
+	select {
+	case t.toCommit <- b:
+		t.post(func() { t.storing = false })
+	case <-t.ctx.Done():
+	}
+	return nil
 }
 
-// store publishes a batch's carriers and dead letters, and returns once they are confirmed.
-func (t *term) store(b *batch) error {
+// publish sends a batch's carriers and dead letters, and returns once they are confirmed.
+func (t *term) publish(b *batch) error {
 	var small []backend.Message
 	for _, carrier := range b.Carriers {
 		sealed := carrier.Seal(t.Inbox)
@@ -108,13 +100,13 @@ func (t *term) reject(b *batch, tag uint64, reason error) {
 }
 
 // commitAll is the commit stage. It alone reads the index queue, once that is loaded.
-func (t *term) commitAll(toCommit <-chan *batch, log *indexLog) error {
+func (t *term) commitAll(log *indexLog) error {
 	// An input's ack may be in a later batch than its rejection.
 	rejected := map[uint64]bool{}
 	for {
 		var err error
 		select {
-		case b := <-toCommit:
+		case b := <-t.toCommit:
 			for _, tag := range b.rejected {
 				rejected[tag] = true
 			}

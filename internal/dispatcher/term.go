@@ -54,10 +54,10 @@ type term struct {
 	machine *machine.Machine
 	// posted has the functions that other goroutines want Serve's goroutine to run.
 	posted chan func()
-	// storeIdle has a token while toStore will take a batch at once.
-	storeIdle chan struct{}
-	toStore   chan *batch
-	// uncommitted counts the batches in the stages.
+	// storing is set while the store stage has a batch, which it then sends on toCommit.
+	storing  bool
+	toCommit chan *batch
+	// uncommitted counts the batches in both stages.
 	uncommitted int
 
 	// unapplied is the input that the machine is to get next, if any.
@@ -69,14 +69,8 @@ type term struct {
 
 	// resignAt is when to make way for a successor, or zero.
 	resignAt time.Time
-	// leaving is set once the term is to end. It then waits until leaveBy for offers under way.
-	leaving bool
-	leaveBy time.Time
-	// result is what Serve returns if it gets to hand over.
-	result error
-	// lookAt is when to look for vanished messages next, or zero. looking is set while that is under way.
-	lookAt  time.Time
-	looking bool
+	// checkingQueues is set while a check for vanished messages is waiting or under way.
+	checkingQueues bool
 	// dutyAt is when OnDuty is to be called next, or zero.
 	dutyAt time.Time
 }
@@ -85,10 +79,7 @@ type term struct {
 // nil after Config.Stop, and otherwise the reason why it cannot go on.
 func Serve(ctx context.Context, broker Broker, config Config, first amqp091.Delivery) error {
 	ctx, end := context.WithCancelCause(ctx)
-	t := &term{
-		Config: config, broker: broker, ctx: ctx, end: end,
-		posted: make(chan func(), keyed.Prefetch), storeIdle: make(chan struct{}, 1), toStore: make(chan *batch, 1),
-	}
+	t := &term{Config: config, broker: broker, ctx: ctx, end: end, posted: make(chan func(), keyed.Prefetch), toCommit: make(chan *batch)}
 	log := &indexLog{term: t}
 	err := t.serve(log, first)
 	end(err)
@@ -115,15 +106,10 @@ func (t *term) serve(log *indexLog, first amqp091.Delivery) error {
 	t.reportDuty()
 	defer t.OnDuty(observe.Duty{})
 
-	toCommit := make(chan *batch)
-	t.run(func() error { return t.storeAll(toCommit) })
-	t.run(func() error { return t.commitAll(toCommit, log) })
+	t.run(func() error { return t.commitAll(log) })
 	t.loadCopies()
 	t.receive(first)
-	if err := t.loop(); err != nil {
-		return err
-	}
-	return t.result
+	return t.loop()
 }
 
 // run starts a goroutine of the term. If it fails, the term ends.
@@ -140,6 +126,21 @@ func (t *term) post(work func()) {
 	select {
 	case t.posted <- work:
 	case <-t.ctx.Done():
+	}
+}
+
+// call is post, but waits for the function to run. It returns false if the term ends first.
+func (t *term) call(work func()) bool {
+	done := make(chan struct{})
+	t.post(func() {
+		work()
+		close(done)
+	})
+	select {
+	case <-done:
+		return true
+	case <-t.ctx.Done():
+		return false
 	}
 }
 

@@ -4,41 +4,38 @@ import (
 	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
+	"github.com/millpond-go/millpond/internal/transport"
 )
 
-// lookForVanished checks, in the background, the depth of each user's queue that should hold a
-// message that takes turns and of which no subscriber has spoken lately. It sets the time of the
-// next check. machine/vanish.go says why.
-func (t *term) lookForVanished(now time.Time) {
-	if !t.machine.HasMembersOut() {
-		t.lookAt = time.Time{}
+// checkForVanished keeps a check going, one every keyed.TouchEvery, for as long as any message that
+// takes turns is out. machine/vanish.go says why.
+func (t *term) checkForVanished() {
+	if t.checkingQueues || !t.machine.HasMembersOut() {
 		return
 	}
-	due := hasCome(t.lookAt, now)
-	if due || t.lookAt.IsZero() {
-		t.lookAt = now.Add(keyed.TouchEvery)
-	}
-	if !due || t.looking {
-		return
-	}
-	queues := t.machine.SilentQueues(now)
-	if len(queues) == 0 {
-		return
-	}
-	t.looking = true
+	t.checkingQueues = true
 	t.workers.Go(func() {
-		defer t.post(func() { t.looking = false })
-		for _, queue := range queues {
-			ready, err := t.broker.Ready(t.ctx, queue)
-			// A subscriber's call may be among what the term has not yet read or applied.
-			unread, inboxErr := t.broker.Ready(t.ctx, t.Inbox.Name())
-			if err == nil && inboxErr == nil && unread == 0 {
-				t.post(func() {
-					if t.unapplied == nil && !t.isFull() {
-						t.machine.Looked(time.Now(), queue, ready)
-					}
-				})
+		defer t.post(func() { t.checkingQueues = false })
+		var queues []string
+		if transport.Sleep(t.ctx, keyed.TouchEvery) && t.call(func() { queues = t.machine.SilentQueues(time.Now()) }) {
+			for _, queue := range queues {
+				t.checkQueue(queue)
 			}
+		}
+	})
+}
+
+// checkQueue tells the machine how many messages a user's queue has ready. It says nothing while the
+// term has inputs to read or apply, since a subscriber's call may be among those.
+func (t *term) checkQueue(queue string) {
+	ready, err := t.broker.Ready(t.ctx, queue)
+	unread, inboxErr := t.broker.Ready(t.ctx, t.Inbox.Name())
+	if err != nil || inboxErr != nil || unread > 0 {
+		return
+	}
+	t.post(func() {
+		if t.unapplied == nil && !t.isFull() {
+			t.machine.Looked(time.Now(), queue, ready)
 		}
 	})
 }

@@ -18,48 +18,38 @@ import (
 // answers matches dispatchers' answers with the bundles that asked.
 type answers struct {
 	listener atomic.Pointer[listener]
-	opening  *transport.Lock
+	// opening is held while a listener is being started.
+	opening *transport.Lock
 
 	mu       sync.Mutex
-	expected map[uint64]*expectation // by the bundle's ID
-}
-
-// expectation is a bundle, and how many callers still wait for its answer.
-type expectation struct {
-	bundle  *pendingBundle
-	callers int
+	expected map[uint64]*pendingBundle // by ID
 }
 
 // listener is the client's consumer of answers on one connection.
 type listener struct {
 	// address is the routing key by which dispatchers reach it.
 	address string
-	lost    chan struct{} // closed once no more can come
+	// ctx ends once no more can come.
+	ctx context.Context
 	// missedAnswer is set when one has not come. Its binding may have been deleted.
 	missedAnswer atomic.Bool
 }
 
-func newAnswers() answers {
-	return answers{opening: transport.NewLock(), expected: map[uint64]*expectation{}}
-}
-
+// expect adds a caller who waits for a bundle's answer.
 func (a *answers) expect(b *pendingBundle) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.expected[b.ID] == nil {
-		a.expected[b.ID] = &expectation{bundle: b}
-	}
-	a.expected[b.ID].callers++
+	a.expected[b.ID] = b
+	b.waitingCallers++
 }
 
+// forget takes such a caller away. With the last, the answer is no longer expected.
 func (a *answers) forget(b *pendingBundle) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if e := a.expected[b.ID]; e != nil {
-		e.callers--
-		if e.callers == 0 {
-			delete(a.expected, b.ID)
-		}
+	b.waitingCallers--
+	if b.waitingCallers == 0 {
+		delete(a.expected, b.ID)
 	}
 }
 
@@ -67,27 +57,17 @@ func (a *answers) forget(b *pendingBundle) {
 func (a *answers) deliver(answer keyed.Answer) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	e := a.expected[answer.Bundle]
-	if e == nil || len(answer.Results) != e.bundle.asked {
+	b := a.expected[answer.Bundle]
+	if b == nil || len(answer.Results) != b.asked {
 		return false
 	}
-	delete(a.expected, answer.Bundle)
-	e.bundle.results = answer.Results
-	close(e.bundle.answered)
+	delete(a.expected, b.ID)
+	b.results = answer.Results
+	close(b.answered)
 	return true
 }
 
-func (l *listener) alive() bool {
-	if l == nil {
-		return false
-	}
-	select {
-	case <-l.lost:
-		return false
-	default:
-		return true
-	}
-}
+func (l *listener) alive() bool { return l != nil && l.ctx.Err() == nil }
 
 // listen returns the client's listener, which it starts if need be.
 func (c *Client) listen(ctx context.Context, link *transport.Link) (*listener, error) {
@@ -109,16 +89,20 @@ func (c *Client) listen(ctx context.Context, link *transport.Link) (*listener, e
 	if err != nil {
 		return nil, declare.Advise("listen on queue "+plan.Quote(address), err)
 	}
-	l := &listener{address: address, lost: make(chan struct{})}
-	started := c.workers.Go(func() {
-		c.hear(consumer, address == c.prefix.Answers())
-		close(l.lost)
+	listening, stop := context.WithCancel(c.workers.Context())
+	end := func() {
+		stop()
 		consumer.Channel.Close()
+	}
+	started := c.workers.Go(func() {
+		defer end()
+		c.readAnswers(consumer, address == c.prefix.Answers())
 	})
 	if !started {
-		consumer.Channel.Close()
+		end()
 		return nil, transport.ErrClosed
 	}
+	l := &listener{address: address, ctx: listening}
 	c.answers.listener.Store(l)
 	return l, nil
 }
@@ -142,7 +126,8 @@ func (c *Client) consumeAnswers(ctx context.Context, link *transport.Link) (queu
 	return queue, consumer, err
 }
 
-func (c *Client) hear(consumer *transport.Consumer, isStream bool) {
+// readAnswers runs until the consumer is lost, or the client closes.
+func (c *Client) readAnswers(consumer *transport.Consumer, isStream bool) {
 	for {
 		select {
 		case <-c.workers.Context().Done():

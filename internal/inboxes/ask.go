@@ -31,6 +31,7 @@ func (c *Client) AskAll(ctx context.Context, name plan.Inbox, calls []keyed.Call
 // Stand makes the client a candidate for an inbox, until Close.
 func (c *Client) Stand(name plan.Inbox) { c.inboxNamed(name, plan.Destination{}).standOrReport() }
 
+// ask is a keyed.Asker.
 func (in *inbox) ask(ctx context.Context, call keyed.Call) (keyed.Result, error) {
 	if ctx.Err() != nil {
 		return keyed.Result{}, context.Cause(ctx)
@@ -92,19 +93,17 @@ func (in *inbox) askAll(ctx context.Context, calls []keyed.Item) ([]keyed.Result
 
 func (in *inbox) awaitAnswer(ctx context.Context, b *pendingBundle, l *listener) error {
 	timeout := in.client.conn.Timeout()
-	patience := time.NewTimer(timeout)
-	defer patience.Stop()
 	select {
 	case <-b.answered:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-l.lost:
+	case <-l.ctx.Done():
 		if in.client.workers.Context().Err() != nil {
 			return transport.ErrClosed
 		}
 		return transport.ErrNotConnected
-	case <-patience.C:
+	case <-time.After(timeout):
 	}
 	l.missedAnswer.Store(true)
 	advice := "unless it has a backlog, run a publisher or subscriber of the topic that is not WithoutDispatching"

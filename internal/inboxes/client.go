@@ -50,7 +50,8 @@ type Client struct {
 	sending     context.Context
 	stopSending context.CancelCauseFunc
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// byOwner caches byName, since working a name out takes a hash.
 	byOwner map[plan.Destination]*inbox
 	byName  map[plan.Inbox]*inbox
 }
@@ -64,7 +65,8 @@ func New(config Config) *Client {
 	sending, stopSending := context.WithCancelCause(context.Background())
 	c := &Client{
 		config: config, conn: config.Ladder.Conn(), prefix: config.Ladder.Prefix,
-		answers: newAnswers(), watcher: newWatcher(),
+		answers: answers{opening: transport.NewLock(), expected: map[uint64]*pendingBundle{}},
+		watcher: watcher{added: make(chan struct{}, 1), watched: map[plan.Inbox]plan.Destination{}},
 		workers: background.NewGroup(context.Background()), sending: sending, stopSending: stopSending,
 		byOwner: map[plan.Destination]*inbox{}, byName: map[plan.Inbox]*inbox{},
 	}
@@ -75,10 +77,10 @@ func New(config Config) *Client {
 // Close resigns from every inbox, and waits for the client's goroutines.
 func (c *Client) Close() {
 	c.workers.Stop()
-	impatience := time.AfterFunc(closeGrace, func() { c.stopSending(transport.ErrClosed) })
+	cutOff := time.AfterFunc(closeGrace, func() { c.stopSending(transport.ErrClosed) })
 	c.candidates.Close()
 	c.workers.Close()
-	impatience.Stop()
+	cutOff.Stop()
 	c.stopSending(transport.ErrClosed)
 }
 

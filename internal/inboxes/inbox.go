@@ -99,7 +99,7 @@ func (in *inbox) addressed(b keyed.Bundle) backend.Message {
 
 // send returns once the broker has confirmed the bundles. If the inbox has been
 // deleted it is made again.
-func (in *inbox) send(ctx context.Context, bundles []keyed.Bundle) error {
+func (in *inbox) send(ctx context.Context, bundles []backend.Message) error {
 	link, err := in.client.conn.Link(ctx)
 	if err != nil {
 		return err
@@ -107,13 +107,10 @@ func (in *inbox) send(ctx context.Context, bundles []keyed.Bundle) error {
 	if err := in.prepare(ctx, link); err != nil {
 		return err
 	}
-	batch := ladder.Batch{Redeclare: func(ctx context.Context) error {
+	batch := ladder.Batch{Messages: bundles, Redeclare: func(ctx context.Context) error {
 		in.Forget()
 		return in.Provide(ctx, link)
 	}}
-	for _, b := range bundles {
-		batch.Messages = append(batch.Messages, in.addressed(b))
-	}
 	err = in.client.config.Ladder.SendOn(ctx, link, batch)
 	if errors.Is(err, transport.ErrUnroutable) {
 		if err := batch.Redeclare(ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -38,6 +39,8 @@ type pendingBundle struct {
 
 	answered chan struct{} // closed once results is set
 	results  []keyed.Result
+	// waitingCallers is guarded by the lock of the client's answers.
+	waitingCallers int
 }
 
 func (b *pendingBundle) awaitStored(ctx context.Context) error {
@@ -76,15 +79,15 @@ func (in *inbox) post(items []keyed.Item, replyTo string) (b *pendingBundle, pla
 	}
 	if !out.sending {
 		first := out.take()
-		out.sending = in.client.workers.Go(func() { in.sendInTurn(first) })
+		out.sending = in.client.workers.Go(func() { in.sendUntilIdle(first) })
 		if !out.sending {
-			finish(first, transport.ErrClosed)
+			markStored(first, transport.ErrClosed)
 		}
 	}
 	return b, place
 }
 
-// bundleWithRoom needs the lock.
+// bundleWithRoom returns the newest bundle of old or of new items if that has room, or else another. It needs the lock.
 func (out *outgoing) bundleWithRoom(size int, isNew bool) *pendingBundle {
 	for _, b := range slices.Backward(out.gathering) {
 		if b.Items[0].IsNew() != isNew {
@@ -100,24 +103,24 @@ func (out *outgoing) bundleWithRoom(size int, isNew bool) *pendingBundle {
 	return b
 }
 
-// take needs the lock.
+// take returns what has gathered. It needs the lock.
 func (out *outgoing) take() []*pendingBundle {
 	taken := out.gathering
 	out.gathering = nil
 	return taken
 }
 
-// sendInTurn sends these bundles, and then whatever has gathered meanwhile.
-func (in *inbox) sendInTurn(pending []*pendingBundle) {
+// sendUntilIdle sends these bundles, and then whatever has gathered meanwhile.
+func (in *inbox) sendUntilIdle(pending []*pendingBundle) {
 	out := &in.outgoing
 	for len(pending) > 0 {
-		bundles := make([]keyed.Bundle, len(pending))
-		for i, b := range pending {
-			bundles[i] = b.Bundle
-		}
 		began := time.Now()
+		bundles := make([]backend.Message, len(pending))
+		for i, b := range pending {
+			bundles[i] = in.addressed(b.Bundle)
+		}
 		err := in.send(in.client.sending, bundles)
-		finish(pending, err)
+		markStored(pending, err)
 		if err == nil && pending[0].calls > 1 {
 			out.waitForMoreCalls(time.Since(began))
 		}
@@ -125,7 +128,7 @@ func (in *inbox) sendInTurn(pending []*pendingBundle) {
 		out.mu.Lock()
 		pending = out.take()
 		if errors.Is(err, transport.ErrTimeout) {
-			finish(pending, err) // Their callers have waited on the same silent broker.
+			markStored(pending, err) // Their callers have waited on the same silent broker.
 			pending = nil
 		}
 		out.sending = len(pending) > 0
@@ -133,7 +136,8 @@ func (in *inbox) sendInTurn(pending []*pendingBundle) {
 	}
 }
 
-func finish(pending []*pendingBundle, err error) {
+// markStored tells the callers how the sending has ended.
+func markStored(pending []*pendingBundle, err error) {
 	for _, b := range pending {
 		b.err = err
 		close(b.stored)

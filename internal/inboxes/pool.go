@@ -23,7 +23,8 @@ var errTaken = errors.New("another client has the queue")
 func (c *Client) consumeImported(ctx context.Context, link *transport.Link) (queue string, consumer *transport.Consumer, err error) {
 	// A random start spares clients that start together a race for each queue.
 	start := rand.N(plan.AnswerPoolSize)
-	taken, triedStream := 0, false
+	taken := 0
+	triedStream := false
 	for i := 0; ; i++ {
 		// Beyond the pool lie the queues that an operator has added.
 		n := i
@@ -31,7 +32,7 @@ func (c *Client) consumeImported(ctx context.Context, link *transport.Link) (que
 			n = (start + i) % plan.AnswerPoolSize
 		}
 		queue = c.prefix.PooledAnswers(n).Name
-		consumer, err = take(ctx, link, queue)
+		consumer, err = takeQueue(ctx, link, queue)
 		if isMissing(err) && !triedStream {
 			triedStream = true
 			queue = c.prefix.Answers()
@@ -50,8 +51,8 @@ func (c *Client) consumeImported(ctx context.Context, link *transport.Link) (que
 	}
 }
 
-// take becomes the only consumer of a queue. It looks first, since the broker logs each refusal.
-func take(ctx context.Context, link *transport.Link, queue string) (*transport.Consumer, error) {
+// takeQueue becomes the only consumer of a queue. It looks first, since the broker logs each refusal.
+func takeQueue(ctx context.Context, link *transport.Link, queue string) (*transport.Consumer, error) {
 	state, err := link.Inspect(ctx, queue)
 	if err != nil {
 		return nil, err

@@ -21,28 +21,19 @@ func (c *Client) Forget(to plan.Destination) { c.inboxOf(to).Forget() }
 // Store returns once the broker has confirmed the requests, which keep their order.
 func (c *Client) Store(ctx context.Context, to plan.Destination, requests []keyed.Item) error {
 	in := c.inboxOf(to)
-	runs := keyed.Split(requests, keyed.BundleSize)
-	if len(runs) > 1 || requests[0].Size() > keyed.BundleSize {
+	if len(keyed.Split(requests, keyed.BundleSize)) > 1 || requests[0].Size() > keyed.BundleSize {
 		// These gain nothing by sharing, and the broker's refusal of one would fail others.
-		return in.send(ctx, bundlesOf(runs))
+		return in.send(ctx, c.Bundles(to, requests))
 	}
 	b, _ := in.post(requests, "")
 	return b.awaitStored(ctx)
 }
 
 // Bundles returns the messages that Store would send, for a caller that sends them in a transaction.
-func (c *Client) Bundles(to plan.Destination, requests []keyed.Item) []backend.Message {
-	var messages []backend.Message
-	for _, b := range bundlesOf(keyed.Split(requests, keyed.BundleSize)) {
-		messages = append(messages, c.inboxOf(to).addressed(b))
-	}
-	return messages
-}
-
-func bundlesOf(runs [][]keyed.Item) []keyed.Bundle {
-	bundles := make([]keyed.Bundle, len(runs))
-	for i, run := range runs {
-		bundles[i] = keyed.Bundle{ID: rand.Uint64(), Items: run}
+func (c *Client) Bundles(to plan.Destination, requests []keyed.Item) (bundles []backend.Message) {
+	in := c.inboxOf(to)
+	for _, run := range keyed.Split(requests, keyed.BundleSize) {
+		bundles = append(bundles, in.addressed(keyed.Bundle{ID: rand.Uint64(), Items: run}))
 	}
 	return bundles
 }

@@ -27,10 +27,6 @@ type watcher struct {
 	watched map[plan.Inbox]plan.Destination
 }
 
-func newWatcher() watcher {
-	return watcher{added: make(chan struct{}, 1), watched: map[plan.Inbox]plan.Destination{}}
-}
-
 // Watch stands for the inboxes of these destinations, each as soon as it exists.
 func (c *Client) Watch(destinations ...plan.Destination) {
 	if c.config.WithoutDispatching {
@@ -49,6 +45,7 @@ func (c *Client) Watch(destinations ...plan.Destination) {
 	}
 }
 
+// watch probes for the watched inboxes until the client closes.
 func (c *Client) watch() {
 	ctx := c.workers.Context()
 	w := &c.watcher

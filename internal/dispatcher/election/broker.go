@@ -81,8 +81,13 @@ func publishFault(err error) error {
 	return err
 }
 
-// endWith ends the term as soon as a channel is lost, while amqp091 may still hand out its deliveries.
-func (b *broker) endWith(ch *transport.ConsumerChannel) {
+// openChannel returns a channel whose loss ends the term. The caller closes it.
+func (b *broker) openChannel() (*transport.ConsumerChannel, error) {
+	ch, err := b.link.OpenMovableChannel(b.ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The term must end at once, since amqp091 may still hand out the channel's deliveries.
 	context.AfterFunc(ch.Context(), func() {
 		err := channelFault(ch.Err())
 		if errors.Is(err, transport.ErrCancelled) && b.link.AtLeast(4, 3) {
@@ -90,21 +95,7 @@ func (b *broker) endWith(ch *transport.ConsumerChannel) {
 		}
 		b.end(err)
 	})
-}
-
-// lost waits for the reason why a consumer's deliveries have ended.
-func (b *broker) lost() error {
-	<-b.ctx.Done()
-	return context.Cause(b.ctx)
-}
-
-// openChannel returns a channel whose loss ends the term. The caller closes it.
-func (b *broker) openChannel() (*transport.ConsumerChannel, error) {
-	ch, err := b.link.OpenMovableChannel(b.ctx)
-	if err == nil {
-		b.endWith(ch)
-	}
-	return ch, err
+	return ch, nil
 }
 
 func (b *broker) consume(ch *transport.ConsumerChannel, options transport.ConsumeOptions) (*consumer, error) {

@@ -66,21 +66,21 @@ func (c *candidate) noteChannel(err error) {
 // run stands again after each term or failure, with a backoff, until the client closes.
 func (c *candidate) run() {
 	pauses := &backoff.ExponentialBackOff{InitialInterval: shortestPause, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: longestPause}
-	open := c.all.workers.Context()
+	untilClose := c.all.workers.Context()
 	config := c.all.config
 	conn := config.Ladder.Conn()
 	for {
 		began := time.Now()
-		link, err := conn.Link(open)
+		link, err := conn.Link(untilClose)
 		if err == nil {
 			err = c.stand(link)
 		}
 		c.markTried()
-		if open.Err() != nil || errors.Is(err, transport.ErrClosed) {
+		if untilClose.Err() != nil || errors.Is(err, transport.ErrClosed) {
 			return
 		}
 		if errors.Is(err, dispatcher.ErrResigned) {
-			continue // It is now the last in line.
+			continue // The broker now prefers every other candidate.
 		}
 		c.inbox.Forget()
 		if time.Since(began) > longestPause {
@@ -89,14 +89,14 @@ func (c *candidate) run() {
 		pause := pauses.NextBackOff()
 		switch {
 		case link == nil:
-			_, _ = conn.Await(open) // The connection reports its own failures.
+			_, _ = conn.Await(untilClose) // The connection reports its own failures.
 		case transport.Code(err) == amqp091.AccessRefused:
 			config.Logger.Info("This client will not dispatch keyed messages", watermill.LogFields{"queue": c.name.Name(), "reason": err.Error()})
 			pause = deniedPause
 		case !errors.Is(err, transport.ErrNotConnected):
 			config.Report(c.name.Name(), err)
 		}
-		if !transport.Sleep(open, pause) {
+		if !transport.Sleep(untilClose, pause) {
 			return
 		}
 	}
@@ -104,8 +104,8 @@ func (c *candidate) run() {
 
 // stand consumes the inbox, and serves a term if the broker delivers to it.
 func (c *candidate) stand(link *transport.Link) error {
-	open := c.all.workers.Context()
-	if err := c.inbox.Provide(open, link); err != nil {
+	untilClose := c.all.workers.Context()
+	if err := c.inbox.Provide(untilClose, link); err != nil {
 		return err
 	}
 	var helpers sync.WaitGroup
@@ -132,14 +132,15 @@ func (c *candidate) stand(link *transport.Link) error {
 	select {
 	case first, delivered := <-requests.Consumer.Deliveries:
 		if !delivered {
-			return b.lost()
+			<-ctx.Done() // The reason follows in a moment.
+			return context.Cause(ctx)
 		}
 		buffer := newBuffer(&c.all.buffered)
 		b.inbox.deliveries = buffer.out
 		helpers.Go(func() { end(buffer.run(ctx, requests.Consumer.Deliveries)) })
 		helpers.Go(func() { c.all.rescueFrom(ctx, link, c.name) })
 		return c.serve(b, first)
-	case <-open.Done():
+	case <-untilClose.Done():
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -169,6 +170,7 @@ func (c *candidate) serve(b *broker, first amqp091.Delivery) (err error) {
 	}, first)
 }
 
+// reportDuty calls the Dispatcher hook if anything has changed.
 func (c *candidate) reportDuty(duty observe.Duty) {
 	if duty != c.duty {
 		c.all.config.Hooks.Dispatcher(observe.Dispatcher{Inbox: c.name.Name(), Duty: duty, Previous: c.duty})

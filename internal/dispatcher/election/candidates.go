@@ -6,6 +6,9 @@
 // term. All of a term's work goes over the link on which it stood, so a dispatcher
 // that has lost that link can do nothing more. Where channels are few, its consumers
 // may be on an extra connection of that link, whose loss ends the term too.
+//
+// Read candidates.go and candidate.go first. broker.go, offer.go and copies.go implement
+// [dispatcher.Broker]. buffer.go and rescue.go run beside each term.
 package election
 
 import (
@@ -18,6 +21,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/background"
@@ -34,8 +38,8 @@ const (
 	// closeGrace is how long Close lets a dispatcher finish its batch. What it
 	// leaves is done again by its successor.
 	closeGrace = 1500 * time.Millisecond
-	// MaxCandidates bounds a client's channels and goroutines.
-	MaxCandidates = 1500
+	// maxCandidates bounds a client's channels and goroutines.
+	maxCandidates = 1500
 )
 
 // Config is what Candidates need.
@@ -93,8 +97,9 @@ type Candidates struct {
 	memory *machine.Memory
 	// buffered counts the bytes of the inboxes' messages that wait in memory for their terms.
 	buffered atomic.Int64
-	offers   offerLimits
-	rescuer  rescuer
+	// These bound the channels on which the terms offer messages: see offer.go.
+	usualOffers, riskyOffers *semaphore.Weighted
+	rescuer                  rescuer
 
 	// workers' context ends when Close begins. terms ends after Close's grace, when dispatchers must
 	// abandon their work in hand.
@@ -112,7 +117,8 @@ func New(config Config, deliver func(keyed.Answer) bool) *Candidates {
 	terms, endTerms := context.WithCancelCause(context.Background())
 	return &Candidates{
 		config: config, name: fmt.Sprintf("%s, process %d", host, os.Getpid()), deliver: deliver,
-		memory: machine.NewMemory(cmp.Or(config.CopyBytes, machine.DefaultCopyBytes)), offers: newOfferLimits(), rescuer: newRescuer(),
+		memory: machine.NewMemory(cmp.Or(config.CopyBytes, machine.DefaultCopyBytes)), rescuer: rescuer{lock: transport.NewLock()},
+		usualOffers: semaphore.NewWeighted(usualChannels), riskyOffers: semaphore.NewWeighted(riskyChannels),
 		workers: background.NewGroup(context.Background()), terms: terms, endTerms: endTerms, standing: map[plan.Inbox]*candidate{},
 	}
 }
@@ -125,9 +131,9 @@ func (all *Candidates) Stand(name plan.Inbox, sample plan.Destination, inbox Inb
 	if all.standing[name] != nil {
 		return nil
 	}
-	if len(all.standing) >= MaxCandidates {
+	if len(all.standing) >= maxCandidates {
 		return fmt.Errorf("%w: one client can dispatch for %d exchanges or queues: use fewer, with ids in routing keys, or use WithoutDispatching",
-			plan.ErrTooManyDestinations, MaxCandidates)
+			plan.ErrTooManyDestinations, maxCandidates)
 	}
 	c := &candidate{all: all, name: name, sample: sample, inbox: inbox, limits: dispatcher.NewLimits()}
 	c.tried, c.markTried = context.WithCancel(all.workers.Context())
@@ -158,8 +164,8 @@ func (all *Candidates) AwaitChannel(ctx context.Context, name plan.Inbox) error 
 
 // Close resigns from every inbox, and waits for the candidates.
 func (all *Candidates) Close() {
-	impatience := time.AfterFunc(max(closeGrace, all.config.CloseGrace), func() { all.endTerms(transport.ErrClosed) })
+	cutOff := time.AfterFunc(max(closeGrace, all.config.CloseGrace), func() { all.endTerms(transport.ErrClosed) })
 	all.workers.Close()
-	impatience.Stop()
+	cutOff.Stop()
 	all.endTerms(transport.ErrClosed)
 }

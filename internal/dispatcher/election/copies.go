@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// copiesPatience ends a read of the queue of copies that has fewer messages than were counted.
-	copiesPatience = 2 * time.Second
+	// copiesTimeout ends a read of the queue of copies that has fewer messages than were counted.
+	copiesTimeout = 2 * time.Second
 	// dropPrefetch keeps few copies in memory while they are only being removed.
 	dropPrefetch = 64
 )
@@ -60,7 +60,7 @@ func (b *broker) consumeCopies(ctx context.Context, n, prefetch int, use func(am
 		return publishFault(err)
 	}
 	for range n {
-		one, err := consumer.Batch(ctx, 1, 0, time.After(copiesPatience))
+		one, err := consumer.Batch(ctx, 1, 0, time.After(copiesTimeout))
 		if len(one) == 0 {
 			return err
 		}

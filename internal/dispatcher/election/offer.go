@@ -8,7 +8,6 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/machine"
@@ -25,18 +24,9 @@ const (
 	// the destinations that have blocked or closed one.
 	usualChannels = 24
 	riskyChannels = 4
-	// sharedPatience is how long rounds that share a channel wait for it. Each is then tried alone.
-	sharedPatience = 3 * time.Second
+	// sharedTimeout is how long rounds that share a channel wait for it. Each is then tried alone.
+	sharedTimeout = 3 * time.Second
 )
-
-// offerLimits bounds the channels on which a client's dispatchers release.
-type offerLimits struct {
-	usual, risky *semaphore.Weighted
-}
-
-func newOfferLimits() offerLimits {
-	return offerLimits{usual: semaphore.NewWeighted(usualChannels), risky: semaphore.NewWeighted(riskyChannels)}
-}
 
 // offered is one message of a round, and where its outcome goes.
 type offered struct {
@@ -45,6 +35,7 @@ type offered struct {
 	outcome *machine.Outcome
 }
 
+// Offer spreads the rounds over channels, and works on all of those at once.
 func (b *broker) Offer(ctx context.Context, rounds []*machine.Round, settle func(*machine.Round, []machine.Outcome)) error {
 	var groups [][]*machine.Round
 	var shared [maxChannelsPerOffer][]*machine.Round
@@ -66,9 +57,9 @@ func (b *broker) Offer(ctx context.Context, rounds []*machine.Round, settle func
 
 // offerTogether offers rounds on one channel.
 func (b *broker) offerTogether(ctx context.Context, rounds []*machine.Round, settle func(*machine.Round, []machine.Outcome)) error {
-	limit := b.all.offers.usual
+	limit := b.all.usualOffers
 	if rounds[0].Risky {
-		limit = b.all.offers.risky
+		limit = b.all.riskyOffers
 	}
 	if limit.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
@@ -88,7 +79,7 @@ func (b *broker) offerTogether(ctx context.Context, rounds []*machine.Round, set
 	}
 	if len(rounds) > 1 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, sharedPatience, transport.ErrTimeout)
+		ctx, cancel = context.WithTimeoutCause(ctx, sharedTimeout, transport.ErrTimeout)
 		defer cancel()
 	}
 	if err := b.offerMessages(ctx, messages); err != nil {
@@ -107,7 +98,7 @@ func (b *broker) offerMessages(ctx context.Context, messages []offered) error {
 		return nil
 	}
 	fates, err := b.link.Offer(ctx, b.address(messages))
-	code := transport.Code(err)
+	code := transport.Code(err) // It is 0 unless the broker has closed the channel.
 	if err != nil && (errors.Is(err, transport.ErrNotConnected) || code == 0 && !errors.Is(err, transport.ErrTimeout)) {
 		return err
 	}
@@ -139,8 +130,9 @@ func (b *broker) offerMessages(ctx context.Context, messages []offered) error {
 		case len(messages) == 1:
 			m.outcome.Invalid = err
 		default:
+			// Each round is tried alone, and if it is at fault, each of its messages.
 			if !oneRound {
-				n = countOfRound(unanswered)
+				n = slices.IndexFunc(unanswered, func(other offered) bool { return other.round != m.round })
 			}
 			if err := b.offerMessages(ctx, unanswered[:n]); err != nil {
 				return err
@@ -149,14 +141,6 @@ func (b *broker) offerMessages(ctx context.Context, messages []offered) error {
 		unanswered = unanswered[n:]
 	}
 	return nil
-}
-
-// countOfRound counts the messages at the start that are of one round.
-func countOfRound(messages []offered) int {
-	if n := slices.IndexFunc(messages, func(m offered) bool { return m.round != messages[0].round }); n > 0 {
-		return n
-	}
-	return len(messages)
 }
 
 func (b *broker) address(messages []offered) []transport.Message {

@@ -36,8 +36,6 @@ type rescuer struct {
 	channel *transport.ConsumerChannel
 }
 
-func newRescuer() rescuer { return rescuer{lock: transport.NewLock()} }
-
 // rescueFrom keeps the rescuer's queue bound to an inbox, until ctx ends.
 func (all *Candidates) rescueFrom(ctx context.Context, link *transport.Link, inbox plan.Inbox) {
 	for all.config.Ladder.MayDeclare() {
@@ -71,6 +69,7 @@ func (all *Candidates) bindRescuer(ctx context.Context, link *transport.Link, in
 	return r.channel.Context().Done(), all.config.Provide(ctx, link, inbox.Prefix.KeyedBinding(inbox.Expired(), r.queue))
 }
 
+// startRescuer makes the rescuer's queue and consumes it. It needs the rescuer's lock.
 func (all *Candidates) startRescuer(ctx context.Context, link *transport.Link, prefix plan.Prefix) error {
 	queue := prefix.Answers() + "." + strings.ToLower(rand.Text())
 	arguments := amqp091.Table{plan.ArgQueueType: "classic", plan.ArgDeadLetterExchange: plan.DeadName(prefix.Inboxes())}
@@ -94,6 +93,7 @@ func (all *Candidates) startRescuer(ctx context.Context, link *transport.Link, p
 	return nil
 }
 
+// rescueAll runs until the consumer is lost, or the client closes.
 func (all *Candidates) rescueAll(link *transport.Link, consumer *transport.Consumer) {
 	defer consumer.Channel.Close()
 	for {
@@ -108,6 +108,7 @@ func (all *Candidates) rescueAll(link *transport.Link, consumer *transport.Consu
 	}
 }
 
+// rescue puts one message back in its inbox, or else makes a dead letter of it.
 func (all *Candidates) rescue(link *transport.Link, inbox plan.Inbox, d amqp091.Delivery) error {
 	if _, death := wire.ParseDeadLetter(d); death.Cause != wire.CauseRejected && all.putBack(link, inbox, d) == nil {
 		return d.Ack(false)
@@ -117,6 +118,7 @@ func (all *Candidates) rescue(link *transport.Link, inbox plan.Inbox, d amqp091.
 	return errors.Join(err, d.Reject(false))
 }
 
+// putBack keeps trying while the inbox is full or slow.
 func (all *Candidates) putBack(link *transport.Link, inbox plan.Inbox, d amqp091.Delivery) error {
 	batch := ladder.Batch{Messages: []backend.Message{{Publishing: keyed.Rescue(d), To: inbox.Destination(), Handling: backend.Mandatory}}}
 	for {
