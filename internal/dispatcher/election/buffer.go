@@ -14,28 +14,44 @@ const (
 	maxBuffered = 8 << 20
 	// smallBody always stays in memory. A whole prefetch of them is 8 MiB.
 	smallBody = 32 << 10
+	// maxFileSize is the size at which another file is begun. A single one would never be empty
+	// during a long backlog, and so would grow by every message of it.
+	maxFileSize = 16 << 20
 )
 
 // buffer holds the deliveries of an inbox until its term takes them. A prefetch counts
 // messages and not bytes, and this one is fixed by the format. So a backlog of large messages
-// would take gigabytes, if the bodies beyond maxBuffered did not wait in a temporary file.
+// would take gigabytes, if the bodies beyond maxBuffered did not wait in temporary files.
 type buffer struct {
 	out chan amqp091.Delivery
 	// inMemory is shared by all buffers of the client.
 	inMemory *atomic.Int64
 	// waiting is oldest first.
 	waiting []buffered
-	// file is nil until it is needed. It has onFile bodies, which end at fileSize.
-	file     *os.File
-	onFile   int
-	fileSize int64
+	// file is the newest, or nil.
+	file *bodyFile
 }
 
-// buffered is a delivery. If onFile is set, its body is at offset.
+// buffered is a delivery. Unless file is nil, its body is there, at offset.
 type buffered struct {
 	amqp091.Delivery
-	onFile       bool
+	file         *bodyFile
 	offset, size int64
+}
+
+// bodyFile is a temporary file, which is closed as soon as it has no unread bodies.
+type bodyFile struct {
+	*os.File
+	size   int64
+	unread int
+}
+
+func (f *bodyFile) release() {
+	f.unread--
+	if f.unread == 0 {
+		_ = f.Close()
+		_ = os.Remove(f.Name()) // Windows removes no open file.
+	}
 }
 
 func newBuffer(inMemory *atomic.Int64) *buffer {
@@ -74,64 +90,58 @@ func (b *buffer) run(ctx context.Context, in <-chan amqp091.Delivery) error {
 	}
 }
 
-// add keeps a body in memory if the file cannot be written, which is no worse than having no file.
+// add keeps a body in memory if no file can be written, which is no worse than having no files.
 func (b *buffer) add(d amqp091.Delivery) {
-	entry := buffered{Delivery: d, offset: b.fileSize, size: int64(len(d.Body))}
-	if entry.size > smallBody && len(b.waiting) > 0 && b.inMemory.Load() > maxBuffered && b.write(d.Body) == nil {
-		entry.onFile = true
-		entry.Body = nil
-	} else {
+	entry := buffered{Delivery: d, size: int64(len(d.Body))}
+	belongsInFile := entry.size > smallBody && len(b.waiting) > 0 && b.inMemory.Load() > maxBuffered
+	if !belongsInFile || b.save(&entry) != nil {
 		b.inMemory.Add(entry.size)
 	}
 	b.waiting = append(b.waiting, entry)
 }
 
-func (b *buffer) write(body []byte) (err error) {
-	if b.file == nil {
-		b.file, err = os.CreateTemp("", "millpond-inbox-")
+// save moves a body from memory to a file.
+func (b *buffer) save(entry *buffered) error {
+	if b.file == nil || b.file.unread == 0 || b.file.size >= maxFileSize {
+		file, err := os.CreateTemp("", "millpond-inbox-")
 		if err != nil {
 			return err
 		}
-		_ = os.Remove(b.file.Name()) // So that not even a crash leaves it behind.
+		_ = os.Remove(file.Name()) // So that not even a crash leaves it behind.
+		b.file = &bodyFile{File: file}
 	}
-	if _, err := b.file.WriteAt(body, b.fileSize); err != nil {
+	b.file.unread++
+	if _, err := b.file.WriteAt(entry.Body, b.file.size); err != nil {
+		b.file.release()
 		return err
 	}
-	b.onFile++
-	b.fileSize += int64(len(body))
+	entry.Body = nil
+	entry.file = b.file
+	entry.offset = b.file.size
+	b.file.size += entry.size
 	return nil
 }
 
+// load brings a body back to memory, unless it is there.
 func (b *buffer) load(entry *buffered) error {
-	if !entry.onFile {
+	if entry.file == nil {
 		return nil
 	}
 	entry.Body = make([]byte, entry.size)
-	if _, err := b.file.ReadAt(entry.Body, entry.offset); err != nil {
+	if _, err := entry.file.ReadAt(entry.Body, entry.offset); err != nil {
 		return err
 	}
-	entry.onFile = false
+	entry.file.release()
+	entry.file = nil
 	b.inMemory.Add(entry.size)
-	b.onFile--
-	if b.onFile == 0 {
-		b.closeFile()
-	}
 	return nil
 }
 
-func (b *buffer) closeFile() {
-	if b.file != nil {
-		_ = b.file.Close()
-		_ = os.Remove(b.file.Name()) // Windows removes no open file.
-		b.file = nil
-		b.fileSize = 0
-	}
-}
-
 func (b *buffer) close() {
-	b.closeFile()
 	for _, entry := range b.waiting {
-		if !entry.onFile {
+		if entry.file != nil {
+			entry.file.release()
+		} else {
 			b.inMemory.Add(-entry.size)
 		}
 	}

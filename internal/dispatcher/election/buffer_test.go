@@ -31,3 +31,31 @@ func TestABacklogOfLargeMessagesTakesBoundedMemoryAndKeepsItsOrder(t *testing.T)
 	assert.NoError(t, <-ended)
 	assert.Zero(t, inMemory.Load())
 }
+
+func TestALongBacklogTakesNoMoreDiskThanTheMessagesThatWait(t *testing.T) {
+	const prefetch, large = 8, 1 << 20
+	var inMemory atomic.Int64
+	inMemory.Store(2 * maxBuffered) // Other inboxes have it all.
+	b := newBuffer(&inMemory)
+	defer b.close()
+	files := map[*bodyFile]bool{}
+	for i := range 4 * maxFileSize / large {
+		b.add(amqp091.Delivery{Body: bytes.Repeat([]byte{byte(i)}, large)})
+		if i < prefetch {
+			continue
+		}
+		require.NoError(t, b.load(&b.waiting[0]))
+		require.EqualValues(t, i-prefetch, b.waiting[0].Body[0])
+		b.waiting = b.waiting[1:]
+
+		files[b.file] = true
+		var onDisk int64
+		for file := range files {
+			if info, err := file.Stat(); err == nil { // It fails once the file is closed.
+				onDisk += info.Size()
+			}
+		}
+		require.Positive(t, onDisk)
+		require.LessOrEqual(t, onDisk, int64(maxFileSize+prefetch*large))
+	}
+}
