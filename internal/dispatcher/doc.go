@@ -14,8 +14,12 @@
 //	  starts offers                dead letters, copies   acks
 //
 // Each stage works on one batch at a time, and a batch grows for as long as the
-// store stage is busy. Offers to destinations run beside the stages, which never
-// wait for one.
+// store stage is busy. The commit stage owns the index queue once that is loaded, and
+// alone acks the inbox. Offers to destinations, the upkeep of the queue of copies and
+// the checks for vanished messages run beside the stages. A stage never waits for an offer.
+//
+// If a stage or an offer fails, the term ends, and Serve returns once all its goroutines
+// have. Only [Limits] outlasts it, so a failure is the same as a crash.
 //
 // # When an answer is safe
 //
@@ -27,10 +31,19 @@
 //
 // # A crash
 //
-//   - Before the store stage ends: the inputs are redelivered, and applied again. A
-//     carrier may then exist twice. Whichever is due first ends the entry.
-//   - Before the chunk is written: the same. A message that was released comes again.
-//   - Before the acks: the inputs are redelivered. Receipts stop requests from being applied
-//     twice, and a carrier finds its entries gone or is sent on once more.
-//   - Before the retired chunks are acked: the successor does not follow links to them, and acks them.
+// A batch goes through these steps in order. After a crash, the successor restores the
+// index, and gets the inputs that were not acked again, in their order.
+//
+//  1. Its inputs are applied, and most are answered. The successor applies them again, to
+//     the same keys, and answers the same.
+//  2. Its carriers are stored. The successor stores them again, so a carrier may exist
+//     twice. The first that is due ends the entry, and the other then no longer counts.
+//  3. Its chunk is written. From here on, receipts stop its requests from being applied twice,
+//     and hold their answers. A carrier finds its entries gone, or is sent on once more.
+//  4. The chunks that it retires are acked. If they are not, no link leads the successor to
+//     them, and it acks them.
+//  5. Its deferred answers are sent, and its inputs are acked. They do not come again.
+//
+// An entry is removed only after its destination has taken the message. So a crash between
+// that and the next chunk delivers the message twice, and none loses it.
 package dispatcher

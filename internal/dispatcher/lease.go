@@ -31,6 +31,7 @@ func (l *lease) holds(now time.Time) bool {
 
 func (l *lease) chunkFlushed() { l.needsChunk = false }
 
+// renew is told of each chunk that has come back, and when its writing began.
 func (l *lease) renew(from time.Time) {
 	l.from = from
 	l.justRenewed = l.renewing

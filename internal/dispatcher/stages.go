@@ -151,7 +151,7 @@ func (t *term) commit(b *batch, log *indexLog, rejected map[uint64]bool) error {
 	return nil
 }
 
-// ack settles inputs in their order.
+// ack acks inputs in their order, but rejects those that are in rejected.
 func (t *term) ack(tags []uint64, rejected map[uint64]bool) error {
 	inbox := t.broker.Inbox()
 	for {

@@ -35,7 +35,7 @@ func (t *term) checkQueue(queue string) {
 	}
 	t.post(func() {
 		if t.unapplied == nil && !t.isFull() {
-			t.machine.Looked(time.Now(), queue, ready)
+			t.machine.QueueChecked(time.Now(), queue, ready)
 		}
 	})
 }

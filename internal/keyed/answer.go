@@ -34,7 +34,7 @@ type Result struct {
 	Refusal Refusal
 	// Cancelled counts the keys of a CancelAll.
 	Cancelled int
-	// Payload is the message of a Peek, as Pack encodes it.
+	// Payload is the message of a Peek, as Pack encodes it, or of a Fetch, as Message.Encode does.
 	Payload string
 }
 
@@ -60,13 +60,16 @@ type Entry struct {
 	ID uint64
 }
 
+func (a Answer) magic() string {
+	if a.Old {
+		return oldAnswerMagic
+	}
+	return answerMagic
+}
+
 // Encode returns the body of the answer's message.
 func (a Answer) Encode() []byte {
-	magic := answerMagic
-	if a.Old {
-		magic = oldAnswerMagic
-	}
-	b := codec.AppendFixed([]byte(magic), a.Bundle)
+	b := codec.AppendFixed([]byte(a.magic()), a.Bundle)
 	var added []byte
 	for i := range a.Results {
 		b = a.Results[i].appendOldPart(b)
@@ -81,11 +84,7 @@ func (a Answer) Encode() []byte {
 // ParseAnswer is the reverse of Encode.
 func ParseAnswer(body []byte) (Answer, error) {
 	a := Answer{Old: bytes.HasPrefix(body, []byte(oldAnswerMagic))}
-	magic := answerMagic
-	if a.Old {
-		magic = oldAnswerMagic
-	}
-	r := codec.Open(body, magic)
+	r := codec.Open(body, a.magic())
 	a.Bundle = r.Fixed()
 	for r.More() {
 		result := readOldPart(r)
@@ -100,6 +99,7 @@ func ParseAnswer(body []byte) (Answer, error) {
 	return a, r.Err
 }
 
+// appendOldPart adds what format 2 has of a result.
 func (result *Result) appendOldPart(b []byte) []byte {
 	var found byte
 	if result.Found {
@@ -130,6 +130,7 @@ func readOldPart(r *codec.Reader) Result {
 	return result
 }
 
+// appendNewPart adds the rest.
 func (result *Result) appendNewPart(b []byte) []byte {
 	b = codec.AppendCount(append(b, byte(result.Refusal)), result.Cancelled)
 	b = codec.AppendText(b, result.Payload)

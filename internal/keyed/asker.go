@@ -39,6 +39,7 @@ func (ask Asker) onKey(ctx context.Context, call Call) (Result, error) {
 	return ask.do(ctx, call)
 }
 
+// do makes a call, and turns a refusal into an error.
 func (ask Asker) do(ctx context.Context, call Call) (Result, error) {
 	call.Topic = rule.Topic(ctx, call.Topic)
 	result, err := ask(ctx, call)

@@ -51,7 +51,7 @@ type Message struct {
 	To         plan.Destination
 	// Payload is the whole AMQP message, as Pack encodes it.
 	Payload string
-	// Turn is the place that a Return has had, or zero.
+	// Turn names the message of a line that a Return is the retry of, or is zero.
 	Turn wire.Turn
 	// Migrated marks a request that brings a message from another broker or a file: see Forget.
 	// Such a Repeat is dropped if its key is taken, as a First is.

@@ -57,7 +57,7 @@ func Restore(bodies [][]byte, limits Limits, random func() uint64, now time.Time
 		}
 	}
 	restored.Index.journal = j
-	restored.Index.noteTakeover(now)
+	restored.Index.recordTakeover(now)
 	restored.Opening = restored.Index.ForceFlush(now)
 	return restored
 }

@@ -16,8 +16,8 @@ import (
 const (
 	takeoversNote = "takeovers"
 	// These limits keep the note small. A loss before the oldest takeover in it goes unnoticed.
-	keptTakeovers = 32
-	keptReplays   = 4 * keyed.Prefetch
+	keptTakeovers    = 32
+	keptRedeliveries = 4 * keyed.Prefetch
 	// takeoversLast is well beyond the longest wait of a carrier.
 	takeoversLast = 7 * 24 * time.Hour
 )
@@ -27,16 +27,16 @@ type takeover struct {
 	term uint64
 	// found is the newest part that it found.
 	found link
-	// replayed has the IDs of the bundles that were redelivered to it.
-	replayed []uint64
+	// redelivered has the IDs of the bundles that were redelivered to it.
+	redelivered []uint64
 }
 
-// noteTakeover adds this term's takeover to those in the note.
-func (x *Index) noteTakeover(now time.Time) {
+// recordTakeover adds this term's takeover to those in the note.
+func (x *Index) recordTakeover(now time.Time) {
 	for r := (&codec.Reader{Rest: x.Note(takeoversNote)}); r.More(); {
 		t := takeover{term: r.Fixed(), found: link{term: r.Fixed(), seq: r.Fixed()}}
 		for n := r.Count(); n > 0 && r.Err == nil; n-- {
-			t.replayed = append(t.replayed, r.Fixed())
+			t.redelivered = append(t.redelivered, r.Fixed())
 		}
 		x.takeovers = append(x.takeovers, t)
 	}
@@ -45,21 +45,21 @@ func (x *Index) noteTakeover(now time.Time) {
 		x.takeovers = nil
 	}
 	x.takeovers = append(x.takeovers, takeover{term: x.journal.term, found: x.journal.last})
-	x.SaveReplays(now)
+	x.SaveRedeliveries(now)
 }
 
-// NoteReplay notes that the inbox redelivered a bundle. SaveReplays must follow before the next Flush.
-func (x *Index) NoteReplay(bundle uint64) {
+// AddRedelivery records that the inbox redelivered a bundle. SaveRedeliveries must follow before the next Flush.
+func (x *Index) AddRedelivery(bundle uint64) {
 	current := &x.takeovers[len(x.takeovers)-1]
-	current.replayed = append(current.replayed, bundle)
+	current.redelivered = append(current.redelivered, bundle)
 }
 
-// SaveReplays adds what NoteReplay was told to the next chunk.
-func (x *Index) SaveReplays(now time.Time) {
-	replays := 0
+// SaveRedeliveries adds what AddRedelivery was told to the next chunk.
+func (x *Index) SaveRedeliveries(now time.Time) {
+	redeliveries := 0
 	for i, t := range slices.Backward(x.takeovers) {
-		replays += len(t.replayed)
-		if newer := len(x.takeovers) - 1 - i; newer >= keptTakeovers || newer > 0 && replays > keptReplays {
+		redeliveries += len(t.redelivered)
+		if newer := len(x.takeovers) - 1 - i; newer >= keptTakeovers || newer > 0 && redeliveries > keptRedeliveries {
 			x.takeovers = x.takeovers[i+1:]
 			break
 		}
@@ -67,8 +67,8 @@ func (x *Index) SaveReplays(now time.Time) {
 	var b []byte
 	for _, t := range x.takeovers {
 		b = codec.AppendFixed(codec.AppendFixed(codec.AppendFixed(b, t.term), t.found.term), t.found.seq)
-		b = codec.AppendCount(b, len(t.replayed))
-		for _, bundle := range t.replayed {
+		b = codec.AppendCount(b, len(t.redelivered))
+		for _, bundle := range t.redelivered {
 			b = codec.AppendFixed(b, bundle)
 		}
 	}
@@ -83,7 +83,7 @@ func (x *Index) Lacks(o keyed.Origin) bool {
 	}
 	// Look at the takeovers after the carrier's term, newest first.
 	for _, t := range slices.Backward(x.takeovers) {
-		if slices.Contains(t.replayed, o.Cause) {
+		if slices.Contains(t.redelivered, o.Cause) {
 			return false
 		}
 		if t.found.term == o.Term {

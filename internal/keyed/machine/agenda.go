@@ -34,15 +34,15 @@ func newAgenda[T interface{ state() *agendaState }]() agenda[T] {
 	return agenda[T]{sleeping: btree.NewBTreeGOptions(wakesFirst, btree.Options{NoLocks: true})}
 }
 
-// touch has the next call of due yield it.
-func (a *agenda[T]) touch(it T) {
+// markChanged has the next call of drain yield it.
+func (a *agenda[T]) markChanged(it T) {
 	if s := it.state(); !s.changed {
 		s.changed = true
 		a.changed = append(a.changed, it)
 	}
 }
 
-// sleep has due yield it at a time, in place of any that was set before. Zero sets none.
+// sleep has drain yield it at a time, in place of any that was set before. Zero sets none.
 func (a *agenda[T]) sleep(it T, until time.Time) {
 	s := it.state()
 	if !s.wakeAt.IsZero() {
@@ -64,12 +64,12 @@ func (a *agenda[T]) nextWakeAt() time.Time {
 	return time.Time{}
 }
 
-// due yields all that have changed or whose time has come, and then those that are touched meanwhile.
-func (a *agenda[T]) due(now time.Time) iter.Seq[T] {
+// drain yields all that have changed or whose time has come, and then those that change meanwhile.
+func (a *agenda[T]) drain(now time.Time) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		for it, found := a.sleeping.Min(); found && !it.state().wakeAt.After(now); it, found = a.sleeping.Min() {
 			a.sleep(it, time.Time{})
-			a.touch(it)
+			a.markChanged(it)
 		}
 		for len(a.changed) > 0 {
 			it := a.changed[0]

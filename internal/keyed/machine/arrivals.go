@@ -27,9 +27,9 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 		m.reportLoss(in)
 	}
 
-	// A receipt keeps a successor from applying this carrier again, where that would do harm. It would
-	// adopt an orphan twice. Or it would find a message due that is early now, and release it ahead of
-	// a cancel that was in time.
+	// A successor may apply most carriers again with no harm. Two kinds need a receipt, so that it does
+	// not. One has orphans, which it would adopt twice. The other has come back early, and it would find
+	// a message due that is sent on here, and release that ahead of a cancel that was in time.
 	needsReceipt := orphaned
 	var due []*keyed.Message
 	for _, item := range in.Items {
@@ -42,7 +42,7 @@ func (m *Machine) applyCarrier(in keyed.Input, source *input) {
 		}
 		sentFor := msg.Due
 		e, counts := m.entryOf(msg)
-		// This is true too of a message that has been moved since it was sent.
+		// A message that has been moved since it was sent has come only part of the way too.
 		partOfTheWay := in.Interim || msg.Due != sentFor
 		switch {
 		case !counts && orphaned:
@@ -109,7 +109,7 @@ func (m *Machine) adoptOrphan(msg *keyed.Message) {
 	}
 	pass, err := msg.WithoutKey()
 	if err != nil {
-		m.giveUp(msg, err)
+		m.addDeadLetter(msg, err)
 		return
 	}
 	pass.ID = 0

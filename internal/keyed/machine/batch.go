@@ -58,8 +58,8 @@ type DeadLetter struct {
 	Tag uint64
 }
 
-// gathering is the batch that the next Flush will finish.
-type gathering struct {
+// openBatch is the batch that the next Flush will finish.
+type openBatch struct {
 	Batch
 	// These messages need carriers. Those in waiting are not due yet. Those in resting are due, and
 	// wait for their destination or their turn.
@@ -69,10 +69,10 @@ type gathering struct {
 	summaries []*keyed.Summary
 
 	inputs int
-	// cause is the ID of the last bundle that was applied, or 0. hasReplays is set if any was
+	// cause is the ID of the last bundle that was applied, or 0. hasRedeliveries is set if any was
 	// redelivered.
-	cause      uint64
-	hasReplays bool
+	cause           uint64
+	hasRedeliveries bool
 	// flushBy is zero while there is nothing to do.
 	flushBy time.Time
 }
@@ -98,13 +98,13 @@ func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 	m.setTime(now)
 	m.carryResting()
 	m.carryWaiting()
-	m.stampCarriers(now)
+	m.finishCarriers(now)
 	m.saveTallies(m.next.tallies)
-	if m.next.hasReplays {
-		m.index.SaveReplays(now)
+	if m.next.hasRedeliveries {
+		m.index.SaveRedeliveries(now)
 	}
 	g := m.next
-	m.next = gathering{}
+	m.next = openBatch{}
 	for _, summary := range g.summaries {
 		m.addTallies(carriersNote, &summary.Carriers)
 		m.addTallies(onRungsNote, &summary.CarriersOnRungs)

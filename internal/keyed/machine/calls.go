@@ -10,7 +10,7 @@ import (
 	"github.com/millpond-go/millpond/observe"
 )
 
-// The outcomes of a call that changes one key, as a receipt stores them.
+// The outcomes of a call that changes one key, as a receipt stores them. That of a CancelAll is a count.
 const (
 	notPending = iota
 	done
@@ -122,6 +122,7 @@ func (m *Machine) subjectOf(call *keyed.Call) (e index.Entry, found bool, l *lin
 	return e, found, nil
 }
 
+// resultOf turns an outcome into what the caller gets.
 func resultOf(call *keyed.Call, outcome int) keyed.Result {
 	switch {
 	case call.Op == keyed.CancelAll:
@@ -139,6 +140,7 @@ func (m *Machine) hasLeft(e index.Entry) bool {
 	return e.Rule == "" && (e.Is(index.MaybeDelivered|index.Out) || d != nil && (d.round != nil || d.maybeDelivered))
 }
 
+// cancel ends a message that has not left.
 func (m *Machine) cancel(e index.Entry) {
 	// A successor could release a message that is due, or a last tick, before it reads the cancel.
 	if e.Rule != "" || m.hasFallenDue(e) {
@@ -150,6 +152,7 @@ func (m *Machine) cancel(e index.Entry) {
 	}
 }
 
+// cancelAll cancels each key that has the call's prefix.
 func (m *Machine) cancelAll(call *keyed.Call) (cancelled int) {
 	var keys []string
 	for e := range m.keysFrom(index.Position{Topic: call.Topic}, call.Key) {

@@ -56,14 +56,15 @@ type outgoing struct {
 
 // sendOn has the next batch put a message on the ladder until it is due.
 func (m *Machine) sendOn(msg *keyed.Message) {
-	m.next.waiting = append(m.next.waiting, outgoing{Message: msg, tag: m.tag})
+	m.next.waiting = append(m.next.waiting, outgoing{Message: msg, tag: m.inputTag})
 	m.flushWithin(min(time.UnixMilli(msg.Due).Sub(m.now)/gatheringShare, longestGathering))
 }
 
 // route is how a carrier gets back to the inbox.
 type route struct {
 	// wait is rounded as the ladder would.
-	wait            time.Duration
+	wait time.Duration
+	// An interim carrier goes only part of the way, and a direct one does not pass the ladder.
 	interim, direct bool
 }
 
@@ -160,9 +161,9 @@ func (m *Machine) carry(messages []outgoing, r route, wait time.Duration) {
 	}
 }
 
-// stampCarriers gives each carrier its due time, and names the chunk that will follow it. local is
+// finishCarriers gives each carrier its due time, and names the chunk that will follow it. local is
 // the time by the dispatcher's own clock, uncorrected.
-func (m *Machine) stampCarriers(local time.Time) {
+func (m *Machine) finishCarriers(local time.Time) {
 	term, chunk := m.index.NextChunk()
 	for i := range m.next.Carriers {
 		c := &m.next.Carriers[i]

@@ -61,7 +61,7 @@ func (c *copies) add(now time.Time, msg *keyed.Message) bool {
 		return false
 	}
 	text := msg.Encode()
-	c.memory.give(msg.Size() - len(text))
+	c.memory.give(msg.Size() - len(text)) // Size was an estimate.
 	c.byID[msg.ID] = text
 	if msg.Op == keyed.Repeat {
 		c.schedules[msg.ID] = true
@@ -115,6 +115,7 @@ func (c *copies) takeNew(size int) [][]byte {
 	return slices.Collect(keyed.JoinEncoded(texts, size))
 }
 
+// keepCopy makes a copy of a message if there is room, which the next batch stores.
 func (m *Machine) keepCopy(msg *keyed.Message) {
 	if m.copies.add(m.now, msg) {
 		m.copies.unwritten = append(m.copies.unwritten, msg.ID)
@@ -146,7 +147,7 @@ func (m *Machine) CopiesLoaded() {
 				l.ready = append(l.ready, mb)
 			}
 		}
-		m.lines.touch(l)
+		m.lines.markChanged(l)
 	}
 }
 

@@ -41,7 +41,8 @@ type tally struct {
 	second int64
 }
 
-func (g *gathering) count(note string, at int64) {
+// count adds one to the tally of the second in which a time falls.
+func (g *openBatch) count(note string, at int64) {
 	if g.tallies == nil {
 		g.tallies = map[tally]int{}
 	}
@@ -78,17 +79,18 @@ func (m *Machine) addTallies(note string, times *keyed.TimesLeft) (sum int) {
 	return sum
 }
 
+// counts answers a Count call.
 func (m *Machine) counts() keyed.Counts {
 	// The caller will take the carriers from the broker's own counts, so they must all be there.
 	m.deferAnswers()
 	keys, schedules := m.index.Size()
-	if entries := keys + len(m.lines.byID); entries <= freshCounts || m.now.After(m.summary.until) {
-		m.summary = cachedCounts{Counts: m.countEntries(), until: m.now.Add(time.Duration(entries) * cachePerKey)}
+	if entries := keys + len(m.lines.byID); entries <= freshCounts || m.now.After(m.lastCounts.until) {
+		m.lastCounts = cachedCounts{Counts: m.countEntries(), until: m.now.Add(time.Duration(entries) * cachePerKey)}
 	}
-	summary := *m.summary.Summary
+	summary := *m.lastCounts.Summary
 	summary.Holds = m.outlets.holds()
 	m.next.summaries = append(m.next.summaries, &summary)
-	return keyed.Counts{Keys: keys + m.summary.Keys, Schedules: schedules, Overdue: m.summary.Overdue, Dispatcher: m.config.Name, Summary: &summary}
+	return keyed.Counts{Keys: keys + m.lastCounts.Keys, Schedules: schedules, Overdue: m.lastCounts.Overdue, Dispatcher: m.config.Name, Summary: &summary}
 }
 
 // countEntries fills in the counts that take a pass through the index. Its Keys has only those that have nothing but a line.

@@ -71,7 +71,7 @@ func (m *Machine) fallDue(msg *keyed.Message, in keyed.Input, source *input) *de
 		return nil
 	}
 	if isMember(e.Position) {
-		m.ripen(m.lines.byID[e.ID], e, msg)
+		m.markDue(m.lines.byID[e.ID], e, msg)
 		return nil
 	}
 	if e.Rule != "" && wasRefused(e) && !isDetached(e.Position) && m.skipHeldTick(e, msg) {
@@ -121,7 +121,7 @@ func (m *Machine) startDelivery(msg *keyed.Message, e index.Entry, source *input
 func (m *Machine) leaveToSuccessor(e index.Entry, msg *keyed.Message, reason error) {
 	e.Flags |= index.Resting | index.Held
 	m.index.Put(e)
-	m.next.resting = append(m.next.resting, outgoing{Message: msg, tag: m.tag})
+	m.next.resting = append(m.next.resting, outgoing{Message: msg, tag: m.inputTag})
 	m.faultRarely(fmt.Errorf("the schedule under key %s of %s waits for a dispatcher that can read its rule: %w", plan.Quote(e.Key), plan.Quote(e.Topic), reason))
 	m.askForSuccessor(time.UnixMilli(e.Due))
 	m.flushWithin(0)
@@ -221,7 +221,7 @@ func (m *Machine) freeMemory(d *delivery) {
 
 // finish ends a delivery that its destination has taken, or that is a dead letter.
 func (m *Machine) finish(d *delivery, offered time.Time) {
-	m.tag = d.tag()
+	m.inputTag = d.tag()
 	m.endDelivery(d)
 	m.flushWithin(0)
 	e, hasEntry := m.index.Get(d.at)
@@ -229,7 +229,7 @@ func (m *Machine) finish(d *delivery, offered time.Time) {
 		return
 	}
 	if isMember(d.at) {
-		m.taken(m.lines.byID[e.ID])
+		m.markQueued(m.lines.byID[e.ID])
 		return
 	}
 	if !isDetached(d.at) {
@@ -242,13 +242,13 @@ func (m *Machine) finish(d *delivery, offered time.Time) {
 	}
 }
 
-// giveUp makes a dead letter of a message that can never be delivered.
-func (m *Machine) giveUp(msg *keyed.Message, reason error) {
+// addDeadLetter makes a dead letter of a message that can never be delivered.
+func (m *Machine) addDeadLetter(msg *keyed.Message, reason error) {
 	p, err := msg.Open()
 	if err != nil {
 		p.Body = []byte(msg.Payload)
 	}
 	d, _ := wire.Open(wire.Deliver(p, msg.To.Exchange, msg.To.Key), "")
-	m.next.DeadLetters = append(m.next.DeadLetters, DeadLetter{Delivery: d, Cause: wire.CauseRejected, Reason: reason, Tag: m.tag})
+	m.next.DeadLetters = append(m.next.DeadLetters, DeadLetter{Delivery: d, Cause: wire.CauseRejected, Reason: reason, Tag: m.inputTag})
 	m.flushWithin(0)
 }

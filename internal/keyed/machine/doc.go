@@ -1,7 +1,13 @@
 // Package machine decides what a dispatcher does. It does no I/O and reads no
 // clock, so the real dispatcher and the test kit run the same code.
 //
-// Read machine.go and batch.go first, then requests.go, arrivals.go and delivery.go.
+// Read machine.go and batch.go first. The other files are in these groups:
+//
+//   - What comes in: requests.go, calls.go, queries.go and arrivals.go, with entries.go for the index.
+//   - What goes to the ladder: carriers.go, interim.go and resting.go.
+//   - What goes to destinations: delivery.go, outlet.go and round.go.
+//   - Turns: line.go, joining.go, turns.go, linecalls.go and vanish.go.
+//   - Each of the rest has one feature, which its name or its first comment gives.
 //
 // # Words
 //
@@ -14,6 +20,8 @@
 //   - A note is a named value in the index, which expires.
 //   - To offer a message is to publish it to its destination. A [Round] is the
 //     messages that are offered together, and an outlet is one destination's backlog.
+//   - A message on the ladder counts for as long as its entry names it.
+//   - A grant is leave for a subscriber to start a message that takes turns. It lasts a second.
 //   - A stamp is the broker's record of when a carrier left the ladder.
 //   - Format 2 is the previous stored format. A dispatcher that knows only that one
 //     may be elected at any time during an upgrade.

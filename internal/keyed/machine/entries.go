@@ -167,8 +167,8 @@ func uuidOf(e index.Entry) string {
 	return e.UUID
 }
 
-// public is an entry as callers see it.
-func public(e index.Entry) keyed.Entry {
+// publicEntry is an entry as callers see it.
+func publicEntry(e index.Entry) keyed.Entry {
 	entry := schedule.Entry{Topic: e.Topic, Key: e.Key, UUID: uuidOf(e), Due: time.UnixMilli(e.Due), Repeats: e.Rule}
 	if e.Is(index.Held) {
 		entry.State = schedule.Held

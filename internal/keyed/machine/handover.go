@@ -8,8 +8,8 @@ import (
 const (
 	// A dispatcher with work that it cannot do resigns after a time between these, longer the older
 	// that work is. So if no client can do it, there is not a new election every second.
-	shortestTenure = time.Second
-	longestTenure  = time.Minute
+	shortestTerm = time.Second
+	longestTerm  = time.Minute
 
 	// A dispatcher that leaves sends up to handoverBytes of its resting deliveries to
 	// its successor. They wait for handoverWait, so that it is gone when they arrive.
@@ -17,11 +17,11 @@ const (
 	handoverWait  = 200 * time.Millisecond
 )
 
-// askForSuccessor notes work that only another program can do, and that has been there since a time.
+// askForSuccessor has the term resign, for work that only another program can do. That has been there since a time.
 func (m *Machine) askForSuccessor(since time.Time) {
-	tenure := min(max(m.now.Sub(since)/4, shortestTenure), longestTenure)
-	if m.next.ResignAfter == 0 || tenure < m.next.ResignAfter {
-		m.next.ResignAfter = tenure
+	after := min(max(m.now.Sub(since)/4, shortestTerm), longestTerm)
+	if m.next.ResignAfter == 0 || after < m.next.ResignAfter {
+		m.next.ResignAfter = after
 	}
 	m.flushWithin(0)
 }

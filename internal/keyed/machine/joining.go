@@ -26,7 +26,7 @@ const (
 	copiedRest = 15 * time.Minute
 )
 
-// applyTurnTaker follows the rule of a single message that takes turns.
+// applyTurnTaker applies the request of a single message that takes turns.
 func (m *Machine) applyTurnTaker(msg *keyed.Message) {
 	key := keyOf(msg)
 	switch msg.Op {
@@ -61,10 +61,10 @@ func (m *Machine) applyReturn(msg *keyed.Message) {
 		m.join(msg, msg.Due <= msg.Made)
 	case mb == nil: // It is a duplicate of one that has been settled.
 	case m.entry(mb).Is(index.NoRetry):
-		m.settle(mb)
+		m.endTurn(mb)
 	default:
-		m.noteSettled(mb)
-		m.place(mb, msg, msg.Due <= msg.Made)
+		m.recordSettled(mb)
+		m.setMessage(mb, msg, msg.Due <= msg.Made)
 	}
 }
 
@@ -74,7 +74,7 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 	m.standForMissedTicks(&tick)
 	sealed, err := tick.WithoutKey()
 	if err != nil {
-		m.giveUp(msg, err)
+		m.addDeadLetter(msg, err)
 	} else {
 		if l := m.lines.byKey[keyOf(msg)]; l != nil {
 			m.dropWaiting(l, observe.Replaced)
@@ -106,7 +106,7 @@ func (m *Machine) join(msg *keyed.Message, isDue bool) {
 	}
 	mb := m.addMember(l, msg.ID)
 	l.waiting = append(l.waiting, mb)
-	m.place(mb, msg, isDue)
+	m.setMessage(mb, msg, isDue)
 }
 
 // lineFor returns the line of a message's key, which it makes if there is none.
@@ -131,14 +131,14 @@ func (m *Machine) changeRule(l *line, text string) {
 	// grant may last.
 	if limit := m.now.Add(max(l.interval(), keyed.GrantLasts+clockMargin)); l.nextStart.After(limit) {
 		l.nextStart = limit
-		m.lines.touch(l)
+		m.lines.markChanged(l)
 	}
 	m.saveLine(l)
 }
 
-// place makes msg the member's current message, and sends it to the ladder. If it is not known to
+// setMessage makes msg the member's current message, and sends it to the ladder. If it is not known to
 // be due, it becomes so when it comes back, behind every cancel that was in time.
-func (m *Machine) place(mb *member, msg *keyed.Message, isDue bool) {
+func (m *Machine) setMessage(mb *member, msg *keyed.Message, isDue bool) {
 	l := mb.line
 	if mb.id != msg.ID {
 		m.forgetMessage(mb)
@@ -154,7 +154,7 @@ func (m *Machine) place(mb *member, msg *keyed.Message, isDue bool) {
 		e.Flags = index.Started
 	}
 	if isDue {
-		m.ripen(mb, e, msg)
+		m.markDue(mb, e, msg)
 		return
 	}
 	m.index.Put(e)
@@ -162,9 +162,9 @@ func (m *Machine) place(mb *member, msg *keyed.Message, isDue bool) {
 	m.sendOn(msg)
 }
 
-// ripen marks a member as due, which its entry shows as index.Resting, and starts it if it is its
+// markDue marks a member as due, which its entry shows as index.Resting, and starts it if it is its
 // turn. msg has come from a request or from the ladder.
-func (m *Machine) ripen(mb *member, e index.Entry, msg *keyed.Message) {
+func (m *Machine) markDue(mb *member, e index.Entry, msg *keyed.Message) {
 	l := mb.line
 	if !e.Is(index.Resting) {
 		e.Flags |= index.Resting
@@ -173,7 +173,7 @@ func (m *Machine) ripen(mb *member, e index.Entry, msg *keyed.Message) {
 	if l.started[mb] && m.outlets.byPosition[mb.at] == nil && !slices.Contains(l.ready, mb) {
 		l.ready = append(l.ready, mb)
 	}
-	m.next.resting = append(m.next.resting, outgoing{Message: msg, tag: m.tag})
+	m.next.resting = append(m.next.resting, outgoing{Message: msg, tag: m.inputTag})
 	// The payload is at hand now, so the member can start even if memory has no room to keep it.
 	m.startTurns(l, msg)
 	if m.outlets.byPosition[mb.at] == nil {

@@ -17,8 +17,7 @@ import (
 // started: it takes one of the key's places, and is released. It keeps that place
 // until a subscriber says that it is done. A retry replaces its payload, and keeps the place.
 //
-// A line is stored as an index entry, whose fields it reuses: UUID holds queue, Due holds
-// pausedUntil, and BackBy holds nextStart.
+// A line is stored as an index entry, whose fields it reuses: see saveLine.
 type line struct {
 	agendaState
 	key index.Position
@@ -44,12 +43,12 @@ type line struct {
 	// offered, by the rate limit and by the grants that a duplicate may still hold.
 	pausedUntil int64
 	nextStart   time.Time
-	// A migration keeps members from starting: for a while, by stoppedUntil, which is not stored, and once
-	// another broker may have some of them, by lent. That lasts until the line is empty.
+	// stoppedUntil keeps members from starting while a migration looks at the line. It is not stored.
 	stoppedUntil time.Time
-	lent         bool
-	// movedAt is when a member last started or ended, or when this term began.
-	movedAt time.Time
+	// lent does so once another broker may have some of them, until the line is empty.
+	lent bool
+	// progressAt is when a member last started or ended, or when this term began.
+	progressAt time.Time
 	// starvedAt is when a member last could not start because its payload was only on the ladder.
 	starvedAt time.Time
 }
@@ -61,11 +60,14 @@ type member struct {
 	id   uint64
 	// number is its place in the order of publishing.
 	number uint64
-	// payload is set if memory has the message and no copy does. memory is what that has taken of the budget for resting.
+	// payload is set if the message is kept here, since it has no copy. memory is what that has taken
+	// of the budget for resting.
 	payload *keyed.Message
 	memory  int
 
 	// The rest is about its time in the user's queue, and is not stored.
+
+	// unclaimed is set while it counts in its line's unclaimed.
 	unclaimed bool
 	// hasPriority is set if it may leave the queue in another order than it came.
 	hasPriority bool
@@ -128,10 +130,10 @@ func isMember(at index.Position) bool { return strings.HasPrefix(at.Topic, membe
 
 func (m *Machine) addLine(key index.Position, id uint64, text string) *line {
 	key = index.Position{Topic: strings.Clone(key.Topic), Key: strings.Clone(key.Key)}
-	l := &line{key: key, id: id, started: map[*member]bool{}, movedAt: m.now}
+	l := &line{key: key, id: id, started: map[*member]bool{}, progressAt: m.now}
 	l.setRule(text)
 	m.lines.byKey[key] = l
-	m.lines.touch(l)
+	m.lines.markChanged(l)
 	return l
 }
 
@@ -185,7 +187,7 @@ func (m *Machine) removeMember(mb *member) {
 	switch {
 	case l.started[mb]:
 		delete(l.started, mb)
-		l.movedAt = m.now
+		l.progressAt = m.now
 	case l.waiting[0] == mb:
 		l.waiting = l.waiting[1:]
 	default:
@@ -196,14 +198,14 @@ func (m *Machine) removeMember(mb *member) {
 		l.stoppedUntil = time.Time{}
 		m.saveLine(l)
 	}
-	m.lines.touch(l)
+	m.lines.markChanged(l)
 }
 
 // forgetMessage drops all that is known of a member's present message. The member keeps its place.
 func (m *Machine) forgetMessage(mb *member) {
 	m.forgetPayload(index.Entry{Position: mb.at, ID: mb.id})
 	m.freePayload(mb)
-	m.noteClaim(mb)
+	m.clearUnclaimed(mb)
 	delete(m.lines.byID, mb.id)
 	delete(m.lines.out, mb)
 	if mb.earlierGrantsEnd.After(mb.line.nextStart) {

@@ -103,7 +103,7 @@ func (m *Machine) moveLine(l *line, due int64) int {
 			m.index.Put(e)
 		default:
 			m.reissue(msg, due)
-			m.place(mb, msg, due <= m.now.UnixMilli())
+			m.setMessage(mb, msg, due <= m.now.UnixMilli())
 		}
 	}
 	return done
@@ -112,23 +112,19 @@ func (m *Machine) moveLine(l *line, due int64) int {
 // describeLine adds the state of a key's line to its entry. hasOwn is false if the key has only the line.
 func (m *Machine) describeLine(l *line, entry keyed.Entry, hasOwn bool) keyed.Entry {
 	entry.Behind = len(l.waiting)
-	var first *member
-	for mb := range l.started {
-		if first == nil || mb.number < first.number {
-			first = mb
-		}
-	}
+	var e index.Entry // The oldest member's.
 	switch {
-	case first != nil && m.entry(first).Is(index.Held):
-		entry.State = schedule.Held
-	case first != nil:
+	case len(l.started) > 0:
+		e = m.entry(l.startedInOrder()[0])
 		entry.State = schedule.Out
+		if e.Is(index.Held) {
+			entry.State = schedule.Held
+		}
 	case !hasOwn:
-		first = l.waiting[0]
+		e = m.entry(l.waiting[0])
 		entry.Behind--
 	}
 	if !hasOwn {
-		e := m.entry(first)
 		entry.Topic = l.key.Topic
 		entry.Key = l.key.Key
 		entry.UUID = e.UUID
@@ -155,11 +151,11 @@ func (m *Machine) summariseLines(summary *keyed.Summary) (keys int) {
 		if _, hasOwn := m.index.Get(l.key); !hasOwn && !l.isEmpty() {
 			keys++
 		}
-		public := keyed.Line{Topic: l.key.Topic, Key: l.key.Key, Waiting: len(l.waiting), Out: len(l.started), Since: l.movedAt}
+		public := keyed.Line{Topic: l.key.Topic, Key: l.key.Key, Waiting: len(l.waiting), Out: len(l.started), Since: l.progressAt}
 		if public.Waiting > 0 && public.Waiting+public.Out > 1 {
 			summary.Lines = add(summary.Lines, public)
 		}
-		if m.now.Sub(l.movedAt) >= stuckAfter && m.isStuck(l) {
+		if m.now.Sub(l.progressAt) >= stuckAfter && m.isStuck(l) {
 			summary.Stuck = add(summary.Stuck, public)
 		}
 	}

@@ -11,8 +11,8 @@ import (
 
 // Config is what a Machine needs.
 type Config struct {
-	// RoundWait rounds a wait of up to a day as the ladder will. It has nothing to do with the type
-	// [Round].
+	// RoundWait rounds a wait of up to a day as the ladder will. The verb has nothing to do with
+	// the type [Round].
 	RoundWait func(wait time.Duration) (time.Duration, error)
 	// Random yields numbers that no other machine gets.
 	Random func() uint64
@@ -38,16 +38,16 @@ type Machine struct {
 	clock  clock
 	// now is the time of the call under way, as the clock has corrected it.
 	now time.Time
-	// tag is the delivery tag of the input that brought the message being processed. It is 0 if that
-	// message rests, and so depends on no input.
-	tag uint64
+	// inputTag is the delivery tag of the input that brought the message in hand. If the broker will
+	// not store that message, that input becomes a dead letter. It is 0 for a message that rests.
+	inputTag uint64
 
-	outlets outlets
-	lines   lines
-	copies  copies
-	outbox  outboxWatch
-	used    usedKeys
-	summary cachedCounts
+	outlets    outlets
+	lines      lines
+	copies     copies
+	outbox     outboxWatch
+	used       usedKeys
+	lastCounts cachedCounts
 	// restingMemory pays for the payloads of deliveries that rest, and of members that have no copy.
 	restingMemory account
 	// heldPace spaces out the resting messages of all destinations that have refused, if those are
@@ -67,12 +67,12 @@ type Machine struct {
 	// unacked is the inputs that no batch has acked yet, oldest first.
 	unacked []*input
 	// next is the batch that is being collected for the next Flush.
-	next gathering
+	next openBatch
 	// answers are safe to give now.
 	answers []keyed.Answer
 	// deferringBatches counts the batches that are flushed and not committed, and for which answers must wait.
 	deferringBatches int
-	// blockedUntil is when Apply will take the input that it last refused, at the latest.
+	// blockedUntil is zero unless Apply has refused its last input. It then takes that by this time at the latest.
 	blockedUntil time.Time
 }
 
@@ -122,8 +122,8 @@ func (m *Machine) Apply(now time.Time, in keyed.Input) (applied bool) {
 	m.next.cause = in.ID
 	m.idsMade = 0
 	if in.Redelivered {
-		m.index.NoteReplay(in.ID)
-		m.next.hasReplays = true
+		m.index.AddRedelivery(in.ID)
+		m.next.hasRedeliveries = true
 	}
 	if in.Index == 0 && !in.Rescued {
 		m.applyRequests(in)
@@ -140,9 +140,10 @@ func (m *Machine) SetAside(now time.Time, letter DeadLetter) {
 	m.next.DeadLetters = append(m.next.DeadLetters, letter)
 }
 
+// addInput makes an input the one in hand, and keeps it until a batch acks it.
 func (m *Machine) addInput(tag uint64) *input {
 	in := &input{tag: tag}
-	m.tag = tag
+	m.inputTag = tag
 	m.unacked = append(m.unacked, in)
 	m.next.inputs++
 	m.flushWithin(longestGathering)
@@ -170,6 +171,7 @@ func (m *Machine) Size() (keys, schedules int) {
 	return keys + len(m.lines.byKey), schedules
 }
 
+// fault adds an error for the operator to the next batch.
 func (m *Machine) fault(err error) { m.next.Faults = append(m.next.Faults, err) }
 
 // faultRarely reports at most one fault a second. It is for those that may be met thousands of
@@ -183,6 +185,7 @@ func (m *Machine) faultRarely(err error) (reported bool) {
 	return true
 }
 
+// report adds an event for the Keyed hook to the next batch.
 func (m *Machine) report(e index.Entry, outcome observe.Outcome) {
 	if m.config.WithEvents {
 		m.next.Events = append(m.next.Events, observe.Keyed{Topic: e.Topic, Key: e.Key, UUID: uuidOf(e), Outcome: outcome})

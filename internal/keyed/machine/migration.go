@@ -153,7 +153,7 @@ func (m *Machine) forget(call *keyed.Call) keyed.Result {
 	m.forgetMigrating(call.ID)
 	if l := m.lineAt(keyOfCall(call)); l != nil {
 		l.stoppedUntil = time.Time{}
-		m.lines.touch(l)
+		m.lines.markChanged(l)
 	}
 	return keyed.Result{Found: m.used.since(keyOfCall(call), call.Time)}
 }

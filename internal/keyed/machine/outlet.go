@@ -39,7 +39,8 @@ type outlet struct {
 	to plan.Destination
 	// untried and refused are its backlog, as lists of *delivery, oldest first.
 	untried, refused list.List
-	busy             bool
+	// busy is set while it has a round under way.
+	busy bool
 
 	// cause is why it refused in its last round, or empty. It has taken nothing since refusingSince.
 	cause         keyed.HoldCause
@@ -51,7 +52,8 @@ type outlet struct {
 	// hasRefused keeps its rounds small at first. taken counts the messages since its last refusal.
 	hasRefused bool
 	taken      int
-	pace       restPace
+	// pace spaces out its resting messages, while few destinations refuse.
+	pace restPace
 }
 
 // isShared tells whether several queues may be behind the destination. When one of
@@ -135,10 +137,11 @@ func newOutlets() outlets {
 	}
 }
 
+// add puts a delivery in its destination's backlog.
 func (all *outlets) add(d *delivery) {
 	o := all.byDestination[d.message.To]
 	if o == nil {
-		to := d.message.To
+		to := d.message.To // Its texts share the memory of a whole bundle.
 		to = plan.Destination{Mode: plan.Mode(strings.Clone(string(to.Mode))), Exchange: strings.Clone(to.Exchange), Key: strings.Clone(to.Key), KeptKey: strings.Clone(to.KeptKey)}
 		o = &outlet{to: to}
 		all.byDestination[to] = o
@@ -149,7 +152,7 @@ func (all *outlets) add(d *delivery) {
 	} else {
 		d.joinList(&o.untried)
 	}
-	all.touch(o)
+	all.markChanged(o)
 	if d.at != (index.Position{}) {
 		d.at.Topic = strings.Clone(d.at.Topic)
 		all.byPosition[d.at] = d
@@ -166,7 +169,7 @@ func (all *outlets) remove(d *delivery) {
 	d.leaveList()
 	all.leaveInput(d)
 	delete(all.byPosition, d.at)
-	all.touch(d.outlet)
+	all.markChanged(d.outlet)
 }
 
 // leaveInput stops a delivery from keeping its input unacked.
@@ -178,6 +181,7 @@ func (all *outlets) leaveInput(d *delivery) {
 	}
 }
 
+// oldestUnacked returns the delivery that has kept its input unacked for longest, or nil.
 func (all *outlets) oldestUnacked() *delivery {
 	for len(all.unacked) > 0 && all.unacked[0].source == nil {
 		all.unacked[0] = nil
@@ -189,9 +193,9 @@ func (all *outlets) oldestUnacked() *delivery {
 	return all.unacked[0]
 }
 
-// putAside deals with an outlet that has no round to start. One that has refused is kept
+// sleepOrForget deals with an outlet that has no round to start. One that has refused is kept
 // for a while even if it is empty, so that its next round is a test and not a full one.
-func (all *outlets) putAside(o *outlet, now time.Time) {
+func (all *outlets) sleepOrForget(o *outlet, now time.Time) {
 	forgetAt := o.testAt.Add(forgetAfter)
 	switch {
 	case o.backlogLen() > 0:

@@ -18,7 +18,7 @@ func (m *Machine) query(call *keyed.Call) keyed.Result {
 	case keyed.Page, keyed.PageAll:
 		return m.page(call)
 	case keyed.Claim, keyed.Touch, keyed.Done:
-		return m.hearSubscriber(call)
+		return m.applySubscriberCall(call)
 	case keyed.Identify:
 		return m.identify(call)
 	case keyed.Members:
@@ -47,7 +47,7 @@ func (m *Machine) identify(call *keyed.Call) keyed.Result {
 	} else if isMember(e.Position) {
 		e.Position = keyOfCall(call)
 	}
-	return keyed.Result{Found: true, Entries: []keyed.Entry{public(e)}}
+	return keyed.Result{Found: true, Entries: []keyed.Entry{publicEntry(e)}}
 }
 
 // lookUp answers a Lookup or a Peek.
@@ -101,7 +101,7 @@ func (m *Machine) describeKey(own index.Entry, hasOwn bool) (entry keyed.Entry, 
 	// A message that is on its way out is pending only once it has been refused.
 	hasOwn = hasOwn && (own.Is(index.Held) || !m.hasLeft(own))
 	if hasOwn {
-		entry = public(own)
+		entry = publicEntry(own)
 	}
 	if l := m.lineAt(own.Position); l != nil {
 		return m.describeLine(l, entry, hasOwn), true

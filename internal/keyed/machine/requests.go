@@ -15,8 +15,8 @@ const unknownItemPause = 4 * time.Second
 
 var errUnknownItem = errors.New("a request is of a later release, and waits for a dispatcher that knows it: upgrade this program")
 
-// applyRequests does not apply a bundle twice, which could undo what came after it.
-// Its receipt has the outcome of each call that changes keys.
+// applyRequests applies a caller's bundle, and answers it. To apply one twice could undo what came
+// after it. So a bundle that has a receipt is only answered again, from the outcomes in that.
 func (m *Machine) applyRequests(in keyed.Input) {
 	if in.Made != 0 {
 		m.outbox.see(m.now, in.Made)
@@ -29,7 +29,7 @@ func (m *Machine) applyRequests(in keyed.Input) {
 		changed     bool
 	)
 	for _, item := range in.Items {
-		m.noteUse(item, in.Made)
+		m.recordUse(item, in.Made)
 		switch item := item.(type) {
 		case *keyed.Message:
 			if !applied {
@@ -68,6 +68,7 @@ func (m *Machine) applyRequests(in keyed.Input) {
 	}
 }
 
+// answer gives an answer at once, unless it or an earlier one must wait for a chunk.
 func (m *Machine) answer(a keyed.Answer) {
 	if m.next.defersAnswers || m.deferringBatches > 0 {
 		m.next.Answers = append(m.next.Answers, a)
@@ -135,7 +136,8 @@ func (m *Machine) takeKey(msg *keyed.Message) {
 	}
 }
 
-// vacate frees a key for a request that was made at this time.
+// vacate makes way for a request that was made at this time. A message that was due by then goes on
+// without its key, and any other ends. The caller replaces or removes the key's entry.
 func (m *Machine) vacate(old index.Entry, made int64) {
 	// A schedule holds one tick, and must not leave one more each time it is replaced.
 	heldTick := old.Rule != "" && old.Is(index.Held)
@@ -150,7 +152,7 @@ func (m *Machine) vacate(old index.Entry, made int64) {
 // passOnUnknown keeps an item for a dispatcher that can read it. It loses its place in the inbox's order.
 func (m *Machine) passOnUnknown(item *keyed.Unknown, indexID uint64) {
 	bundle := keyed.Bundle{ID: m.config.Random(), Index: indexID, Items: []keyed.Item{item}}
-	m.next.Carriers = append(m.next.Carriers, Carrier{Bundle: bundle, Wait: unknownItemPause, Tag: m.tag})
+	m.next.Carriers = append(m.next.Carriers, Carrier{Bundle: bundle, Wait: unknownItemPause, Tag: m.inputTag})
 	m.faultRarely(errUnknownItem)
 	m.askForSuccessor(m.now)
 }

@@ -54,13 +54,13 @@ func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
 		m.blockedUntil = time.Time{}
 	}
 	m.startDueTurns()
-	for o := range m.outlets.due(m.now) {
+	for o := range m.outlets.drain(m.now) {
 		if o.busy || m.outlets.byDestination[o.to] != o {
 			continue
 		}
 		deliveries := o.nextRound(m.now)
 		if len(deliveries) == 0 {
-			m.outlets.putAside(o, m.now)
+			m.outlets.sleepOrForget(o, m.now)
 			continue
 		}
 		round := m.startRound(o, deliveries)
@@ -78,7 +78,7 @@ func (m *Machine) Rounds(now time.Time) (rounds []*Round) {
 	return rounds
 }
 
-// startRound returns nil if none of the messages can be delivered at all.
+// startRound turns deliveries into the messages to publish. It returns nil if all of them are invalid.
 func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 	round := &Round{To: o.to, Risky: o.cause == keyed.Silent || o.cause == keyed.Denied, outlet: o, began: m.now}
 	for _, d := range deliveries {
@@ -91,7 +91,7 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 			err = wire.CheckLater(p)
 		}
 		if err != nil {
-			m.deadLetter(d, err)
+			m.giveUp(d, err)
 			continue
 		}
 		if isMember(d.at) {
@@ -105,7 +105,7 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 		round.Messages = append(round.Messages, p)
 	}
 	if len(round.deliveries) == 0 {
-		m.outlets.touch(o) // It may have more.
+		m.outlets.markChanged(o) // It may have more.
 		return nil
 	}
 	o.busy = true
@@ -113,12 +113,13 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 	return round
 }
 
-func (m *Machine) deadLetter(d *delivery, reason error) {
-	m.tag = d.tag()
-	m.giveUp(d.message, reason)
+// giveUp ends a delivery that no destination can ever take, with a dead letter.
+func (m *Machine) giveUp(d *delivery, reason error) {
+	m.inputTag = d.tag()
+	m.addDeadLetter(d.message, reason)
 	m.finish(d, m.now)
 	if isMember(d.at) {
-		m.settle(m.lines.byID[d.message.ID])
+		m.endTurn(m.lines.byID[d.message.ID])
 	}
 }
 
@@ -128,7 +129,7 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 	o := round.outlet
 	o.busy = false
 	delete(m.outlets.rounds, round)
-	m.outlets.touch(o)
+	m.outlets.markChanged(o)
 	wasTest := !round.began.Before(o.testAt)
 
 	var (
@@ -147,7 +148,7 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 		switch {
 		case d.ended.Load():
 		case outcome.Invalid != nil:
-			m.deadLetter(d, outcome.Invalid)
+			m.giveUp(d, outcome.Invalid)
 		case outcome.Cause == "":
 			m.finish(d, round.began)
 		default:
@@ -156,7 +157,7 @@ func (m *Machine) Settle(now time.Time, round *Round, outcomes []Outcome) {
 			refused = append(refused, d)
 		}
 	}
-	m.learn(o, taken, cause, wasTest)
+	m.updateBackoff(o, taken, cause, wasTest)
 	m.putBack(o, refused)
 	if cause == keyed.Denied {
 		m.askForSuccessor(time.UnixMilli(round.deliveries[len(round.deliveries)-1].message.Due))
@@ -187,9 +188,9 @@ func (m *Machine) putBack(o *outlet, refused []*delivery) {
 	}
 }
 
-// learn sets an outlet's backoff from the outcome of a round, and reports a refusal that lasts.
+// updateBackoff sets an outlet's backoff from the outcome of a round, and reports a refusal that lasts.
 // wasTest says that the round began after the previous backoff had run out.
-func (m *Machine) learn(o *outlet, taken int, cause keyed.HoldCause, wasTest bool) {
+func (m *Machine) updateBackoff(o *outlet, taken int, cause keyed.HoldCause, wasTest bool) {
 	if taken > 0 {
 		o.cause = ""
 		o.taken += taken
@@ -225,7 +226,7 @@ func (m *Machine) learn(o *outlet, taken int, cause keyed.HoldCause, wasTest boo
 func (m *Machine) TestNow() {
 	for _, o := range m.outlets.byDestination {
 		o.testAt = Earliest(o.testAt, m.now)
-		m.outlets.touch(o)
+		m.outlets.markChanged(o)
 	}
 }
 

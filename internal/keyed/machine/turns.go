@@ -27,7 +27,7 @@ const (
 // startDueTurns looks at every line that has changed, or whose time has come.
 func (m *Machine) startDueTurns() {
 	all := &m.lines
-	for l := range all.due(m.now) {
+	for l := range all.drain(m.now) {
 		m.startTurns(l, nil)
 		switch {
 		case !l.isEmpty():
@@ -44,9 +44,11 @@ func (m *Machine) startDueTurns() {
 
 // startTurns offers all members of a line that may be offered now. inHand is a message that the caller has, or nil.
 func (m *Machine) startTurns(l *line, inHand *keyed.Message) {
+	// More would pile up in the user's queue, and then start faster than the rate allows.
+	maxUnclaimed := int(l.limits.PerSecond * rateSlack.Seconds())
 	for {
 		mb := m.nextInLine(l)
-		if mb == nil || l.lent || l.unclaimed > int(l.limits.PerSecond*rateSlack.Seconds()) {
+		if mb == nil || l.lent || l.unclaimed > maxUnclaimed {
 			return
 		}
 		if until := latest(l.nextStart, l.stoppedUntil); until.After(m.now) {
@@ -90,9 +92,10 @@ func (m *Machine) nextInLine(l *line) *member {
 // places is how many members may be started at once.
 func (l *line) places() int { return cmp.Or(l.limits.InFlight, maxStarted) }
 
+// offerMember makes a delivery of a member that has its turn, and counts it against the line's rate.
 func (m *Machine) offerMember(mb *member, e index.Entry, msg *keyed.Message) {
 	l := mb.line
-	l.movedAt = m.now
+	l.progressAt = m.now
 	e.Flags |= index.Started
 	m.index.Put(e)
 	m.freePayload(mb)
@@ -133,7 +136,7 @@ func (m *Machine) turnOf(mb *member, priority uint8) wire.Turn {
 	return turn
 }
 
-// grant notes that a subscriber may start a member for the next keyed.GrantLasts. An earlier
+// grant records that a subscriber may start a member for the next keyed.GrantLasts. An earlier
 // grant may be a duplicate's, which must not start after the next member has.
 func (m *Machine) grant(mb *member) {
 	if !mb.grantedAt.IsZero() {
@@ -142,8 +145,8 @@ func (m *Machine) grant(mb *member) {
 	mb.grantedAt = m.now
 }
 
-// taken notes that the user's queue has a member. Its payload is then needed no more.
-func (m *Machine) taken(mb *member) {
+// markQueued records that the user's queue has a member. Its payload is then needed no more.
+func (m *Machine) markQueued(mb *member) {
 	e := m.entry(mb)
 	if e.Is(index.Out) {
 		return
@@ -155,9 +158,9 @@ func (m *Machine) taken(mb *member) {
 	m.reportMember(mb, e, observe.Released)
 }
 
-// hearSubscriber applies a subscriber's Claim, Touch or Done. Found says that the member has its
+// applySubscriberCall applies a subscriber's Claim, Touch or Done. Found says that the member has its
 // turn.
-func (m *Machine) hearSubscriber(call *keyed.Call) keyed.Result {
+func (m *Machine) applySubscriberCall(call *keyed.Call) keyed.Result {
 	mb := m.lines.byID[call.ID]
 	switch {
 	case mb == nil && m.mustRejoin(wire.Turn{ID: call.ID, Index: uint64(call.Time)}):
@@ -165,10 +168,10 @@ func (m *Machine) hearSubscriber(call *keyed.Call) keyed.Result {
 	case mb == nil || !mb.line.started[mb]:
 		return keyed.Result{}
 	case call.Op == keyed.Done:
-		m.settle(mb)
+		m.endTurn(mb)
 		return keyed.Result{Found: true}
 	}
-	m.taken(mb)
+	m.markQueued(mb)
 	m.lines.out[mb] = true
 	mb.watch = vanishWatch{heardAt: m.now, offeredAt: mb.watch.offeredAt}
 	if call.Op != keyed.Claim {
@@ -177,26 +180,26 @@ func (m *Machine) hearSubscriber(call *keyed.Call) keyed.Result {
 	if l := mb.line; mb.unclaimed {
 		// Its start may be long after its release.
 		l.nextStart = latest(l.nextStart, m.now.Add(time.Duration(l.unclaimed)*l.interval()-rateSlack))
-		m.noteClaim(mb)
+		m.clearUnclaimed(mb)
 		m.saveLine(l)
 	}
 	m.grant(mb)
 	return keyed.Result{Found: true}
 }
 
-// noteClaim lets a line with a rate offer its next member.
-func (m *Machine) noteClaim(mb *member) {
+// clearUnclaimed lets a line with a rate offer its next member.
+func (m *Machine) clearUnclaimed(mb *member) {
 	if mb.unclaimed {
 		mb.unclaimed = false
 		mb.line.unclaimed--
-		m.lines.touch(mb.line)
+		m.lines.markChanged(mb.line)
 	}
 }
 
-// settle ends a member that was out.
-func (m *Machine) settle(mb *member) {
-	m.taken(mb)
-	m.noteSettled(mb)
+// endTurn ends a member that was out.
+func (m *Machine) endTurn(mb *member) {
+	m.markQueued(mb)
+	m.recordSettled(mb)
 	m.removeMember(mb)
 	m.flushWithin(longestGathering)
 }

@@ -35,8 +35,8 @@ func (u *usedKeys) since(key index.Position, made int64) bool {
 	return made != 0 && max(u.newer[hash], u.older[hash]) > made
 }
 
-// noteUse is told of each request before it is applied. made is the time of its bundle's oldest request.
-func (m *Machine) noteUse(item keyed.Item, made int64) {
+// recordUse is told of each request before it is applied. made is the time of its bundle's oldest request.
+func (m *Machine) recordUse(item keyed.Item, made int64) {
 	now := m.now.UnixMilli() // A program's clock may run ahead.
 	switch item := item.(type) {
 	case *keyed.Call:

@@ -20,8 +20,8 @@ import (
 const (
 	// silentAfter is how long after the last call about a member its queue is first checked.
 	silentAfter = 3 * keyed.TouchEvery
-	// vanishedAfterLooks is how many such checks, a TouchEvery apart, must fail to find it.
-	vanishedAfterLooks = 4
+	// vanishedAfterMisses is how many such checks, a TouchEvery apart, must fail to find it.
+	vanishedAfterMisses = 4
 
 	// vanishedLasts is how long a note remembers a vanished member. If it turns up all the same, it joins its line again.
 	vanishedLasts = 30 * 24 * time.Hour
@@ -29,10 +29,11 @@ const (
 
 // vanishWatch is what is known of a member that is out.
 type vanishWatch struct {
+	// heardAt is when a subscriber last named it, or else offeredAt.
 	offeredAt, heardAt time.Time
-	// looks counts those that have not found it, the last of which was at lookedAt.
-	looks    int
-	lookedAt time.Time
+	// misses counts the checks that have not found it, the last of which was at missedAt.
+	misses   int
+	missedAt time.Time
 }
 
 // markOut starts the watch on a member that is offered, or that an earlier dispatcher has offered.
@@ -41,8 +42,8 @@ func (m *Machine) markOut(mb *member) {
 	m.lines.out[mb] = true
 }
 
-// noteSettled notes that the member's queue has handed out all that entered it before the member.
-func (m *Machine) noteSettled(mb *member) {
+// recordSettled records that the member's queue has handed out all that entered it before the member.
+func (m *Machine) recordSettled(mb *member) {
 	if queue := mb.line.queue; !mb.hasPriority {
 		m.lines.lastEndedOffer[queue] = latest(m.lines.lastEndedOffer[queue], mb.watch.offeredAt)
 	}
@@ -69,9 +70,9 @@ func (m *Machine) isSilent(mb *member) bool {
 	return m.now.Sub(mb.watch.heardAt) >= silentAfter && m.entry(mb).Is(index.Out|index.NoRetry) && m.outlets.byPosition[mb.at] == nil
 }
 
-// Looked takes how many messages were ready in one of SilentQueues, at a time when the inbox had
+// QueueChecked takes how many messages were ready in one of SilentQueues, at a time when the inbox had
 // none. It ends the members that have vanished.
-func (m *Machine) Looked(now time.Time, queue string, ready int) {
+func (m *Machine) QueueChecked(now time.Time, queue string, ready int) {
 	m.setTime(now)
 	vanished := 0
 	for mb := range m.lines.out {
@@ -81,13 +82,13 @@ func (m *Machine) Looked(now time.Time, queue string, ready int) {
 		w := &mb.watch
 		// A busy queue is never empty. But if a member that was offered after the last check has been
 		// settled, this older one has left the queue.
-		overtaken := !mb.hasPriority && m.lines.lastEndedOffer[queue].After(latest(w.lookedAt, w.heardAt.Add(silentAfter)))
+		overtaken := !mb.hasPriority && m.lines.lastEndedOffer[queue].After(latest(w.missedAt, w.heardAt.Add(silentAfter)))
 		if ready > 0 && !overtaken {
 			continue
 		}
-		w.looks++
-		w.lookedAt = m.now
-		if w.looks >= vanishedAfterLooks {
+		w.misses++
+		w.missedAt = m.now
+		if w.misses >= vanishedAfterMisses {
 			m.index.SetNote(noteName(vanishedNote, mb.id), "1", m.now.Add(vanishedLasts).UnixMilli())
 			m.removeMember(mb)
 			vanished++
