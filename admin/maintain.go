@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -24,8 +23,7 @@ const (
 	pauseFactor        = 10
 	longestSurveyPause = 15 * time.Second
 	// renewEvery is well inside the shortest `expires` that the docs promise to outlast.
-	renewEvery   = 15 * time.Second
-	renewTimeout = 2 * time.Second
+	renewEvery = 15 * time.Second
 )
 
 // MaintainParams says what [Client.Maintain] does besides its upkeep.
@@ -98,7 +96,7 @@ func (m *maintainer) look(ctx context.Context) {
 	}
 	if time.Since(m.renewedAt) >= renewEvery {
 		m.renewedAt = time.Now()
-		m.report(ctx, "keep queues from expiring", m.renew(ctx, s))
+		m.renew(ctx, s)
 	}
 }
 
@@ -156,17 +154,14 @@ func (m *maintainer) stand(s *survey) {
 }
 
 // renew covers the queues that no program has put in the registry, such as those of imported definitions.
-func (m *maintainer) renew(ctx context.Context, s *survey) error {
+func (m *maintainer) renew(ctx context.Context, s *survey) {
 	policies := m.client.api.policies(ctx)
-	var errs []error
+	var queues []string
 	for _, q := range s.queuesWhere(s.isOursOrDead) {
 		_, meantToExpire := q.Arguments[plan.ArgExpires]
-		if !policies.imposes(q, "expires") || meantToExpire || q.Exclusive || q.Consumers > 0 {
-			continue
-		}
-		if err := s.link.Renew(ctx, transport.Renewal{Queue: q.Name, Patience: renewTimeout}); !errors.Is(err, transport.ErrMissing) {
-			errs = append(errs, err)
+		if policies.imposes(q, "expires") && !meantToExpire && !q.Exclusive && q.Consumers == 0 {
+			queues = append(queues, q.Name)
 		}
 	}
-	return errors.Join(errs...)
+	m.ladder.RenewAll(ctx, s.link, queues)
 }

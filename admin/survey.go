@@ -193,28 +193,37 @@ func (s *survey) recountHops(ctx context.Context, api *management) error {
 	return s.recount(ctx, s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsHop(name) }))
 }
 
-// renewalLasts is well above how long the consumer of a renewal stays attached.
+// renewalLasts is well above how long the consumer of a renewal is attached to an empty inbox.
 const renewalLasts = time.Second
 
 var errUnavailable = errors.New("the queue is unavailable")
 
 func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	live, err := s.link.Inspect(ctx, q.Name)
-	// A renewal attaches a consumer too, but to one queue at a time, and briefly.
-	// A dispatcher stays, and once it has had work it consumes the index as well.
-	if in, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers > 0 {
-		if index, _ := s.link.Inspect(ctx, in.Index()); index.Consumers == 0 {
+	// A renewal attaches a consumer too. It takes nothing, and stays only on a queue with messages.
+	if in, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers > 0 && !s.isIndexHeld(ctx, in) {
+		if live.Messages > 0 {
+			live.Consumers = 0
+		} else {
 			transport.Sleep(ctx, renewalLasts)
+			live, err = s.link.Inspect(ctx, q.Name)
 		}
-		before := live.Consumers
-		live, err = s.link.Inspect(ctx, q.Name)
-		live.Consumers = min(live.Consumers, before)
+	}
+	if renewers := s.prefix.Renewers(q.Name).Name; plan.IsDead(q.Name) && live.Consumers > 0 && (s.apiErr != nil || s.queues[renewers] != nil) {
+		renewing, _ := s.link.Inspect(ctx, renewers) // One that is missing has no consumers.
+		live.Consumers = max(live.Consumers-renewing.Consumers, 0)
 	}
 	if err == nil {
 		q.MessagesReady = live.Messages
 		q.Consumers = live.Consumers
 	}
 	return err
+}
+
+// isIndexHeld tells whether an inbox has a dispatcher at work, which takes all of its index.
+func (s *survey) isIndexHeld(ctx context.Context, in plan.Inbox) bool {
+	index, _ := s.link.Inspect(ctx, in.Index())
+	return index.Consumers > 0 && index.Messages == 0
 }
 
 // unlessRefused drops an error by which the broker refused one request.

@@ -3,7 +3,6 @@ package tests
 import (
 	"bytes"
 	"net"
-	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -151,10 +150,8 @@ func TestRenewingAnIdleLadderAttachesNoFurtherConsumer(t *testing.T) {
 	config, written := transcribe(w.queues())
 	require.NoError(t, w.pub(config).Publish("t", delayed("m", 48*time.Hour)))
 	rung := w.rung("2d")
-	// Each consumer that comes or goes is an entry in the rung's log. RabbitMQ 4 gets them over AMQP 1.0.
-	attached := func() int {
-		return written.count([]byte("/queues/"+rung)) + written.count(slices.Concat(basicConsume, []byte{byte(len(rung))}, []byte(rung)))
-	}
+	// Each consumer that comes or goes is an entry in the rung's log.
+	attached := func() int { return written.attached(rung) }
 	looks := func() int { return written.count([]byte(rung)) }
 	awaitRounds := func(n int) {
 		before := looks()

@@ -62,7 +62,18 @@ func (p Prefix) Scratch(n int) Object {
 
 func (p Prefix) scratches() string { return p.Root() + "scratch." }
 
+// Renewers is an empty queue on which each program that keeps a renewing consumer on a queue of dead
+// letters keeps one more. So its consumers tell how many of the other's are no readers. It must be
+// a quorum queue too, since that goes on counting a consumer whose node is lost.
+func (p Prefix) Renewers(dead string) Object {
+	return Object{Kind: Queue, Name: p.renewers() + digest(dead), Arguments: amqp091.Table{
+		ArgQueueType: "quorum", ArgExpires: (24 * time.Hour).Milliseconds(),
+	}}
+}
+
+func (p Prefix) renewers() string { return p.Root() + "renewers." }
+
 // IsUpkeep is true of the queues that never hold a user's message.
 func (p Prefix) IsUpkeep(queue string) bool {
-	return queue == p.Registry() || queue == p.Probe() || strings.HasPrefix(queue, p.scratches())
+	return queue == p.Registry() || queue == p.Probe() || strings.HasPrefix(queue, p.scratches()) || strings.HasPrefix(queue, p.renewers())
 }

@@ -21,7 +21,8 @@ type Renewal struct {
 	Patience time.Duration
 	// KeepOpen keeps the side connection open this long, for a caller that will be back.
 	KeepOpen time.Duration
-	// Stay leaves the consumer attached, until the link ends or another renewal fails.
+	// Stay leaves the consumer attached, until Leave, the end of the link, or the failure of another
+	// renewal. While it is attached, a further such request sends nothing.
 	Stay bool
 }
 
@@ -42,6 +43,12 @@ func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
 	defer cancel()
 	defer context.AfterFunc(l.workers.Context(), cancel)()
 
+	if staying, found := r.staying[renewal.Queue]; found && renewal.Stay {
+		if staying.alive.Err() == nil {
+			return nil
+		}
+		r.disconnect() // Others may share its fate.
+	}
 	reused := r.side != nil
 	err := r.renew(ctx, l, renewal)
 	if reused && err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoLeader) && !errors.Is(err, ErrMissing) && Code(err) == 0 {
@@ -53,11 +60,43 @@ func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
 	return nil
 }
 
-// side is a second connection to a link's node.
+// Leave detaches the consumers that stay on these queues, if there are any.
+func (l *Link) Leave(ctx context.Context, queues ...string) error {
+	r := l.renewer
+	if err := r.lock.Acquire(ctx, l); err != nil {
+		return err
+	}
+	defer r.lock.Release()
+	ctx, cancel := context.WithTimeout(ctx, sideIdle)
+	defer cancel()
+	for _, queue := range queues {
+		staying, found := r.staying[queue]
+		if !found {
+			continue
+		}
+		delete(r.staying, queue)
+		if staying.alive.Err() != nil || staying.detach(ctx) != nil {
+			r.disconnect()
+		}
+		r.keepOpen(0)
+	}
+	return nil
+}
+
+// side is a second connection to a link's node. Its consumers have no credit.
 type side interface {
-	// consumeNothing attaches a consumer that has no credit, and detaches it unless it is to stay.
-	consumeNothing(ctx context.Context, queue string, stay bool) error
+	// visit attaches a consumer, and detaches it.
+	visit(ctx context.Context, queue string) error
+	// stay attaches a consumer.
+	stay(ctx context.Context, queue string) (stayingConsumer, error)
 	close()
+}
+
+// stayingConsumer is a consumer that was left attached.
+type stayingConsumer struct {
+	// alive ends when the consumer is lost, as when its queue is deleted.
+	alive  context.Context
+	detach func(context.Context) error
 }
 
 // renewer owns a link's side connection, which it makes on first use.
@@ -67,8 +106,8 @@ type renewer struct {
 	side     side
 	idle     *time.Timer // closes side
 	idleAt   time.Time
-	staying  bool  // side has consumers that stay, so it is never idle
-	failure  error // of the last dial
+	staying  map[string]stayingConsumer // by queue; while there is one, side is not idle
+	failure  error                      // of the last dial
 	failedAt time.Time
 	answered map[string]bool // the queues whose last renewal succeeded
 }
@@ -85,9 +124,13 @@ func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error 
 	}
 	attempt, cancel := context.WithTimeout(ctx, renewal.Patience)
 	defer cancel()
-	err := on.consumeNothing(attempt, renewal.Queue, renewal.Stay)
+	var err error
+	if renewal.Stay {
+		r.staying[renewal.Queue], err = on.stay(attempt, renewal.Queue)
+	} else {
+		err = on.visit(attempt, renewal.Queue)
+	}
 	if err == nil {
-		r.staying = r.staying || renewal.Stay
 		r.answered[renewal.Queue] = true
 		return nil
 	}
@@ -128,6 +171,7 @@ func (r *renewer) connect(ctx context.Context, link *Link) error {
 		return err
 	}
 	r.side = connection
+	r.staying = map[string]stayingConsumer{}
 	r.idle = time.AfterFunc(sideIdle, func() { r.disconnectIfIdle(link) })
 	return nil
 }
@@ -137,7 +181,7 @@ func (r *renewer) disconnect() {
 		r.idle.Stop()
 		r.side.close()
 		r.side = nil
-		r.staying = false
+		r.staying = nil
 	}
 }
 
@@ -145,7 +189,7 @@ func (r *renewer) disconnect() {
 func (r *renewer) disconnectIfIdle(link *Link) {
 	_ = r.lock.places.Acquire(context.Background(), 1) // Its holder is bounded by its own patience.
 	defer r.lock.Release()
-	if !r.staying || link.workers.Context().Err() != nil {
+	if len(r.staying) == 0 || link.workers.Context().Err() != nil {
 		r.disconnect()
 	}
 }

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"time"
 
 	amqp10 "github.com/Azure/go-amqp"
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/millpond-go/millpond/internal/background"
 )
 
 // sideGrace is how long the broker gets to agree to the close of a side
@@ -35,30 +38,42 @@ func (l *Link) dialSide(ctx context.Context) (side, error) {
 // side091 is the side connection on RabbitMQ 3.
 type side091 struct {
 	link *Link
-	// channel has the latest of the consumers that stay, which staying counts.
-	channel *ConsumerChannel
-	staying int
+	// channels have the consumers that stay.
+	channels []*ConsumerChannel
 }
 
-func (s *side091) consumeNothing(ctx context.Context, queue string, stay bool) (err error) {
+var noCredit = amqp091.Table{"x-credit": amqp091.Table{"credit": int64(0), "drain": false}}
+
+func (s *side091) visit(ctx context.Context, queue string) error {
 	const tag = "millpond-renew"
-	noCredit := amqp091.Table{"x-credit": amqp091.Table{"credit": int64(0), "drain": false}}
-	if stay {
-		if s.staying%ConsumersPerChannel == 0 {
-			if s.channel, err = s.link.OpenConsumerChannel(ctx); err != nil {
-				return err
-			}
+	return asMissing(s.link.Request(ctx, func(ch *amqp091.Channel) error {
+		if _, err := ch.Consume(queue, tag, false, false, false, false, noCredit); err != nil {
+			return err
 		}
-		s.staying++
-		_, err = s.channel.Consume(ctx, ConsumeOptions{Queue: queue, Arguments: noCredit})
-	} else {
-		err = s.link.Request(ctx, func(ch *amqp091.Channel) error {
-			if _, err := ch.Consume(queue, tag, false, false, false, false, noCredit); err != nil {
-				return err
-			}
-			return ch.Cancel(tag, false)
-		})
+		return ch.Cancel(tag, false)
+	}))
+}
+
+func (s *side091) stay(ctx context.Context, queue string) (stayingConsumer, error) {
+	hasRoom := func(ch *ConsumerChannel) bool { return ch.Err() == nil && ch.active.Load() < ConsumersPerChannel }
+	i := slices.IndexFunc(s.channels, hasRoom)
+	if i < 0 {
+		ch, err := s.link.OpenConsumerChannel(ctx)
+		if err != nil {
+			return stayingConsumer{}, err
+		}
+		i = len(s.channels)
+		s.channels = append(s.channels, ch)
 	}
+	ch := s.channels[i]
+	consumer, err := ch.Consume(ctx, ConsumeOptions{Queue: queue, Arguments: noCredit})
+	if err != nil {
+		return stayingConsumer{}, asMissing(err)
+	}
+	return stayingConsumer{alive: ch.Context(), detach: consumer.Cancel}, nil
+}
+
+func asMissing(err error) error {
 	if Code(err) == amqp091.NotFound {
 		return fmt.Errorf("it is %w: %w", ErrMissing, err)
 	}
@@ -72,7 +87,9 @@ type side10 struct {
 	socket  net.Conn
 	conn    *amqp10.Conn
 	session *amqp10.Session
-	staying int // counts the consumers that stay on session
+	staying *int // counts the consumers that stay on session
+	// workers has a goroutine for each consumer that stays, which ends with that consumer.
+	workers *background.Group
 }
 
 func (l *Link) dialAMQP10(ctx context.Context) (side, error) {
@@ -93,7 +110,7 @@ func (l *Link) dialAMQP10(ctx context.Context) (side, error) {
 		return nil, err
 	}
 	session, err := conn.NewSession(ctx, nil)
-	connection := &side10{socket: socket, conn: conn, session: session}
+	connection := &side10{socket: socket, conn: conn, session: session, staying: new(int), workers: l.workers}
 	if err != nil {
 		connection.close()
 		return nil, err
@@ -101,30 +118,53 @@ func (l *Link) dialAMQP10(ctx context.Context) (side, error) {
 	return connection, nil
 }
 
-func (s *side10) consumeNothing(ctx context.Context, queue string, stay bool) (err error) {
-	const linksPerSession = 200 // RabbitMQ allows 256.
-	if s.staying == linksPerSession {
-		s.staying = 0
-		if s.session, err = s.conn.NewSession(ctx, nil); err != nil {
-			return err
-		}
-	}
-	receiver, err := s.session.NewReceiver(ctx, "/queues/"+url.PathEscape(queue), &amqp10.ReceiverOptions{Credit: -1})
-	var refusal *amqp10.Error
-	if errors.As(err, &refusal) && refusal.Condition == amqp10.ErrCondNotFound {
-		return fmt.Errorf("it is %w: %w", ErrMissing, err)
-	}
-	if refusal != nil && refusal.Condition == amqp10.ErrCondUnauthorizedAccess {
-		return &amqp091.Error{Code: amqp091.AccessRefused, Reason: refusal.Description, Server: true}
-	}
+func (s *side10) visit(ctx context.Context, queue string) error {
+	receiver, err := s.attach(ctx, queue)
 	if err != nil {
 		return err
 	}
-	if stay {
-		s.staying++
-		return nil
-	}
 	return receiver.Close(ctx)
+}
+
+func (s *side10) stay(ctx context.Context, queue string) (stayingConsumer, error) {
+	receiver, err := s.attach(ctx, queue)
+	if err != nil {
+		return stayingConsumer{}, err
+	}
+	count := s.staying
+	*count++
+	alive, lose := context.WithCancel(s.workers.Context())
+	s.workers.Go(func() {
+		defer lose()
+		_, _ = receiver.Receive(alive, nil) // With no credit it returns only at the consumer's end.
+	})
+	detach := func(ctx context.Context) error {
+		*count--
+		return receiver.Close(ctx)
+	}
+	return stayingConsumer{alive: alive, detach: detach}, nil
+}
+
+// attach takes a low priority, so that any other consumer replaces this one as a queue's single active consumer.
+func (s *side10) attach(ctx context.Context, queue string) (receiver *amqp10.Receiver, err error) {
+	const linksPerSession = 200 // RabbitMQ allows 256.
+	if *s.staying == linksPerSession {
+		s.staying = new(int)
+		if s.session, err = s.conn.NewSession(ctx, nil); err != nil {
+			return nil, err
+		}
+	}
+	receiver, err = s.session.NewReceiver(ctx, "/queues/"+url.PathEscape(queue), &amqp10.ReceiverOptions{
+		Credit: -1, Properties: map[string]any{"rabbitmq:priority": int32(-1)},
+	})
+	var refusal *amqp10.Error
+	if errors.As(err, &refusal) && refusal.Condition == amqp10.ErrCondNotFound {
+		return nil, fmt.Errorf("it is %w: %w", ErrMissing, err)
+	}
+	if refusal != nil && refusal.Condition == amqp10.ErrCondUnauthorizedAccess {
+		return nil, &amqp091.Error{Code: amqp091.AccessRefused, Reason: refusal.Description, Server: true}
+	}
+	return receiver, err
 }
 
 func (s *side10) close() { closeWithin(s.socket, func() { _ = s.conn.Close() }) }

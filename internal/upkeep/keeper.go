@@ -2,7 +2,7 @@
 //
 //   - declares again what an operator or a policy has deleted (keeper.go),
 //   - schedules the messages that were parked meanwhile (mender.go), and
-//   - keeps an `expires` policy from deleting queues (registry.go, renew.go).
+//   - keeps an `expires` policy from deleting queues (registry.go, renew.go, stay.go).
 //
 // Any number of programs may do this at once. Nothing here delivers a message,
 // and a parked one is acked only once its copy is confirmed. On a vhost with no
@@ -82,19 +82,21 @@ type Keeper struct {
 	renewing   sync.Once
 	usedLevels atomic.Uint32 // a bit for each level that was used since the last check
 	wake       chan struct{} // asks for that check
+	// forbidden has the names of the dead letters and renewers that this user may not use.
+	forbidden sync.Map
 
 	mu sync.Mutex
 	// own has the queues that this program uses and that have no consumer.
 	own map[string]*ownQueue
-	// forbidden has the queues of dead letters that this user may not read.
-	forbidden map[string]bool
+	// unserved has the inboxes and indexes that this program renews for want of a dispatcher.
+	unserved map[string]unserved
 }
 
 // New returns a keeper on a publishing connection, which it does not own.
 func New(conn *transport.Conn, config Config) *Keeper {
 	k := &Keeper{
 		config: config, conn: conn, tasks: background.NewGroup(context.Background()),
-		wake: make(chan struct{}, 1), own: map[string]*ownQueue{}, forbidden: map[string]bool{},
+		wake: make(chan struct{}, 1), own: map[string]*ownQueue{}, unserved: map[string]unserved{},
 	}
 	cache := declare.CacheConfig{Prefix: config.Prefix, WithoutDeclare: config.WithoutDeclare, Register: k.Register, Report: config.Report}
 	k.Declared = declare.NewCache(cache)

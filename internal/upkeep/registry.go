@@ -106,7 +106,7 @@ func (k *Keeper) serveRegistry(ctx context.Context, link *transport.Link) error 
 		}
 		isRound := nextRound == nil || len(batch) == 0
 		if isRound {
-			for _, gone := range k.renewAll(ctx, link, slices.Sorted(maps.Keys(listed))) {
+			for _, gone := range k.RenewAll(ctx, link, slices.Sorted(maps.Keys(listed))) {
 				delete(listed, gone)
 			}
 			nextRound = time.After(k.sweepPause(len(listed)))

@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -53,6 +51,7 @@ func (k *Keeper) startRenewing() { k.renewing.Do(func() { k.tasks.Go(k.renewOwnF
 func (k *Keeper) renewOwnForever() {
 	ctx := k.tasks.Context()
 	for transport.Sleep(ctx, time.Second) {
+		k.yieldToDispatchers(ctx)
 		due := k.takeDue()
 		if len(due) == 0 {
 			continue
@@ -61,7 +60,7 @@ func (k *Keeper) renewOwnForever() {
 		if err != nil {
 			return
 		}
-		gone := k.renewAll(ctx, link, due)
+		gone := k.RenewAll(ctx, link, due)
 		k.mu.Lock()
 		for _, queue := range gone {
 			delete(k.own, queue)
@@ -96,23 +95,19 @@ func (k *Keeper) takeDue() (queues []string) {
 	return queues
 }
 
-// renewAll returns the queues that no longer exist.
-func (k *Keeper) renewAll(ctx context.Context, link *transport.Link, queues []string) (gone []string) {
+// RenewAll keeps queues from expiring, reports a failure, and returns those that no longer exist.
+func (k *Keeper) RenewAll(ctx context.Context, link *transport.Link, queues []string) (gone []string) {
+	k.startRenewing() // That also takes this program's consumers out of a dispatcher's way.
 	var first error
 	for _, queue := range queues {
-		k.mu.Lock()
-		forbidden := k.forbidden[queue]
-		k.mu.Unlock()
-		if forbidden {
+		if k.isForbidden(queue) {
 			continue
 		}
 		switch err := k.renew(ctx, link, queue); {
 		case errors.Is(err, transport.ErrMissing), transport.Code(err) == amqp091.NotFound:
 			gone = append(gone, queue)
 		case transport.Code(err) == amqp091.AccessRefused && plan.IsDead(queue):
-			k.mu.Lock()
-			k.forbidden[queue] = true
-			k.mu.Unlock()
+			k.forbid(queue)
 		default:
 			first = cmp.Or(first, err)
 		}
@@ -121,45 +116,9 @@ func (k *Keeper) renewAll(ctx context.Context, link *transport.Link, queues []st
 	return gone
 }
 
-// renew counts as a use of a queue, unless it has a consumer and so needs none.
-//
-// Each consumer that comes and goes adds to a quorum queue's log, which RabbitMQ
-// 4.2 cannot cut while an older message waits. So one stays on a rung, a lane or copies
-// that have messages. On an inbox it would be elected, and on dead letters it would pass for a reader.
-func (k *Keeper) renew(ctx context.Context, link *transport.Link, queue string) error {
-	if queue == k.config.Prefix.Probe() {
-		return nil // It always has messages, and is made again if it expires.
-	}
-	renewal := transport.Renewal{Queue: queue, Patience: min(link.Timeout(), declare.LeaderPatience)}
-	if k.conn.Ready() != nil {
-		return link.Renew(ctx, renewal) // During an alarm only the side connection is heard.
-	}
-	state, err := link.Inspect(ctx, queue)
-	switch {
-	case transport.Code(err) == amqp091.NotFound, state.Consumers > 0:
-		return err
-	case !plan.IsDead(queue):
-		renewal.Stay = state.Messages > 0 && (plan.IsHop(queue) || strings.HasPrefix(queue, plan.Inbox{Prefix: k.config.Prefix}.Copies()))
-	case err == nil && state.Messages == 0:
-		return renewEmpty(ctx, link, queue)
-	case link.AtLeast(4, 0):
-		// Every subscriber does this, and each new connection is a line in the broker's log.
-		renewal.KeepOpen = 2 * longestSweep
-	}
-	return link.Renew(ctx, renewal)
-}
+func (k *Keeper) forbid(queue string) { k.forbidden.Store(queue, true) }
 
-// renewEmpty spares the side connection: a basic.get counts as a use, and takes nothing from an empty queue.
-func renewEmpty(ctx context.Context, link *transport.Link, queue string) error {
-	return link.Request(ctx, func(ch *amqp091.Channel) error {
-		d, found, err := ch.Get(queue, false)
-		if err != nil || !found {
-			return err
-		}
-		if err := d.Nack(false, true); err != nil {
-			return err
-		}
-		_, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil) // A request must end with an answer.
-		return err
-	})
+func (k *Keeper) isForbidden(queue string) bool {
+	_, found := k.forbidden.Load(queue)
+	return found
 }

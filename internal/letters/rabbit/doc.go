@@ -8,7 +8,7 @@
 // Invariants:
 //   - A reader starts only when the queue has no consumer, and fails if another
 //     appears. A quorum queue counts whoever holds a message as a consumer, so no
-//     letter is out of its sight.
+//     letter is out of its sight. Consumers that only renew the queue are not counted.
 //   - It has a connection of its own. If that is lost, the broker takes every held
 //     letter back, and frees the lock. Only their order can suffer.
 package rabbit

@@ -28,6 +28,8 @@ func errHiddenIn(queue string) error {
 
 func (s Store) usesMarkers(link *transport.Link) bool { return !s.WithoutDeclare && link.AtLeast(4, 3) }
 
+func (s Store) marker(queue string) plan.Object { return s.Prefix.HiddenObjects(queue, queue)[0] }
+
 // setMarker marks a queue of dead letters for as long as the queue holder exists.
 func (s Store) setMarker(ctx context.Context, link *transport.Link, queue, holder string) error {
 	if !s.usesMarkers(link) {
@@ -41,12 +43,12 @@ func (s Store) setMarker(ctx context.Context, link *transport.Link, queue, holde
 }
 
 // inspectMarked inspects a queue, and tells whether it is marked though it has no consumer.
-func (s Store) inspectMarked(ctx context.Context, link *transport.Link, queue string) (state amqp091.Queue, marked bool, err error) {
-	state, err = inspect(ctx, link, queue)
-	if err != nil || state.Consumers > 0 || !s.usesMarkers(link) {
+func (s Store) inspectMarked(ctx context.Context, q *deadQueue) (state amqp091.Queue, marked bool, err error) {
+	state, err = q.count(ctx)
+	if err != nil || state.Consumers > 0 || !s.usesMarkers(q.link) {
 		return state, false, err
 	}
-	err = declare.Verify(ctx, link, plan.Object{Kind: plan.Exchange, Name: s.Prefix.Hidden(queue), Type: "direct"})
+	err = declare.Verify(ctx, q.link, s.marker(q.queue))
 	if err == nil {
 		return state, true, nil
 	}
@@ -54,7 +56,7 @@ func (s Store) inspectMarked(ctx context.Context, link *transport.Link, queue st
 		return state, false, err
 	}
 	// The marker may have gone just now, so only a count from after it is whole.
-	state, err = inspect(ctx, link, queue)
+	state, err = q.count(ctx)
 	return state, false, err
 }
 
@@ -62,7 +64,7 @@ func (s Store) inspectMarked(ctx context.Context, link *transport.Link, queue st
 // deletes on a spare connection, since RabbitMQ 4.3 closes that of a client which
 // deletes an exchange at the same moment as another.
 func (s Store) removeUnboundMarker(ctx context.Context, link *transport.Link, queue string) (bool, error) {
-	marker := plan.Object{Kind: plan.Exchange, Name: s.Prefix.Hidden(queue), Type: "direct"}
+	marker := s.marker(queue)
 	_ = s.Conn.Spare(ctx, func(spare *transport.Link) error { // The look-up gives the outcome.
 		return spare.Request(ctx, func(ch *amqp091.Channel) error { return ch.ExchangeDelete(marker.Name, true, false) })
 	})

@@ -32,8 +32,7 @@ const (
 // reader holds what it has read as unacked messages. It owns its channels,
 // which end with its connection.
 type reader struct {
-	link  *transport.Link
-	queue string
+	*deadQueue
 	total int
 
 	// alive ends, with the reason, when the broker takes a channel or a consumer away.
@@ -50,9 +49,9 @@ type reader struct {
 	lastWasReturned bool
 }
 
-func newReader(link *transport.Link, queue string, total int) *reader {
+func newReader(q *deadQueue, total int) *reader {
 	alive, fail := context.WithCancelCause(context.Background())
-	return &reader{link: link, queue: queue, total: total, alive: alive, fail: fail, nextSize: firstPage}
+	return &reader{deadQueue: q, total: total, alive: alive, fail: fail, nextSize: firstPage}
 }
 
 // Len implements letters.Reader.
@@ -109,7 +108,7 @@ func (r *reader) takePage(most int, each func(amqp091.Delivery)) (int, error) {
 
 // checkAlone fails if the queue has more consumers than ours, and says how many
 // letters are ready. It allows for those that go by themselves: that of a page which
-// was removed, and the one with no credit by which a program renews the queue.
+// was removed, and that of a program which renews the queue and does not stay.
 func (r *reader) checkAlone() (ready int, err error) {
 	alone, err := r.await(settleTimeout, func(state amqp091.Queue) bool {
 		ready = state.Messages
@@ -125,7 +124,7 @@ func (r *reader) checkAlone() (ready int, err error) {
 func (r *reader) inspect() (amqp091.Queue, error) {
 	ch := r.channel
 	if ch == nil {
-		return inspect(r.alive, r.link, r.queue)
+		return r.count(r.alive)
 	}
 	var state amqp091.Queue
 	err := ch.Call(r.alive, func() (err error) {
@@ -135,7 +134,7 @@ func (r *reader) inspect() (amqp091.Queue, error) {
 	if err != nil {
 		return amqp091.Queue{}, err // The request may still be writing to state.
 	}
-	return state, nil
+	return r.withoutRenewers(r.alive, state, len(r.pages)), nil
 }
 
 // openPage starts a consumer whose prefetch is the page's size.

@@ -33,7 +33,7 @@ func (s Store) Count(ctx context.Context, queue string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	n, err := s.awaitIdle(ctx, link, plan.DeadName(queue), func() (bool, error) { return true, nil })
+	n, err := s.awaitIdle(ctx, s.deadQueue(link, queue), func() (bool, error) { return true, nil })
 	if errors.Is(err, transport.ErrMissing) {
 		// A queue that has never had a dead letter may have no queue for them.
 		_, err = link.Depth(ctx, queue)
@@ -57,14 +57,15 @@ func (s Store) Read(ctx context.Context, queue string, use func(letters.Reader))
 	}
 	dead := plan.DeadName(queue)
 	return s.Conn.Spare(ctx, func(link *transport.Link) error {
-		n, err := s.awaitIdle(ctx, link, dead, func() (bool, error) { return s.lock(ctx, link, dead) })
+		q := s.deadQueue(link, queue)
+		n, err := s.awaitIdle(ctx, q, func() (bool, error) { return s.lock(ctx, link, dead) })
 		if err != nil {
 			return err
 		}
 		if err := s.setMarker(ctx, link, dead, s.lockName(dead)); err != nil {
 			return err
 		}
-		r := newReader(link, dead, n)
+		r := newReader(q, n)
 		use(r)
 		err = r.putBack()
 		if errors.Is(err, errHidden) {
@@ -80,7 +81,7 @@ func (s Store) Read(ctx context.Context, queue string, use func(letters.Reader))
 // awaitIdle returns the length of a queue at a moment when it had no consumer
 // and lock had returned true. A quorum queue counts as a consumer whoever holds
 // one of its messages, so that length leaves nothing out.
-func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string, lock func() (bool, error)) (int, error) {
+func (s Store) awaitIdle(ctx context.Context, q *deadQueue, lock func() (bool, error)) (int, error) {
 	pauses := &backoff.ExponentialBackOff{
 		InitialInterval: 10 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 1.5, MaxInterval: 200 * time.Millisecond,
 	}
@@ -90,7 +91,7 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 		giveUp    = time.Now().Add(s.Conn.Timeout())
 	)
 	for {
-		state, marked, err := s.inspectMarked(ctx, link, queue)
+		state, marked, err := s.inspectMarked(ctx, q)
 		switch {
 		case err != nil:
 			return 0, err
@@ -113,10 +114,10 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 		}
 		if time.Now().After(giveUp) {
 			if !marked {
-				return 0, errOtherConsumer(queue)
+				return 0, errOtherConsumer(q.queue)
 			}
-			if kept, err := s.removeUnboundMarker(ctx, link, queue); kept || err != nil {
-				return 0, cmp.Or(err, errHiddenIn(queue))
+			if kept, err := s.removeUnboundMarker(ctx, q.link, q.queue); kept || err != nil {
+				return 0, cmp.Or(err, errHiddenIn(q.queue))
 			}
 			// A reader was killed while it made the marker.
 			giveUp = time.Now().Add(s.Conn.Timeout())
@@ -128,32 +129,8 @@ func (s Store) awaitIdle(ctx context.Context, link *transport.Link, queue string
 }
 
 func errOtherConsumer(queue string) error {
-	return fmt.Errorf("%w: another reader or a subscriber is consuming %s; try again once it has stopped", letters.ErrBusy, plan.Quote(queue))
-}
-
-// inspect counts a queue's messages and consumers.
-func inspect(ctx context.Context, link *transport.Link, queue string) (amqp091.Queue, error) {
-	var state amqp091.Queue
-	err := link.Do(ctx, func(ch *amqp091.Channel) (err error) {
-		state, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-		if err != nil || state.Messages+state.Consumers > 0 {
-			return err
-		}
-		// A quorum queue that does not answer in time is reported as empty too.
-		_, found, err := ch.Get(queue, false)
-		if found {
-			state.Consumers = 1 // Ourselves, until this channel closes.
-		}
-		return err
-	})
-	switch code := transport.Code(err); {
-	case code == amqp091.NotFound:
-		return amqp091.Queue{}, fmt.Errorf("queue %s is %w: %w", plan.Quote(queue), transport.ErrMissing, err)
-	case code == amqp091.AccessRefused && state.Name != "": // This user may count, but not read.
-	case err != nil:
-		return amqp091.Queue{}, err
-	}
-	return state, nil
+	return fmt.Errorf("%w: another reader or a subscriber is consuming %s; try again once it has stopped, "+
+		"and check that the prefix is that of your programs", letters.ErrBusy, plan.Quote(queue))
 }
 
 // lock keeps two readers from starting at the same instant, which would fail
