@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/millpond-go/millpond/internal/declare"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
@@ -68,7 +69,8 @@ func (d *Diagnosis) checkTakeover(s *survey, set policySet) {
 	var slow []string
 	for _, q := range s.queuesWhere(s.owns) {
 		_, isInbox := s.prefix.ParseInbox(q.Name)
-		if isInbox && len(q.Members) > 1 && s.link.AtLeast(4, 3) && !set.imposes(q, disconnectedTimeout) {
+		_, isQuick := q.Arguments[plan.ArgDisconnectedTimeout]
+		if isInbox && !isQuick && len(q.Members) > 1 && s.link.AtLeast(4, 3) && !set.imposes(q, disconnectedTimeout) {
 			slow = append(slow, q.Name)
 		}
 	}

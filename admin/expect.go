@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -107,14 +108,17 @@ func (s *survey) differences(ctx context.Context, want plan.Object) (string, err
 	}
 	if s.apiErr != nil {
 		// Declaring what exists changes nothing, and makes the broker compare.
-		err := s.link.Request(ctx, func(ch *amqp091.Channel) error { return declare.On(ch, want) })
+		err := declare.Unsaved(ctx, s.link, want)
 		if transport.Code(err) == amqp091.PreconditionFailed {
-			return err.Error(), nil
+			return errors.Unwrap(err).Error(), nil
 		}
 		return "", unlessRefused(err)
 	}
 	found, _ := s.find(want)
 	has := settings(found)
+	for name := range want.NewArguments {
+		delete(has, name)
+	}
 	needs := settings(want)
 	names := slices.AppendSeq(slices.Collect(maps.Keys(has)), maps.Keys(needs))
 	slices.Sort(names)
@@ -136,6 +140,5 @@ func settings(o plan.Object) map[string]string {
 	for name, value := range o.Arguments {
 		all[name] = wire.Text(value)
 	}
-	delete(all, plan.ArgDelayedRetryMin) // Declaring adds it to dead letters, which may lack it.
 	return all
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
@@ -43,8 +42,8 @@ func (c *Client) Apply(ctx context.Context, program Program) (Applied, error) {
 	return applied, context.Cause(ctx)
 }
 
-// setShield also cuts the 60 s for which RabbitMQ 4.3 waits for a consumer whose node
-// is lost. An export cannot, since older brokers refuse a policy with that key.
+// setShield also cuts the 60 s for which RabbitMQ 4.3 waits for a consumer whose node is lost,
+// for the inboxes that an earlier release made. An export cannot, since older brokers refuse a policy with that key.
 func (c *Client) setShield(ctx context.Context) error {
 	link, err := c.link(ctx)
 	if err != nil {
@@ -52,7 +51,7 @@ func (c *Client) setShield(ctx context.Context) error {
 	}
 	shield := c.prefix.Shield(c.api.vhost)
 	if link.AtLeast(4, 3) {
-		shield.Definition[disconnectedTimeout] = time.Second.Milliseconds()
+		shield.Definition[disconnectedTimeout] = plan.Takeover.Milliseconds()
 	}
 	return c.api.putPolicy(ctx, shield)
 }

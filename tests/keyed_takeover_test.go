@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,8 +11,10 @@ import (
 
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/declare"
 	"github.com/millpond-go/millpond/internal/dev/broker"
 	"github.com/millpond-go/millpond/internal/dev/brokertest"
+	"github.com/millpond-go/millpond/internal/plan"
 	sched "github.com/millpond-go/millpond/schedule"
 )
 
@@ -78,31 +79,54 @@ func TestAConsumerTimeoutDoesNotReorderTheInboxOfAStalledDispatcher(t *testing.T
 	}
 }
 
-func TestUnderTheShieldKeysGoOnSoonAfterTheDispatchersNodeIsLost(t *testing.T) {
+func TestKeysGoOnSoonAfterTheDispatchersNodeIsLost(t *testing.T) {
 	managed(t).skipBefore43()
 	w := in(t, brokertest.Private(t, broker.Options{Nodes: 3}))
 	nodes := w.Broker.Nodes
+	// The second release made this inbox, so it needs a policy.
+	old := plan.Prefix(w.Prefix).InboxOf(plan.Destination{Key: "old"})
+	for _, o := range old.Objects() {
+		o.NewArguments = nil
+		require.NoError(t, declare.On(w.Channel(), o))
+	}
+	topics := []string{"new", "old"}
+	caller := w.pub(millpond.NewQueueConfig(nodes[0].URL()), millpond.WithoutDispatching())
+	dispatcher := w.pub(millpond.NewQueueConfig(nodes[2].URL()))
+	successor := w.pub(millpond.NewQueueConfig(nodes[0].URL()), millpond.WithTimeout(2*time.Minute))
+	for _, topic := range topics {
+		require.NoError(t, caller.Publish(topic, ruled("m", time.Hour, sched.Latest("k"))))
+		lookUp(t, dispatcher, topic, "k")
+		lookUp(t, successor, topic, "k")
+	}
+
 	client, err := admin.NewClient(admin.Config{Connection: w.queues().Connection, ManagementURL: w.ManagementURL, Prefix: w.Prefix})
 	require.NoError(t, err)
 	defer client.Close()
-	survivor := w.pub(millpond.NewQueueConfig(nodes[0].URL()), millpond.WithoutDispatching())
-	require.NoError(t, survivor.Publish("t", ruled("m", time.Hour, sched.Latest("k"))))
-	lookUp(t, w.pub(millpond.NewQueueConfig(nodes[2].URL())), "t", "k")
-	successor := w.pub(millpond.NewQueueConfig(nodes[0].URL()), millpond.WithTimeout(2*time.Minute))
-	lookUp(t, successor, "t", "k")
-
-	warns := func() bool {
-		diagnosis, err := client.Doctor(t.Context())
-		return err == nil && slices.ContainsFunc(diagnosis.Findings, func(f admin.Finding) bool { return strings.Contains(f.Summary, "stand still") })
+	warnedOf := func() (inboxes []string) {
+		diagnosis, _ := client.Doctor(t.Context())
+		for _, f := range diagnosis.Findings {
+			assert.NotEqual(t, admin.CheckMismatch, f.Check, f.Summary)
+			if strings.Contains(f.Summary, "stand still") {
+				inboxes = f.Names
+			}
+		}
+		return inboxes
 	}
-	w.Eventually("doctor's warning", warns)
+	w.Eventually("doctor's warning", func() bool { return len(warnedOf()) > 0 })
+	assert.Equal(t, []string{old.Name()}, warnedOf())
 	_, err = client.Repair(t.Context(), admin.RepairParams{Shield: true})
 	require.NoError(t, err)
-	assert.False(t, warns())
+	assert.Empty(t, warnedOf())
+	// A policy that outranks the shield leaves the new inbox to its own arguments.
+	w.Must(w.API.PutPolicy(w.Vhost, "unshield", rabbithole.Policy{
+		Pattern: `\.(inbox|index)\.new\.`, ApplyTo: "queues", Priority: 2_000_000, Definition: rabbithole.PolicyDefinition{"overflow": "reject-publish"},
+	}))
 
 	nodes[2].Kill()
 	lost := time.Now()
-	assert.True(t, cancelKey(t, successor, "t", "k"))
-	t.Log("keys stalled for", time.Since(lost))
+	for _, topic := range topics {
+		assert.True(t, cancelKey(t, successor, topic, "k"))
+		t.Log("the keys of", topic, "stalled for", time.Since(lost))
+	}
 	assert.Less(t, time.Since(lost), 55*time.Second, "the broker's own wait is 60 s")
 }

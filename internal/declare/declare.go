@@ -20,7 +20,7 @@ import (
 
 // On declares one object on a channel.
 func On(ch *amqp091.Channel, o plan.Object) (err error) {
-	o.Arguments = o.DeclaredArguments()
+	o.Arguments = o.AllArguments()
 	switch {
 	case o.Kind == plan.Queue:
 		_, err = ch.QueueDeclare(o.Name, !o.Transient, o.AutoDelete, false, false, o.Arguments)
@@ -64,7 +64,17 @@ func mayBeUnsaved(ctx context.Context, link *transport.Link, o plan.Object) bool
 func Unsaved(ctx context.Context, link *transport.Link, objects ...plan.Object) error {
 	for _, o := range objects {
 		err := link.Request(ctx, func(ch *amqp091.Channel) error { return On(ch, o) })
-		if err != nil && (!o.AcceptExisting || transport.Code(err) != amqp091.PreconditionFailed) {
+		if transport.Code(err) == amqp091.PreconditionFailed {
+			if o.AcceptExisting {
+				continue
+			}
+			if o.NewArguments != nil {
+				older := o
+				older.NewArguments = nil
+				err = link.Request(ctx, func(ch *amqp091.Channel) error { return On(ch, older) })
+			}
+		}
+		if err != nil {
 			return Advise("declare "+o.String(), err)
 		}
 	}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"strings"
 	"time"
 
@@ -42,25 +41,17 @@ func (p Prefix) HiddenObjects(dead, holder string) []Object {
 // reaches every queue.
 func DeadObjects(queue string, temporary bool) []Object {
 	name := DeadName(queue)
-	arguments := storing()
+	dead := Object{Kind: Queue, Name: name, AcceptExisting: true}
 	if temporary {
-		arguments = amqp091.Table{ArgQueueType: "classic", ArgExpires: temporaryDeadExpiry.Milliseconds()}
+		dead.Arguments = amqp091.Table{ArgQueueType: "classic", ArgExpires: temporaryDeadExpiry.Milliseconds()}
+	} else {
+		dead.Arguments = storing()
+		// On RabbitMQ 4.3 a delayed-retry policy would hide the letters each time that they are listed, but the lower delay wins.
+		dead.NewArguments = amqp091.Table{ArgDelayedRetryMin: int64(0)}
 	}
 	return []Object{
-		{Kind: Queue, Name: name, Arguments: arguments, AcceptExisting: true},
+		dead,
 		{Kind: Exchange, Name: name, Type: "fanout", AutoDelete: temporary, AcceptExisting: true},
 		bind(name, "", name),
 	}
-}
-
-// DeclaredArguments adds to an object's arguments one that a dead-letter queue may lack,
-// since an existing one is accepted as it is. On RabbitMQ 4.3 a delayed-retry policy would
-// hide dead letters each time that they are listed, but the lower delay wins.
-func (o Object) DeclaredArguments() amqp091.Table {
-	if !o.IsQuorumQueue() || !IsDead(o.Name) {
-		return o.Arguments
-	}
-	arguments := maps.Clone(o.Arguments)
-	arguments[ArgDelayedRetryMin] = int64(0)
-	return arguments
 }

@@ -72,10 +72,7 @@ func (p Prefix) Definitions(vhost string, objects []Object) Definitions {
 		Queues:   []QueueDefinition{}, Exchanges: []ExchangeDefinition{}, Bindings: []BindingDefinition{},
 	}
 	for _, o := range objects {
-		o.Arguments = o.DeclaredArguments()
-		if o.Arguments == nil {
-			o.Arguments = amqp091.Table{}
-		}
+		o.Arguments = o.AllArguments()
 		named := QueueDefinition{Vhost: vhost, Name: o.Name, Durable: !o.Transient, AutoDelete: o.AutoDelete, Arguments: o.Arguments}
 		switch o.Kind {
 		case Queue:

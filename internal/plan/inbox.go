@@ -109,11 +109,11 @@ func (i Inbox) Destination() Destination {
 	return Destination{Mode: Hold, Exchange: i.Prefix.Keyed(), Key: i.Name()}
 }
 
+// Takeover is how long an inbox and its index wait for a dispatcher whose node is lost.
+const Takeover = time.Second
+
 // Objects is the inbox and its index. The inbox's binding comes last, since
 // that is what subscribers watch for.
-//
-// They can gain no argument, not even one that older brokers ignore. RabbitMQ 4.3
-// compares its new ones, and would refuse each program that declares them as format 2 does.
 func (i Inbox) Objects() []Object {
 	index := storing()
 	index["x-single-active-consumer"] = true
@@ -122,10 +122,12 @@ func (i Inbox) Objects() []Object {
 	inbox := AtLeastOnce(maps.Clone(index))
 	inbox[ArgDeadLetterExchange] = i.Prefix.Keyed()
 	inbox[ArgDeadLetterKey] = i.Expired()
+	// From RabbitMQ 4.3 a queue would wait 60 s for a dispatcher whose node is lost. Older brokers ignore this.
+	takeover := amqp091.Table{ArgDisconnectedTimeout: Takeover.Milliseconds()}
 	return []Object{
 		i.Prefix.KeyedExchange(),
-		{Kind: Queue, Name: i.Index(), Arguments: index},
-		{Kind: Queue, Name: i.Name(), Arguments: inbox},
+		{Kind: Queue, Name: i.Index(), Arguments: index, NewArguments: takeover},
+		{Kind: Queue, Name: i.Name(), Arguments: inbox, NewArguments: takeover},
 		bind(i.Prefix.Keyed(), i.Index(), i.Index()),
 		bind(i.Prefix.Keyed(), i.Name(), i.Name()),
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -33,6 +34,9 @@ type Object struct {
 	// ToExchange marks a binding whose target is an exchange.
 	ToExchange bool
 	Arguments  amqp091.Table
+	// NewArguments are further arguments of a queue that is made now. One that an earlier
+	// release made lacks them, and is used as it is.
+	NewArguments amqp091.Table
 	// AcceptExisting accepts an object that exists with other settings, because users
 	// may have made it themselves.
 	AcceptExisting bool
@@ -44,6 +48,14 @@ func (o Object) String() string {
 		return "binding " + Quote(o.Source) + " -> " + Quote(o.Name) + " on " + Quote(o.Key)
 	}
 	return string(o.Kind) + " " + Quote(o.Name)
+}
+
+// AllArguments is Arguments with NewArguments.
+func (o Object) AllArguments() amqp091.Table {
+	all := amqp091.Table{}
+	maps.Copy(all, o.Arguments)
+	maps.Copy(all, o.NewArguments)
+	return all
 }
 
 // IsQuorumQueue tells whether the object is a quorum queue.
@@ -74,19 +86,20 @@ func Unique(objects []Object) []Object {
 
 // The queue and exchange arguments that millpond sets or reads.
 const (
-	ArgQueueType          = "x-queue-type"
-	ArgGroupSize          = "x-quorum-initial-group-size"
-	ArgMaxLengthBytes     = "x-max-length-bytes"
-	ArgMessageTTL         = "x-message-ttl"
-	ArgExpires            = "x-expires"
-	ArgMaxLength          = "x-max-length"
-	ArgOverflow           = "x-overflow"
-	ArgDeliveryLimit      = "x-delivery-limit"
-	ArgDeadLetterExchange = "x-dead-letter-exchange"
-	ArgDeadLetterKey      = "x-dead-letter-routing-key"
-	ArgDeadLetterStrategy = "x-dead-letter-strategy"
-	ArgDelayedRetryMin    = "x-delayed-retry-min"
-	ArgAlternateExchange  = "alternate-exchange"
+	ArgQueueType           = "x-queue-type"
+	ArgGroupSize           = "x-quorum-initial-group-size"
+	ArgMaxLengthBytes      = "x-max-length-bytes"
+	ArgMessageTTL          = "x-message-ttl"
+	ArgExpires             = "x-expires"
+	ArgMaxLength           = "x-max-length"
+	ArgOverflow            = "x-overflow"
+	ArgDeliveryLimit       = "x-delivery-limit"
+	ArgDeadLetterExchange  = "x-dead-letter-exchange"
+	ArgDeadLetterKey       = "x-dead-letter-routing-key"
+	ArgDeadLetterStrategy  = "x-dead-letter-strategy"
+	ArgDelayedRetryMin     = "x-delayed-retry-min"
+	ArgDisconnectedTimeout = "x-consumer-disconnected-timeout"
+	ArgAlternateExchange   = "alternate-exchange"
 )
 
 // AtLeastOnce makes a quorum queue keep a dead-lettered message until its
