@@ -1,7 +1,6 @@
 package declare
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,21 +135,39 @@ func testNative(ctx context.Context, link *transport.Link, prefix plan.Prefix) (
 	ctx, cancel := context.WithTimeout(ctx, testPatience)
 	defer cancel()
 	deleteAbandoned(ctx, link)
-	found := make(chan int, 1)
+	type result struct {
+		first int
+		err   error
+	}
+	found := make(chan result, 1)
 	err := makeScratch(ctx, link, prefix, plan.ScratchNames, func(ch *amqp091.Channel, scratch plan.Object) error {
-		first, err := firstDue(ctx, ch, scratch)
-		if err == nil && ctx.Err() == nil {
-			found <- first
-			time.AfterFunc(deletionWait, cancel)
+		if err := declareOnEveryNode(ch, scratch); err != nil {
+			return err
 		}
-		return err
+		first, err := firstDue(ctx, link, ch, scratch.Name)
+		found <- result{first, err}
+		time.AfterFunc(deletionWait, cancel)
+		return nil // The queue is deleted even if the test has failed.
 	})
 	select {
-	case first := <-found:
-		return first, nil
+	case r := <-found:
+		return r.first, r.err
 	default:
-		return 0, cmp.Or(err, ctx.Err())
+		return 0, err
 	}
+}
+
+// declareOnEveryNode makes a scratch queue with a member on every node, behind an exchange of the same name.
+func declareOnEveryNode(ch *amqp091.Channel, scratch plan.Object) error {
+	scratch.Arguments[plan.ArgGroupSize] = everyNode
+	scratch.Arguments[plan.ArgOverflow] = "reject-publish"
+	exchange := plan.Object{Kind: plan.Exchange, Name: scratch.Name, Type: "fanout", AutoDelete: true}
+	for _, o := range []plan.Object{scratch, exchange, {Kind: plan.Binding, Source: exchange.Name, Name: scratch.Name}} {
+		if err := On(ch, o); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // testTimes are the delivery times of a test's messages, in ms from when each is sent.
@@ -162,77 +179,56 @@ var testTimes = [...]int64{
 
 const century = 100 * 365 * 24 * 60 * 60 * 1000
 
-// firstDue makes a scratch queue with a member on every node, and returns the place
-// in testTimes of the first message that it delivers. A slow round makes the broker's
-// clock seem ahead, so it takes the best of several. It returns -1 if the queue cannot hold a round.
-func firstDue(ctx context.Context, ch *amqp091.Channel, scratch plan.Object) (first int, err error) {
+// firstDue returns the place in testTimes of the first message that a scratch queue
+// delivers. A slow round makes the broker's clock seem ahead, so it takes the best of
+// several. It returns -1 if the queue cannot hold a round.
+func firstDue(ctx context.Context, link *transport.Link, ch *amqp091.Channel, scratch string) (first int, err error) {
 	const rounds = 3
-	scratch.Arguments[plan.ArgGroupSize] = everyNode
-	scratch.Arguments[plan.ArgOverflow] = "reject-publish"
-	exchange := plan.Object{Kind: plan.Exchange, Name: scratch.Name, Type: "fanout", AutoDelete: true}
-	for _, o := range []plan.Object{scratch, exchange, {Kind: plan.Binding, Source: exchange.Name, Name: scratch.Name}} {
-		if err := On(ch, o); err != nil {
-			return 0, err
-		}
-	}
-	if err := ch.Confirm(false); err != nil {
+	if _, err := link.Offer(ctx, testRound(scratch, 0, func(int64) wire.Field { return "not delayed" })); err != nil {
 		return 0, err
 	}
-	if err := sendRound(ctx, ch, exchange.Name, 0, func(int64) wire.Field { return "not delayed" }); err != nil {
-		return 0, err
-	}
-	if held, err := ch.QueuePurge(scratch.Name, false); err != nil || held < len(testTimes) {
+	if held, err := ch.QueuePurge(scratch, false); err != nil || held < len(testTimes) {
 		return -1, err
 	}
-	deliveries, err := ch.Consume(scratch.Name, scratch.Name, true, false, false, false, nil)
+	consumer, err := link.Consume(ctx, transport.ConsumeOptions{Queue: scratch, AutoAck: true})
 	if err != nil {
 		return 0, err
 	}
+	defer consumer.Channel.Close()
 	for round := range byte(rounds) {
-		if err := sendRound(ctx, ch, exchange.Name, round, func(ms int64) wire.Field { return time.Now().UnixMilli() + ms }); err != nil {
+		if _, err := link.Offer(ctx, testRound(scratch, round, func(ms int64) wire.Field { return time.Now().UnixMilli() + ms })); err != nil {
 			return 0, err
 		}
-		first = max(first, firstOfRound(ctx, deliveries, round))
-		if _, err := ch.QueuePurge(scratch.Name, false); err != nil {
+		place, err := firstOfRound(ctx, consumer, round)
+		if err != nil || place == 0 {
 			return 0, err
 		}
-		if first == 0 {
-			break
+		first = max(first, place)
+		if _, err := ch.QueuePurge(scratch, false); err != nil {
+			return 0, err
 		}
 	}
-	err = ch.Cancel(scratch.Name, false)
-	for range deliveries { //nolint:revive // amqp091 keeps a goroutine until they are read.
-	}
-	return first, err
+	return first, nil
 }
 
-// sendRound sends a message for each of testTimes, and waits until the queue has them, which a purge would not.
-func sendRound(ctx context.Context, ch *amqp091.Channel, exchange string, round byte, deliveryTime func(ms int64) wire.Field) (err error) {
-	var last *amqp091.DeferredConfirmation
-	for i, ms := range testTimes {
-		message := amqp091.Publishing{Body: []byte{round, byte(i)}, Headers: amqp091.Table{wire.HeaderDeliveryTime: deliveryTime(ms)}}
-		last, err = ch.PublishWithDeferredConfirm(exchange, "", false, false, message)
-		if err != nil {
-			return err
-		}
+// testRound is a message for each of testTimes. Its body is the round and its place.
+func testRound(exchange string, round byte, deliveryTime func(ms int64) wire.Field) (messages []transport.Message) {
+	for place, ms := range testTimes {
+		message := amqp091.Publishing{Body: []byte{round, byte(place)}, Headers: amqp091.Table{wire.HeaderDeliveryTime: deliveryTime(ms)}}
+		messages = append(messages, transport.Message{Publishing: message, Exchange: exchange})
 	}
-	_, _ = last.WaitContext(ctx) // If ctx ends, the queue must still be deleted, and the caller discards the result.
-	return nil
+	return messages
 }
 
-// firstOfRound passes over what is left of earlier rounds. It returns 0 if it must give up.
-func firstOfRound(ctx context.Context, deliveries <-chan amqp091.Delivery, round byte) int {
+// firstOfRound passes over what is left of earlier rounds.
+func firstOfRound(ctx context.Context, consumer *transport.Consumer, round byte) (place int, err error) {
 	for {
-		select {
-		case d, open := <-deliveries:
-			if !open {
-				return 0
-			}
-			if len(d.Body) == 2 && d.Body[0] == round {
-				return int(d.Body[1])
-			}
-		case <-ctx.Done():
-			return 0
+		one, err := consumer.Batch(ctx, 1, 0, nil)
+		if err != nil {
+			return 0, err
+		}
+		if body := one[0].Body; len(body) == 2 && body[0] == round {
+			return int(body[1]), nil
 		}
 	}
 }

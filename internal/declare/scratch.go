@@ -17,7 +17,7 @@ import (
 const cleanUpWait = 100 * time.Millisecond
 
 // unfinished holds the names of the scratch queues that a connection may have left behind.
-var unfinished = transport.PerConn[sync.Map]{New: func() *sync.Map { return &sync.Map{} }}
+var unfinished transport.PerConn[sync.Map]
 
 // makeScratch has create make a queue, under one of so many names that no other program is using, and deletes it.
 func makeScratch(ctx context.Context, link *transport.Link, prefix plan.Prefix, names int, create func(*amqp091.Channel, plan.Object) error) error {
