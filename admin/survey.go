@@ -193,21 +193,15 @@ func (s *survey) recountHops(ctx context.Context, api *management) error {
 	return s.recount(ctx, s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsHop(name) }))
 }
 
-// renewalLasts is well above how long the consumer of a renewal is attached to an empty inbox.
+// renewalLasts is well above how long the consumer of a renewal is attached, unless it stays.
 const renewalLasts = time.Second
 
 var errUnavailable = errors.New("the queue is unavailable")
 
 func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	live, err := s.link.Inspect(ctx, q.Name)
-	// A renewal attaches a consumer too. It takes nothing, and stays only on a queue with messages.
-	if in, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers > 0 && !s.isIndexHeld(ctx, in) {
-		if live.Messages > 0 {
-			live.Consumers = 0
-		} else {
-			transport.Sleep(ctx, renewalLasts)
-			live, err = s.link.Inspect(ctx, q.Name)
-		}
+	if in, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers > 0 {
+		live, err = s.countDispatchers(ctx, in, live)
 	}
 	if renewers := s.prefix.Renewers(q.Name).Name; plan.IsDead(q.Name) && live.Consumers > 0 && (s.apiErr != nil || s.queues[renewers] != nil) {
 		renewing, _ := s.link.Inspect(ctx, renewers) // One that is missing has no consumers.
@@ -220,10 +214,19 @@ func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	return err
 }
 
-// isIndexHeld tells whether an inbox has a dispatcher at work, which takes all of its index.
-func (s *survey) isIndexHeld(ctx context.Context, in plan.Inbox) bool {
-	index, _ := s.link.Inspect(ctx, in.Index())
-	return index.Consumers > 0 && index.Messages == 0
+// countDispatchers corrects the count of an inbox's consumers, since a renewal attaches one too.
+// That takes no message, while a dispatcher takes all of the inbox's index.
+func (s *survey) countDispatchers(ctx context.Context, in plan.Inbox, before amqp091.Queue) (amqp091.Queue, error) {
+	isHeld := func(index amqp091.Queue) bool { return index.Consumers > 0 && index.Messages == 0 }
+	if index, _ := s.link.Inspect(ctx, in.Index()); isHeld(index) {
+		return before, nil
+	}
+	transport.Sleep(ctx, renewalLasts) // By then a new dispatcher holds the index, too.
+	live, err := s.link.Inspect(ctx, in.Name())
+	if index, _ := s.link.Inspect(ctx, in.Index()); !isHeld(index) && live.Messages+index.Messages > 0 {
+		live.Consumers = 0
+	}
+	return live, err
 }
 
 // unlessRefused drops an error by which the broker refused one request.

@@ -165,7 +165,7 @@ func TestASubscriberKeepsWhatOtherProgramsLeftFromExpiring(t *testing.T) {
 		w.rawPublish("t.dead", "", amqp091.Publishing{})
 		w.outlastExpiry()
 		assert.Equal(t, 1, w.Ready("t.dead"))
-		assert.Empty(t, w.Queues(w.Prefix))
+		assert.Equal(t, w.Queues(".renewers."), w.Queues(w.Prefix), "no ladder")
 	})
 	t.Run("while it had nothing to do", func(t *testing.T) {
 		w := expiring(t)

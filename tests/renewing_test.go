@@ -55,7 +55,10 @@ func TestIdleDeadLettersAndKeysOutlastAnExpiryPolicyWithNoFurtherConsumer(t *tes
 	require.NoError(t, caller.Close())
 
 	inbox := plan.Prefix(w.Prefix).InboxOf(plan.Destination{Key: "keys"})
-	idle := []string{plan.DeadName(queue), inbox.Name(), inbox.Index()}
+	idle := []string{plan.DeadName(queue)}
+	if w.AtLeast(4, 0) { // On RabbitMQ 3 a consumer that stayed would keep a dispatcher out.
+		idle = append(idle, inbox.Name(), inbox.Index())
+	}
 	w.Eventually("renewing to settle", func() bool {
 		before := written.attached(idle...)
 		time.Sleep(7 * time.Second) // Two rounds.
@@ -78,8 +81,10 @@ func TestIdleDeadLettersAndKeysOutlastAnExpiryPolicyWithNoFurtherConsumer(t *tes
 	for _, reader := range []*millpond.DeadLetters{dead, w.deadLettersOn(w.queues(), millpond.WithoutDeclare())} {
 		assert.Equal(t, uuids, uuidsOf(list(t, reader, queue, everyLetter)))
 	}
-	_, err = client.Lookup(t.Context(), admin.Scope{Topic: "keys"}, "b")
-	require.NoError(t, err)
+	for range 2 { // The second time, the inbox is empty and still has that consumer.
+		_, err = client.Lookup(t.Context(), admin.Scope{Topic: "keys"}, "b")
+		require.NoError(t, err)
+	}
 	assert.Equal(t, []string{"a", "b"}, pendingKeys(t, w.pub(w.queues()), "keys", ""))
 
 	// They excuse no other consumer.

@@ -53,7 +53,7 @@ func (c *Conn) isHealthy(ctx context.Context, address string) bool {
 	if err != nil {
 		return false
 	}
-	defer closeWithin(link.socket, link.close)
+	defer closeWithin(sideGrace, link.socket, link.close)
 	return link.reachesMajority(ctx)
 }
 

@@ -62,7 +62,7 @@ func newLink(config Config, address string, uri amqp091.URI, sasl []amqp091.Auth
 	return &Link{
 		config: config, address: address, uri: uri, sasl: sasl,
 		calls: NewSharedLock(maxCalls), extra: extraLinks{lock: NewLock()}, stalled: make(chan struct{}, 1),
-		renewer: &renewer{lock: NewLock(), answered: map[string]bool{}}, workers: background.NewGroup(context.Background()),
+		renewer: &renewer{lock: NewLock()}, workers: background.NewGroup(context.Background()),
 	}
 }
 
@@ -171,9 +171,7 @@ func (l *Link) close() {
 	l.workers.Stop()
 	l.renewer.disconnectIfIdle(l)
 	if l.alarm.Load() == nil { // A blocked connection would not read the request.
-		impatience := time.AfterFunc(closeGrace, func() { _ = l.socket.Close() })
-		_ = l.amqp.Close()
-		impatience.Stop()
+		closeWithin(closeGrace, l.socket, func() { _ = l.amqp.Close() })
 	}
 	_ = l.socket.Close()
 	<-l.socket.done

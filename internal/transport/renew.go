@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/rabbitmq/amqp091-go"
 )
 
 const (
@@ -51,13 +53,35 @@ func (l *Link) Renew(ctx context.Context, renewal Renewal) error {
 	}
 	reused := r.side != nil
 	err := r.renew(ctx, l, renewal)
-	if reused && err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoLeader) && !errors.Is(err, ErrMissing) && Code(err) == 0 {
+	if reused && err != nil && ctx.Err() == nil && !errors.Is(err, ErrNoLeader) && Code(err) == 0 {
 		err = r.renew(ctx, l, renewal) // The connection may have died while idle.
 	}
 	if err != nil {
 		return fmt.Errorf("renew queue %q: %w", renewal.Queue, err)
 	}
 	return nil
+}
+
+// RenewEmpty is Renew for a queue that was just found empty, and needs no side connection.
+func (l *Link) RenewEmpty(ctx context.Context, queue string) error {
+	return l.Request(ctx, func(ch *amqp091.Channel) error {
+		if !l.AtLeast(4, 0) { // There each basic.get that finds nothing stays in the queue's log for good.
+			const tag = "millpond-renew"
+			if _, err := ch.Consume(queue, tag, false, false, false, false, noCredit); err != nil {
+				return err
+			}
+			return ch.Cancel(tag, false)
+		}
+		d, found, err := ch.Get(queue, false)
+		if err != nil || !found {
+			return err
+		}
+		if err := d.Nack(false, true); err != nil {
+			return err
+		}
+		_, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil) // A request must end with an answer.
+		return err
+	})
 }
 
 // Leave detaches the consumers that stay on these queues, if there are any.
@@ -85,15 +109,12 @@ func (l *Link) Leave(ctx context.Context, queues ...string) error {
 
 // side is a second connection to a link's node. Its consumers have no credit.
 type side interface {
-	// visit attaches a consumer, and detaches it.
-	visit(ctx context.Context, queue string) error
-	// stay attaches a consumer.
-	stay(ctx context.Context, queue string) (stayingConsumer, error)
+	attach(ctx context.Context, queue string) (idleConsumer, error)
 	close()
 }
 
-// stayingConsumer is a consumer that was left attached.
-type stayingConsumer struct {
+// idleConsumer is a consumer with no credit.
+type idleConsumer struct {
 	// alive ends when the consumer is lost, as when its queue is deleted.
 	alive  context.Context
 	detach func(context.Context) error
@@ -106,35 +127,28 @@ type renewer struct {
 	side     side
 	idle     *time.Timer // closes side
 	idleAt   time.Time
-	staying  map[string]stayingConsumer // by queue; while there is one, side is not idle
-	failure  error                      // of the last dial
+	staying  map[string]idleConsumer // by queue; while there is one, side is not idle
+	failure  error                   // of the last dial
 	failedAt time.Time
-	answered map[string]bool // the queues whose last renewal succeeded
 }
 
 func (r *renewer) renew(ctx context.Context, link *Link, renewal Renewal) error {
-	// On RabbitMQ 3 the link itself will do for a queue that has been seen to answer.
-	var on side = &side091{link: link}
-	if renewal.Stay || link.AtLeast(4, 0) || !r.answered[renewal.Queue] || link.alarm.Load() != nil {
-		if err := r.connect(ctx, link); err != nil {
-			return err
-		}
-		on = r.side
-		defer r.keepOpen(renewal.KeepOpen)
+	if err := r.connect(ctx, link); err != nil {
+		return err
 	}
 	attempt, cancel := context.WithTimeout(ctx, renewal.Patience)
 	defer cancel()
-	var err error
-	if renewal.Stay {
-		r.staying[renewal.Queue], err = on.stay(attempt, renewal.Queue)
-	} else {
-		err = on.visit(attempt, renewal.Queue)
+	consumer, err := r.side.attach(attempt, renewal.Queue)
+	if err == nil && !renewal.Stay {
+		err = consumer.detach(attempt)
 	}
 	if err == nil {
-		r.answered[renewal.Queue] = true
+		if renewal.Stay {
+			r.staying[renewal.Queue] = consumer
+		}
+		r.keepOpen(renewal.KeepOpen)
 		return nil
 	}
-	delete(r.answered, renewal.Queue)
 	silent := attempt.Err() != nil || errors.Is(err, ErrTimeout)
 	r.disconnect()
 	if silent && ctx.Err() == nil {
@@ -171,7 +185,7 @@ func (r *renewer) connect(ctx context.Context, link *Link) error {
 		return err
 	}
 	r.side = connection
-	r.staying = map[string]stayingConsumer{}
+	r.staying = map[string]idleConsumer{}
 	r.idle = time.AfterFunc(sideIdle, func() { r.disconnectIfIdle(link) })
 	return nil
 }

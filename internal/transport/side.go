@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
 	"slices"
@@ -37,30 +36,19 @@ func (l *Link) dialSide(ctx context.Context) (side, error) {
 
 // side091 is the side connection on RabbitMQ 3.
 type side091 struct {
-	link *Link
-	// channels have the consumers that stay.
+	link     *Link
 	channels []*ConsumerChannel
 }
 
 var noCredit = amqp091.Table{"x-credit": amqp091.Table{"credit": int64(0), "drain": false}}
 
-func (s *side091) visit(ctx context.Context, queue string) error {
-	const tag = "millpond-renew"
-	return asMissing(s.link.Request(ctx, func(ch *amqp091.Channel) error {
-		if _, err := ch.Consume(queue, tag, false, false, false, false, noCredit); err != nil {
-			return err
-		}
-		return ch.Cancel(tag, false)
-	}))
-}
-
-func (s *side091) stay(ctx context.Context, queue string) (stayingConsumer, error) {
+func (s *side091) attach(ctx context.Context, queue string) (idleConsumer, error) {
 	hasRoom := func(ch *ConsumerChannel) bool { return ch.Err() == nil && ch.active.Load() < ConsumersPerChannel }
 	i := slices.IndexFunc(s.channels, hasRoom)
 	if i < 0 {
 		ch, err := s.link.OpenConsumerChannel(ctx)
 		if err != nil {
-			return stayingConsumer{}, err
+			return idleConsumer{}, err
 		}
 		i = len(s.channels)
 		s.channels = append(s.channels, ch)
@@ -68,27 +56,20 @@ func (s *side091) stay(ctx context.Context, queue string) (stayingConsumer, erro
 	ch := s.channels[i]
 	consumer, err := ch.Consume(ctx, ConsumeOptions{Queue: queue, Arguments: noCredit})
 	if err != nil {
-		return stayingConsumer{}, asMissing(err)
+		return idleConsumer{}, err
 	}
-	return stayingConsumer{alive: ch.Context(), detach: consumer.Cancel}, nil
+	return idleConsumer{alive: ch.Context(), detach: consumer.Cancel}, nil
 }
 
-func asMissing(err error) error {
-	if Code(err) == amqp091.NotFound {
-		return fmt.Errorf("it is %w: %w", ErrMissing, err)
-	}
-	return err
-}
-
-func (s *side091) close() { closeWithin(s.link.socket, s.link.close) }
+func (s *side091) close() { closeWithin(sideGrace, s.link.socket, s.link.close) }
 
 // side10 is the side connection on RabbitMQ 4.
 type side10 struct {
-	socket  net.Conn
-	conn    *amqp10.Conn
-	session *amqp10.Session
-	staying *int // counts the consumers that stay on session
-	// workers has a goroutine for each consumer that stays, which ends with that consumer.
+	socket net.Conn
+	conn   *amqp10.Conn
+	// consumers counts those of each session.
+	consumers map[*amqp10.Session]int
+	// workers has a goroutine for each consumer, which ends with that consumer.
 	workers *background.Group
 }
 
@@ -109,69 +90,59 @@ func (l *Link) dialAMQP10(ctx context.Context) (side, error) {
 		_ = socket.Close()
 		return nil, err
 	}
-	session, err := conn.NewSession(ctx, nil)
-	connection := &side10{socket: socket, conn: conn, session: session, staying: new(int), workers: l.workers}
-	if err != nil {
-		connection.close()
-		return nil, err
-	}
-	return connection, nil
+	return &side10{socket: socket, conn: conn, consumers: map[*amqp10.Session]int{}, workers: l.workers}, nil
 }
 
-func (s *side10) visit(ctx context.Context, queue string) error {
-	receiver, err := s.attach(ctx, queue)
+// attach takes a low priority, so that any other consumer replaces this one as a queue's single active consumer.
+func (s *side10) attach(ctx context.Context, queue string) (idleConsumer, error) {
+	session, err := s.sessionWithRoom(ctx)
 	if err != nil {
-		return err
+		return idleConsumer{}, err
 	}
-	return receiver.Close(ctx)
-}
-
-func (s *side10) stay(ctx context.Context, queue string) (stayingConsumer, error) {
-	receiver, err := s.attach(ctx, queue)
+	receiver, err := session.NewReceiver(ctx, "/queues/"+url.PathEscape(queue), &amqp10.ReceiverOptions{
+		Credit: -1, Properties: map[string]any{"rabbitmq:priority": int32(-1)},
+	})
 	if err != nil {
-		return stayingConsumer{}, err
+		return idleConsumer{}, asAMQP091(err)
 	}
-	count := s.staying
-	*count++
+	s.consumers[session]++
 	alive, lose := context.WithCancel(s.workers.Context())
 	s.workers.Go(func() {
 		defer lose()
 		_, _ = receiver.Receive(alive, nil) // With no credit it returns only at the consumer's end.
 	})
 	detach := func(ctx context.Context) error {
-		*count--
+		s.consumers[session]--
 		return receiver.Close(ctx)
 	}
-	return stayingConsumer{alive: alive, detach: detach}, nil
+	return idleConsumer{alive: alive, detach: detach}, nil
 }
 
-// attach takes a low priority, so that any other consumer replaces this one as a queue's single active consumer.
-func (s *side10) attach(ctx context.Context, queue string) (receiver *amqp10.Receiver, err error) {
+func (s *side10) sessionWithRoom(ctx context.Context) (*amqp10.Session, error) {
 	const linksPerSession = 200 // RabbitMQ allows 256.
-	if *s.staying == linksPerSession {
-		s.staying = new(int)
-		if s.session, err = s.conn.NewSession(ctx, nil); err != nil {
-			return nil, err
+	for session, n := range s.consumers {
+		if n < linksPerSession {
+			return session, nil
 		}
 	}
-	receiver, err = s.session.NewReceiver(ctx, "/queues/"+url.PathEscape(queue), &amqp10.ReceiverOptions{
-		Credit: -1, Properties: map[string]any{"rabbitmq:priority": int32(-1)},
-	})
-	var refusal *amqp10.Error
-	if errors.As(err, &refusal) && refusal.Condition == amqp10.ErrCondNotFound {
-		return nil, fmt.Errorf("it is %w: %w", ErrMissing, err)
-	}
-	if refusal != nil && refusal.Condition == amqp10.ErrCondUnauthorizedAccess {
-		return nil, &amqp091.Error{Code: amqp091.AccessRefused, Reason: refusal.Description, Server: true}
-	}
-	return receiver, err
+	return s.conn.NewSession(ctx, nil)
 }
 
-func (s *side10) close() { closeWithin(s.socket, func() { _ = s.conn.Close() }) }
+// asAMQP091 gives a refusal the code that it has in AMQP 0-9-1.
+func asAMQP091(err error) error {
+	codes := map[amqp10.ErrCond]int{amqp10.ErrCondNotFound: amqp091.NotFound, amqp10.ErrCondUnauthorizedAccess: amqp091.AccessRefused}
+	var refusal *amqp10.Error
+	if errors.As(err, &refusal) && codes[refusal.Condition] != 0 {
+		return &amqp091.Error{Code: codes[refusal.Condition], Reason: refusal.Description, Server: true}
+	}
+	return err
+}
+
+func (s *side10) close() { closeWithin(sideGrace, s.socket, func() { _ = s.conn.Close() }) }
 
 // closeWithin closes a connection politely, and its socket if that takes too long.
-func closeWithin(socket net.Conn, politely func()) {
-	impatience := time.AfterFunc(sideGrace, func() { _ = socket.Close() })
+func closeWithin(grace time.Duration, socket net.Conn, politely func()) {
+	impatience := time.AfterFunc(grace, func() { _ = socket.Close() })
 	defer impatience.Stop()
 	politely()
 }

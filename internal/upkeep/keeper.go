@@ -6,7 +6,7 @@
 //
 // Any number of programs may do this at once. Nothing here delivers a message,
 // and a parked one is acked only once its copy is confirmed. On a vhost with no
-// ladder it makes no queue.
+// ladder it makes no queue but the renewers of dead letters.
 package upkeep
 
 import (
@@ -88,15 +88,13 @@ type Keeper struct {
 	mu sync.Mutex
 	// own has the queues that this program uses and that have no consumer.
 	own map[string]*ownQueue
-	// unserved has the inboxes and indexes that this program renews for want of a dispatcher.
-	unserved map[string]unserved
 }
 
 // New returns a keeper on a publishing connection, which it does not own.
 func New(conn *transport.Conn, config Config) *Keeper {
 	k := &Keeper{
 		config: config, conn: conn, tasks: background.NewGroup(context.Background()),
-		wake: make(chan struct{}, 1), own: map[string]*ownQueue{}, unserved: map[string]unserved{},
+		wake: make(chan struct{}, 1), own: map[string]*ownQueue{},
 	}
 	cache := declare.CacheConfig{Prefix: config.Prefix, WithoutDeclare: config.WithoutDeclare, Register: k.Register, Report: config.Report}
 	k.Declared = declare.NewCache(cache)

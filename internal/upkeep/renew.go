@@ -3,7 +3,6 @@ package upkeep
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -51,7 +50,6 @@ func (k *Keeper) startRenewing() { k.renewing.Do(func() { k.tasks.Go(k.renewOwnF
 func (k *Keeper) renewOwnForever() {
 	ctx := k.tasks.Context()
 	for transport.Sleep(ctx, time.Second) {
-		k.yieldToDispatchers(ctx)
 		due := k.takeDue()
 		if len(due) == 0 {
 			continue
@@ -97,14 +95,13 @@ func (k *Keeper) takeDue() (queues []string) {
 
 // RenewAll keeps queues from expiring, reports a failure, and returns those that no longer exist.
 func (k *Keeper) RenewAll(ctx context.Context, link *transport.Link, queues []string) (gone []string) {
-	k.startRenewing() // That also takes this program's consumers out of a dispatcher's way.
 	var first error
 	for _, queue := range queues {
 		if k.isForbidden(queue) {
 			continue
 		}
 		switch err := k.renew(ctx, link, queue); {
-		case errors.Is(err, transport.ErrMissing), transport.Code(err) == amqp091.NotFound:
+		case transport.Code(err) == amqp091.NotFound:
 			gone = append(gone, queue)
 		case transport.Code(err) == amqp091.AccessRefused && plan.IsDead(queue):
 			k.forbid(queue)
