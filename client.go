@@ -1,6 +1,7 @@
 package millpond
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,6 @@ import (
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/background"
 	"github.com/millpond-go/millpond/internal/dispatcher/election"
-	"github.com/millpond-go/millpond/internal/hooks"
 	"github.com/millpond-go/millpond/internal/inboxes"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/sender"
@@ -42,7 +42,7 @@ type client struct {
 	inboxes    *inboxes.Client // stores requests in inboxes, and stands for election
 	ladder     *ladder.Ladder  // beneath every backend, and shared with the connection's other clients
 	releases   []func()        // give its ladders back
-	declarer   topology.Declarer
+	declarer   *topology.Declarer
 
 	// busy is the calls and subscriptions under way. Its context ends when Close begins.
 	busy *background.Group
@@ -52,21 +52,14 @@ type client struct {
 	closed sync.Once
 }
 
-// role is how a kind of client differs in set-up.
-type role struct {
-	check func(amqp.Config) error
-	main  func(transport.Pair) *transport.Conn
-	// describesQueues is false of a client that takes only the connection from its Config.
-	describesQueues bool
-}
-
-func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, options []Option, r role) error {
+// init resolves the options and connects. invalid is what is wrong with the Config for this
+// kind of client, if anything, and main picks the connection that it chiefly uses.
+func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, options []Option, invalid error, main func(transport.Pair) *transport.Conn) error {
 	s, err := setup.Resolve(options)
-	s.InQueue = s.InQueue && r.describesQueues
 	if s.InQueue {
 		err = errors.Join(err, inqueue.Check(config.Queue))
 	}
-	if err := errors.Join(err, r.check(config)); err != nil {
+	if err := errors.Join(err, invalid); err != nil {
 		return fmt.Errorf("millpond: %w", err)
 	}
 	c.config = topology.WithDefaults(config)
@@ -80,13 +73,12 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 		}
 	}
 	c.busy = background.NewGroup(c.connection.Open)
-	c.hooks = hooks.Guard(s.Hooks, c.busy.Context().Done())
-	c.main = r.main(c.connection.Pair)
+	c.hooks = setup.GuardHooks(s.Hooks, c.busy.Context().Done())
+	c.main = main(c.connection.Pair)
 	c.calls, c.abort = context.WithCancelCause(context.Background())
 	c.ladder = c.borrowLadder(s.Plan)
-	c.declarer = topology.Declarer{
-		Conn: c.main, Logger: c.logger, Prefix: s.Plan.Prefix, WithoutDeclare: s.WithoutDeclare,
-		Saved: &sync.Map{}, KeepDeadLetters: c.ladder.KeepDeadLetters,
+	c.declarer = &topology.Declarer{
+		Conn: c.main, Logger: c.logger, Prefix: s.Plan.Prefix, WithoutDeclare: s.WithoutDeclare, KeepDeadLetters: c.ladder.KeepDeadLetters,
 	}
 	if err := c.openBackend(); err != nil {
 		c.close()
@@ -94,6 +86,9 @@ func (c *client) init(config amqp.Config, logger watermill.LoggerAdapter, option
 	}
 	return nil
 }
+
+func publishing(pair transport.Pair) *transport.Conn { return pair.Publish }
+func consuming(pair transport.Pair) *transport.Conn  { return pair.Consume }
 
 // openBackend connects, and opens the backend that the options chose.
 func (c *client) openBackend() error {
@@ -127,6 +122,7 @@ func (c *client) borrowLadder(shape plan.Config) *ladder.Ladder {
 	return l
 }
 
+// openInboxes makes the client for keys.
 func (c *client) openInboxes() {
 	s := c.settings
 	// As a dispatcher it has other programs' messages too, so its own rounding must not apply.
@@ -142,19 +138,34 @@ func (c *client) openInboxes() {
 	}})
 }
 
-// enter admits a call, which Close then waits for. The caller must call busy.Done.
-func (c *client) enter() error {
-	if !c.busy.Enter() {
-		return ErrClosed
+// untilAborted returns a context that also ends when Close makes calls give up. The caller must call stop.
+func (c *client) untilAborted(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unlink := context.AfterFunc(c.calls, func() { cancel(ErrClosed) })
+	return ctx, func() {
+		unlink()
+		cancel(nil)
+	}
+}
+
+// ready returns the first reason why the client cannot work: its own, or else one of these.
+func (c *client) ready(others ...error) error {
+	err := cmp.Or(c.main.Ready(), cmp.Or(others...))
+	if c.Closed() {
+		err = ErrClosed
+	}
+	if err != nil {
+		return fmt.Errorf("millpond: %w", err)
 	}
 	return nil
 }
 
+// close lets calls finish for closeGrace, aborts the rest, and then closes what the client owns.
 func (c *client) close() {
 	c.closed.Do(func() {
-		impatience := time.AfterFunc(closeGrace, func() { c.abort(ErrClosed) })
+		aborting := time.AfterFunc(closeGrace, func() { c.abort(ErrClosed) })
 		c.busy.Close()
-		impatience.Stop()
+		aborting.Stop()
 		c.abort(ErrClosed)
 		if c.inboxes != nil {
 			c.inboxes.Close()

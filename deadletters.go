@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -38,7 +39,9 @@ func NewDeadLetters(config amqp.Config, logger watermill.LoggerAdapter, options 
 		config.Marshaler = Marshaler{}
 	}
 	d := &DeadLetters{unmarshal: unmarshaler(config.Marshaler)}
-	if err := d.init(config, logger, options, role{check: func(amqp.Config) error { return nil }, main: consuming}); err != nil {
+	// Its Config need not describe the queues, so nothing that it requeues may wait in one.
+	options = slices.Concat(options, []Option{newOption(func(s *settings) { s.InQueue = false })})
+	if err := d.init(config, logger, options, nil, consuming); err != nil {
 		return nil, err
 	}
 	d.store = rabbit.Store{Conn: d.main, Prefix: d.settings.Plan.Prefix, WithoutDeclare: d.settings.WithoutDeclare}
@@ -118,7 +121,7 @@ func (d *DeadLetters) selection(filter DeadLetterFilter) (letters.Selection, err
 
 // call is run, with Close waiting for it.
 func (d *DeadLetters) call(ctx context.Context, verb, queue string, do func(context.Context) (int, error)) (int, error) {
-	if d.enter() == nil {
+	if d.busy.Enter() { // If it is closed, run says so.
 		defer d.busy.Done()
 	}
 	return d.run(ctx, verb, queue, do)
@@ -140,8 +143,7 @@ func (d *DeadLetters) run(ctx context.Context, verb, queue string, do func(conte
 	if d.Closed() {
 		return 0, ErrClosed
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(d.calls, func() { cancel(ErrClosed) })()
+	ctx, stop := d.untilAborted(ctx)
+	defer stop()
 	return do(ctx)
 }

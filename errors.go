@@ -3,6 +3,8 @@ package millpond
 import (
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
+	"github.com/millpond-go/millpond/internal/consume"
+	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/outbound"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -45,6 +47,13 @@ var (
 	ErrBlocked error
 	// ErrNoChannel is work for which the broker's limits on channels and connections leave no room.
 	ErrNoChannel error
+	// ErrNoDispatcher is a call on keys that the broker has stored, and that no
+	// program answered within [WithTimeout]. It also matches [ErrTimeout].
+	ErrNoDispatcher error
+	// ErrInterrupted is what Ready returns while a subscription is not consuming its queue. It comes back by itself.
+	ErrInterrupted error
+	// ErrDraining is a subscriber after [Subscriber.Drain].
+	ErrDraining error
 	// ErrClosed is a call after Close.
 	ErrClosed error
 )
@@ -65,5 +74,8 @@ func init() {
 	ErrTimeout = transport.ErrTimeout
 	ErrBlocked = transport.ErrBlocked
 	ErrNoChannel = transport.ErrNoChannel
+	ErrNoDispatcher = keyed.ErrNoDispatcher
+	ErrInterrupted = consume.ErrInterrupted
+	ErrDraining = consume.ErrDraining
 	ErrClosed = transport.ErrClosed
 }

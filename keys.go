@@ -12,10 +12,6 @@ import (
 	"github.com/millpond-go/millpond/schedule"
 )
 
-// ErrNoDispatcher is a call on keys that the broker has stored, and that no
-// program answered within [WithTimeout]. It also matches [ErrTimeout].
-var ErrNoDispatcher = keyed.ErrNoDispatcher
-
 var _ schedule.Keys = (*Publisher)(nil)
 
 // WithoutDispatching keeps this client from standing for election as a topic's
@@ -93,17 +89,16 @@ func (p *Publisher) keys() keyed.Keys {
 // asker reaches a topic's dispatcher. Each request is a call that Close waits for.
 func (p *Publisher) asker(topic string) keyed.Asker {
 	return func(ctx context.Context, call keyed.Call) (keyed.Result, error) {
-		if err := p.enter(); err != nil {
-			return keyed.Result{}, err
+		if !p.busy.Enter() {
+			return keyed.Result{}, ErrClosed
 		}
 		defer p.busy.Done()
 		to, err := topology.DestinationOf(p.config, topic, p.settings.Discard)
 		if err != nil {
 			return keyed.Result{}, err
 		}
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		defer context.AfterFunc(p.calls, func() { cancel(ErrClosed) })()
+		ctx, stop := p.untilAborted(ctx)
+		defer stop()
 		return p.inboxes.Ask(to)(ctx, call)
 	}
 }

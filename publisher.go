@@ -37,11 +37,7 @@ var _ message.Publisher = (*Publisher)(nil)
 // NewPublisher connects to the broker. A nil logger is silent.
 func NewPublisher(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Publisher, error) {
 	p := &Publisher{}
-	err := p.init(config, logger, options, role{
-		check: checkPublisher, describesQueues: true,
-		main: func(pair transport.Pair) *transport.Conn { return pair.Publish },
-	})
-	if err != nil {
+	if err := p.init(config, logger, options, checkPublisher(config), publishing); err != nil {
 		return nil, err
 	}
 	p.ladder.Resume()
@@ -68,8 +64,8 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 }
 
 func (p *Publisher) publish(topic string, messages []*message.Message) error {
-	if err := p.enter(); err != nil {
-		return err
+	if !p.busy.Enter() {
+		return ErrClosed
 	}
 	defer p.busy.Done()
 	to, err := topology.DestinationOf(p.config, topic, p.settings.Discard)
@@ -118,15 +114,7 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 // Ready returns nil while Publish can be expected to work, and otherwise the
 // reason: [ErrClosed], [ErrNotConnected] or [ErrBlocked]. It does no I/O, so it
 // suits a readiness probe. The broker tells a connection of an alarm when that next publishes.
-func (p *Publisher) Ready() error {
-	if p.Closed() {
-		return fmt.Errorf("millpond: %w", ErrClosed)
-	}
-	if err := p.main.Ready(); err != nil {
-		return fmt.Errorf("millpond: %w", err)
-	}
-	return nil
-}
+func (p *Publisher) Ready() error { return p.ready() }
 
 // watchInbox has the publisher stand for a destination's inbox if there ever is one.
 // What an earlier run left there may have no other program to deliver it.

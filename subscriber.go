@@ -1,7 +1,6 @@
 package millpond
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"github.com/millpond-go/millpond/internal/consume"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
-	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 	"github.com/millpond-go/millpond/observe"
 )
@@ -31,31 +29,16 @@ var (
 	_ message.SubscribeInitializer = (*Subscriber)(nil)
 )
 
-// What [Subscriber.Ready] can return besides the connection's errors.
-var (
-	// ErrDraining is a subscriber after [Subscriber.Drain].
-	ErrDraining error
-	// ErrInterrupted is a subscription that is not consuming its queue. It comes back by itself.
-	ErrInterrupted error
-)
-
-func init() {
-	ErrDraining = consume.ErrDraining
-	ErrInterrupted = consume.ErrInterrupted
-}
-
 // NewSubscriber connects to the broker. A nil logger is silent.
 func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*Subscriber, error) {
 	s := &Subscriber{}
-	if err := s.init(config, logger, options, role{check: checkSubscriber, main: consuming, describesQueues: true}); err != nil {
+	if err := s.init(config, logger, options, checkSubscriber(config), consuming); err != nil {
 		return nil, err
 	}
 	s.subscriptions = consume.NewGroup(s.busy)
 	s.ladder.Resume()
 	return s, nil
 }
-
-func consuming(pair transport.Pair) *transport.Conn { return pair.Consume }
 
 func checkSubscriber(config amqp.Config) error {
 	errs := []error{config.ValidateSubscriberWithConnection(), wire.CheckName("Consume.Consumer", config.Consume.Consumer)}
@@ -97,7 +80,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 			s.hooks.Error(observe.Error{Operation: observe.Consuming, Topic: topic, Queue: queue.Name, Err: err})
 		},
 	})
-	s.inboxes.Watch(queue.Dispatched()...)
+	s.inboxes.Watch(queue.InboxDestinations()...)
 	return s.subscriptions.Subscribe(ctx, s.calls, consume.Config{
 		Topic: topic, Back: queue.Back(), Source: source, Backend: s.backend, Dispatchers: s.inboxes,
 		Concurrency: s.settings.Concurrency, Prefetch: s.config.Consume.Qos.PrefetchCount,
@@ -120,8 +103,8 @@ func (s *Subscriber) initialize(topic string) error {
 	if err != nil {
 		return err
 	}
-	if err := s.enter(); err != nil {
-		return err
+	if !s.busy.Enter() {
+		return ErrClosed
 	}
 	defer s.busy.Done()
 	link, err := s.main.Link(s.calls)
@@ -136,13 +119,7 @@ func (s *Subscriber) initialize(topic string) error {
 // [ErrDraining], [ErrNotConnected], [ErrBlocked] or [ErrInterrupted]. It does no
 // I/O, so it suits a readiness probe.
 func (s *Subscriber) Ready() error {
-	if s.Closed() {
-		return fmt.Errorf("millpond: %w", ErrClosed)
-	}
-	if err := cmp.Or(s.main.Ready(), s.subscriptions.Ready(), s.connection.Pair.Publish.Ready()); err != nil {
-		return fmt.Errorf("millpond: %w", err)
-	}
-	return nil
+	return s.ready(s.subscriptions.Ready(), s.connection.Pair.Publish.Ready())
 }
 
 // Drain takes no more messages, and returns once the handlers at work have

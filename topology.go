@@ -8,7 +8,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
 	"github.com/millpond-go/millpond/internal/setup"
-	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
@@ -21,16 +20,16 @@ import (
 // as the default TopologyBuilder declares them. Add [WithHighPriority] if the
 // program delays messages of AMQP priority 5 and above.
 func Topology(config amqp.Config, topics []string, options ...Option) (json.RawMessage, error) {
-	description, optionsErr := setup.Describe(options)
+	s, optionsErr := setup.Resolve(options)
 	uri, urlErr := transport.URIOf(config.Connection)
 	if err := errors.Join(optionsErr, urlErr); err != nil {
 		return nil, fmt.Errorf("millpond: topology: %w", err)
 	}
-	objects, err := topology.Describe(config, topics, description)
+	objects, err := s.Objects(config, topics)
 	if err != nil {
 		return nil, fmt.Errorf("millpond: topology: %w", err)
 	}
-	return json.MarshalIndent(description.Prefix.Definitions(uri.Vhost, objects), "", "  ")
+	return json.MarshalIndent(s.Plan.Prefix.Definitions(uri.Vhost, objects), "", "  ")
 }
 
 // WithHighPriority makes [Topology] include the rungs and lanes in which messages

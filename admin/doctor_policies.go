@@ -131,7 +131,7 @@ func dangersToStore(p policy, q *queueInfo) (dangers []string) {
 func (d *Diagnosis) checkDelaysInQueues(s *survey, set policySet, programs []Program) {
 	var described []string
 	for _, program := range programs {
-		if description, _ := setup.Describe(program.options(s.prefix)); !description.InQueue {
+		if settings, _ := setup.Resolve(program.options(s.prefix)); !settings.InQueue {
 			continue
 		}
 		objects, _ := program.objects(s.prefix) // The survey has reported an error.

@@ -10,7 +10,6 @@ import (
 	"github.com/millpond-go/millpond"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/setup"
-	"github.com/millpond-go/millpond/internal/topology"
 )
 
 // Program describes a program that uses millpond, as far as that shapes what
@@ -37,14 +36,14 @@ func (p Program) options(prefix plan.Prefix) []millpond.Option {
 }
 
 func (p Program) objects(prefix plan.Prefix) ([]plan.Object, error) {
-	description, err := setup.Describe(p.options(prefix))
+	settings, err := setup.Resolve(p.options(prefix))
 	if err != nil {
 		return nil, err
 	}
-	if description.Prefix != prefix {
-		return nil, fmt.Errorf("the program has the prefix %q, and this client %q: set Config.Prefix", description.Prefix, prefix)
+	if settings.Plan.Prefix != prefix {
+		return nil, fmt.Errorf("the program has the prefix %q, and this client %q: set Config.Prefix", settings.Plan.Prefix, prefix)
 	}
-	return topology.Describe(p.config(), p.Topics, description)
+	return settings.Objects(p.config(), p.Topics)
 }
 
 // Export is [millpond.Topology] for a program, with the vhost and the prefix of config.
@@ -79,7 +78,7 @@ type Hop struct {
 // Explain returns the route that a program gives a delay. Of config it uses
 // the prefix. It makes no connection.
 func Explain(config Config, program Program, delay time.Duration) (Explanation, error) {
-	description, err := setup.Describe(program.options(config.prefix()))
+	settings, err := setup.Resolve(program.options(config.prefix()))
 	switch {
 	case err != nil:
 		return Explanation{}, err
@@ -88,7 +87,8 @@ func Explain(config Config, program Program, delay time.Duration) (Explanation, 
 	case delay == 0:
 		return Explanation{Hops: []Hop{}}, nil
 	}
-	stops, err := description.Layout.Stops(delay, description.Urgent)
+	layout := settings.Layout()
+	stops, err := layout.Stops(delay, settings.HighPriority)
 	if err != nil {
 		return Explanation{}, err
 	}
@@ -97,9 +97,9 @@ func Explain(config Config, program Program, delay time.Duration) (Explanation, 
 		explanation.Rounding += stop.Wait
 		explanation.Hops = append(explanation.Hops, Hop(stop))
 	}
-	if description.Layout.FitsNative(delay) {
-		explanation.Native = &Hop{Kind: "lane", Name: description.Prefix.Lanes() + "*", Wait: delay}
-		if description.InQueue {
+	if layout.FitsNative(delay) {
+		explanation.Native = &Hop{Kind: "lane", Name: settings.Plan.Prefix.Lanes() + "*", Wait: delay}
+		if settings.InQueue {
 			explanation.Native = &Hop{Kind: "queue", Name: "*", Wait: delay}
 		}
 	}

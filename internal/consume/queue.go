@@ -20,7 +20,7 @@ const brokerLimit = 20
 // QueueConfig describes a queue on a broker.
 type QueueConfig struct {
 	topology.Queue
-	Declarer topology.Declarer
+	Declarer *topology.Declarer
 	// UnknownLimit says that the broker has a delivery limit or a dead-letter
 	// exchange for it that the Config does not show.
 	UnknownLimit bool

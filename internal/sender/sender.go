@@ -60,8 +60,8 @@ func (s *Sender) Send(ctx context.Context, messages []backend.Message) error {
 	return s.Publish(ctx, link, ladder.Batch{Messages: messages}, nil)
 }
 
-// Publish is Send with more say, on one connection. requests is nil, or has at
-// the place of each keyed message the request that stands for it.
+// Publish is Send for a caller that has checked its messages against this link. requests is
+// nil, or has at the place of each keyed message the request that stands for it.
 func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch ladder.Batch, requests []keyed.Item) error {
 	var (
 		previous plan.Destination
@@ -95,7 +95,7 @@ func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch ladder
 	if requests == nil {
 		return s.Ladder.SendVia(ctx, link, batch, s.Delayer)
 	}
-	return s.sendBothWays(ctx, link, batch, requests)
+	return s.sendWithRequests(ctx, link, batch, requests)
 }
 
 // missingInboxes has the inboxes that clients which may not declare have looked up in vain.
@@ -107,7 +107,7 @@ func (s *Sender) needsInbox(ctx context.Context, link *transport.Link, to plan.D
 	if to.Mode == plan.ToTemporary {
 		return false, nil
 	}
-	// Only a queue's own subscribers stand for the inbox of its retries.
+	// Only a queue's own subscribers stand for the inbox of its retries, so this one might have no dispatcher.
 	unattended := to.IsQueue() && s.WithoutDispatching
 	bounded := s.Bounded && to.Mode != plan.Discard && !unattended
 	if !bounded {
@@ -132,9 +132,9 @@ func (s *Sender) needsInbox(ctx context.Context, link *transport.Link, to plan.D
 	return true, err
 }
 
-// sendBothWays stores the requests, and then sends the messages that have none.
+// sendWithRequests stores the requests, and then sends the messages that have none.
 // In a transaction the requests go with those messages instead.
-func (s *Sender) sendBothWays(ctx context.Context, link *transport.Link, batch ladder.Batch, requests []keyed.Item) error {
+func (s *Sender) sendWithRequests(ctx context.Context, link *transport.Link, batch ladder.Batch, requests []keyed.Item) error {
 	// A request's message waits on the ladder too, and by then nobody can refuse it.
 	if slices.ContainsFunc(batch.Messages, func(m backend.Message) bool { return m.Wait > 0 }) {
 		if err := s.Ladder.Admit(ctx, link, batch); err != nil {

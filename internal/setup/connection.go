@@ -7,7 +7,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
 	"github.com/millpond-go/millpond/internal/backend/ladder"
-	"github.com/millpond-go/millpond/internal/hooks"
 	"github.com/millpond-go/millpond/internal/transport"
 )
 
@@ -25,7 +24,7 @@ type Connection struct {
 // NewConnection returns a connection that has not dialled yet.
 func NewConnection(config amqp.ConnectionConfig, logger watermill.LoggerAdapter, s Settings) (*Connection, error) {
 	ctx, stop := context.WithCancel(context.Background())
-	report := hooks.Guard(s.Hooks, ctx.Done())
+	report := GuardHooks(s.Hooks, ctx.Done())
 	dial := transport.Config{
 		ConnectionConfig: config, Failover: s.Failover, ProbeExchange: s.Plan.Prefix.Entry(), Timeout: s.Timeout,
 		Logger: logger, OnState: report.Connection, OnError: report.Error,

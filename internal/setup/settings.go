@@ -1,5 +1,6 @@
-// Package setup turns a program's options into settings, and holds what the clients
-// of one connection share. The root package and admin both read options through it.
+// Package setup turns a program's options into settings, says what those need on the
+// broker, and holds what the clients of one connection share. The root package and admin
+// both read options through it.
 //
 // [Resolve] checks all options together, and never changes the settings of a shared
 // [Connection]: a client that inherits them gets a copy.
@@ -12,10 +13,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millpond-go/millpond/internal/backend/plugin"
-	"github.com/millpond-go/millpond/internal/keyed/machine"
 	"github.com/millpond-go/millpond/internal/plan"
-	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/observe"
 )
@@ -52,7 +50,7 @@ type Settings struct {
 // Resolve applies options to the defaults, or to the settings of the Connection that
 // they name, and checks the result. O is the root package's own Option.
 func Resolve[O AnyOption](options []O) (Settings, error) {
-	s := with(Settings{Plan: plan.DefaultConfig(), Concurrency: 1, CopyBytes: machine.DefaultCopyBytes, Timeout: transport.DefaultTimeout}, options)
+	s := with(Settings{Plan: plan.DefaultConfig(), Concurrency: 1, Timeout: transport.DefaultTimeout}, options)
 	if s.Connection == nil {
 		return s, s.validate()
 	}
@@ -99,25 +97,11 @@ func (s Settings) validate() error {
 	if s.InQueue && (s.Plugin || s.Plan.WithoutNative) {
 		errs = append(errs, errors.New("WithDelayInQueue cannot take effect beside WithPlugin or WithoutNativeDelay: drop one"))
 	}
-	if s.CopyBytes <= 0 {
-		errs = append(errs, fmt.Errorf("WithCopyMemory(%d): use a positive number of bytes", s.CopyBytes))
+	if s.CopyBytes < 0 {
+		errs = append(errs, fmt.Errorf("WithCopyMemory(%d): use a number of bytes, or 0 for the default", s.CopyBytes))
 	}
 	if s.Timeout <= 0 {
 		errs = append(errs, fmt.Errorf("WithTimeout(%s): use a positive duration", s.Timeout))
 	}
 	return errors.Join(errs...)
-}
-
-// Describe is Resolve for a caller that needs only what shapes a topology.
-func Describe[O AnyOption](options []O) (topology.Description, error) {
-	s, err := Resolve(options)
-	if err != nil {
-		return topology.Description{}, err
-	}
-	planner := plan.NewPlanner(s.Plan)
-	var layout plan.Layout = planner
-	if s.Plugin {
-		layout = plugin.NewLayout(planner)
-	}
-	return topology.Description{Prefix: s.Plan.Prefix, Layout: layout, Discard: s.Discard, Urgent: s.HighPriority, InQueue: s.InQueue}, nil
 }

@@ -27,15 +27,16 @@ type Declarer struct {
 	Logger         watermill.LoggerAdapter
 	Prefix         plan.Prefix
 	WithoutDeclare bool
-	// Saved has the names of the durable queues that have been saved, on any link.
-	Saved *sync.Map
-	// KeepDeadLetters is told of each durable queue that is declared. It may be nil.
+	// KeepDeadLetters is told of each durable queue that is declared.
 	KeepDeadLetters func(queue string)
+
+	// saved has the names of the durable queues that would outlast a kill of the broker: see [declare.Save].
+	saved sync.Map
 }
 
 // brokerFacts is what one connection has shown, so that declaring again costs no spare one.
 type brokerFacts struct {
-	exchangeTypes sync.Map // the unusual ones that the broker knows
+	exchangeTypes sync.Map // the plugins' types that the broker knows
 	// allowsTransient is set once it has taken a queue that is neither durable nor exclusive.
 	allowsTransient atomic.Bool
 	// destinations lets the publishers that miss one queue share its declaration.
@@ -46,9 +47,9 @@ var factsOn transport.PerLink[brokerFacts]
 
 // Queue declares a subscription's queue, exchange and binding. Calling it again
 // restores what was deleted.
-func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) error {
+func (d *Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) error {
 	isNew := !q.Temporary()
-	if _, known := d.Saved.Load(q.Name); known {
+	if _, known := d.saved.Load(q.Name); known {
 		isNew = !d.WithoutDeclare && isMissing(ctx, link, q)
 	}
 	if err := d.ensure(ctx, link, q); err != nil || !isNew {
@@ -60,10 +61,8 @@ func (d Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) erro
 			return err
 		}
 	}
-	d.Saved.Store(q.Name, true)
-	if d.KeepDeadLetters != nil {
-		d.KeepDeadLetters(q.Name)
-	}
+	d.saved.Store(q.Name, true)
+	d.KeepDeadLetters(q.Name)
 	return nil
 }
 
@@ -76,7 +75,7 @@ func isMissing(ctx context.Context, link *transport.Link, q Queue) bool {
 
 // Destination declares the queue behind the default exchange to which a topic is
 // published, as a subscriber with the same Config would.
-func (d Declarer) Destination(ctx context.Context, link *transport.Link, config amqp.Config, topic string) error {
+func (d *Declarer) Destination(ctx context.Context, link *transport.Link, config amqp.Config, topic string) error {
 	q, err := QueueOf(config, topic)
 	if err != nil {
 		return err
@@ -99,11 +98,11 @@ func (d Declarer) Destination(ctx context.Context, link *transport.Link, config 
 }
 
 // ensure declares a queue with its exchange and its dead letters, or looks it up under WithoutDeclare.
-func (d Declarer) ensure(ctx context.Context, link *transport.Link, q Queue) error {
+func (d *Declarer) ensure(ctx context.Context, link *transport.Link, q Queue) error {
 	if d.WithoutDeclare {
 		return declare.Verify(ctx, link, q.object())
 	}
-	if q.Exchange != "" && isUnusual(q.Config) {
+	if q.Exchange != "" && needsPlugin(q.Config) {
 		if err := d.Exchange(ctx, link, q.Config, q.Exchange); err != nil {
 			return err
 		}
@@ -128,7 +127,7 @@ func (d Declarer) ensure(ctx context.Context, link *transport.Link, q Queue) err
 
 // build runs the TopologyBuilder. RabbitMQ 4.3 closes the connection that declares a
 // queue which is neither durable nor exclusive, so the first such one is tried on a spare.
-func (d Declarer) build(ctx context.Context, link *transport.Link, q Queue) error {
+func (d *Declarer) build(ctx context.Context, link *transport.Link, q Queue) error {
 	build := func(link *transport.Link) error {
 		return runBuilder(ctx, link, func(ch *amqp091.Channel) error {
 			return q.Config.TopologyBuilder.BuildTopology(ch, q.Name, q.Exchange, q.Config, d.Logger)
@@ -148,7 +147,7 @@ func (d Declarer) build(ctx context.Context, link *transport.Link, q Queue) erro
 }
 
 // Exchange declares an exchange that is published to.
-func (d Declarer) Exchange(ctx context.Context, link *transport.Link, config amqp.Config, name string) error {
+func (d *Declarer) Exchange(ctx context.Context, link *transport.Link, config amqp.Config, name string) error {
 	if d.WithoutDeclare {
 		return declare.Verify(ctx, link, Exchange(config, name))
 	}
@@ -158,7 +157,7 @@ func (d Declarer) Exchange(ctx context.Context, link *transport.Link, config amq
 		}))
 	}
 	types := &factsOn.Of(link).exchangeTypes
-	if _, known := types.Load(config.Exchange.Type); known || !isUnusual(config) {
+	if _, known := types.Load(config.Exchange.Type); known || !needsPlugin(config) {
 		return onLink(link)
 	}
 	if err := d.Conn.Spare(ctx, onLink); err != nil {
@@ -179,7 +178,7 @@ func runBuilder(ctx context.Context, link *transport.Link, build func(*amqp091.C
 	})
 }
 
-// isUnusual is true of an exchange type that the broker may not know.
-func isUnusual(config amqp.Config) bool {
+// needsPlugin is true of an exchange type that is not built in, so that the broker may not know it.
+func needsPlugin(config amqp.Config) bool {
 	return !slices.Contains([]string{"", "direct", "fanout", "topic", "headers"}, config.Exchange.Type)
 }

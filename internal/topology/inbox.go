@@ -13,9 +13,9 @@ func RejectsWhenFull(queue amqp.QueueConfig) bool {
 	return bounded && wire.Text(queue.Arguments[plan.ArgOverflow]) == "reject-publish"
 }
 
-// Dispatched lists a destination of each inbox whose messages can reach the
+// InboxDestinations lists a destination of each inbox whose messages can reach the
 // queue: that of its exchange, and that of its retries if they can need one.
-func (q Queue) Dispatched() []plan.Destination {
+func (q Queue) InboxDestinations() []plan.Destination {
 	published := plan.Destination{Mode: plan.Hold, Exchange: q.Exchange, Key: q.bindingKey()}
 	if q.Exchange == "" {
 		published.Key = q.Name

@@ -30,10 +30,10 @@ func WithDefaults(config amqp.Config) amqp.Config {
 	return config
 }
 
-// Queue is the queue that a subscription to Topic consumes.
+// Queue is the queue that a subscription to a topic consumes, and the exchange to which it is bound.
 type Queue struct {
-	Topic, Name, Exchange string
-	Config                amqp.Config
+	Name, Exchange string
+	Config         amqp.Config
 }
 
 // QueueOf resolves a topic.
@@ -41,7 +41,7 @@ func QueueOf(config amqp.Config, topic string) (Queue, error) {
 	if builder, ok := config.TopologyBuilder.(PerTopic); ok {
 		config = builder.ForTopic(config, topic)
 	}
-	q := Queue{Topic: topic, Name: config.Queue.GenerateName(topic), Exchange: config.Exchange.GenerateName(topic), Config: config}
+	q := Queue{Name: config.Queue.GenerateName(topic), Exchange: config.Exchange.GenerateName(topic), Config: config}
 	if q.Name == "" {
 		return Queue{}, fmt.Errorf("%w: Queue.GenerateName returned an empty name", wire.ErrInvalid)
 	}

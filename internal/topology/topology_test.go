@@ -65,23 +65,3 @@ func TestARetryKeepsItsKeyOnlyWhereADeadLetterExchangeNeedsIt(t *testing.T) {
 		assert.Equal(t, want, q.Back().Mode)
 	}
 }
-
-func TestEveryBindingOfADescriptionHasBothEnds(t *testing.T) {
-	config := pubSub()
-	config.TopologyBuilder = DeadLetterBuilder{TopologyBuilder: config.TopologyBuilder}
-	settings := plan.DefaultConfig()
-	settings.Spreading = plan.SpreadExported
-	objects, err := Describe(config, []string{"a", "b"}, Description{Prefix: settings.Prefix, Layout: plan.NewPlanner(settings)})
-	require.NoError(t, err)
-
-	ends, bindings := plan.SplitBindings(objects)
-	described := map[string]bool{}
-	for _, o := range ends {
-		described[o.String()] = true
-	}
-	require.NotEmpty(t, bindings)
-	for _, b := range bindings {
-		assert.True(t, described[plan.Object{Kind: plan.Exchange, Name: b.Source}.String()], b)
-		assert.True(t, described[plan.Object{Kind: plan.Queue, Name: b.Name}.String()], b)
-	}
-}

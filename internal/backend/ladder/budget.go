@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
-	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -14,83 +13,44 @@ import (
 )
 
 const (
-	// Each look-up of a missing lane is a line in the broker's log. So once a budget
-	// is spent, only this many more may miss than have hit. After that the directory
-	// says which are worth it. An export has no directory, hence the larger number.
+	// Each look-up of a missing lane is a line in the broker's log. So once a budget is spent,
+	// the misses may outnumber the hits by only spareLookups. After that a lane is looked up only
+	// if the lane directory lists it. An export has no directory, hence the larger number.
 	spareLookups               = 4
 	spareLookupsWithoutDeclare = 64
-	// mostRefusals bounds how many destinations are remembered to have no lane.
-	mostRefusals = 4096
+	// mostLaneless bounds how many destinations are remembered to have no lane.
+	mostLaneless = 4096
 )
 
-// budgets is what one connection has learnt about which routing keys have a lane.
-// Only Config.MaxDestinations of an exchange's keys, or of a queue's retries, get one.
+// budget is what one connection knows of the lanes of one plan.Destination.Owner. Only
+// Config.MaxDestinations of an exchange's routing keys, or of a queue's retries, get a lane.
 // The broker keeps the count, in slots, so that it holds across restarts and replicas.
-type budgets struct {
-	mu      sync.RWMutex
-	byOwner map[plan.Destination]*budget
-	// hasLane has the answer for each destination that was asked about.
-	hasLane  map[plan.Destination]bool
-	refusals int
-}
-
-// budget is what is known of the lanes of one plan.Destination.Owner.
 type budget struct {
 	lock  *transport.Lock // guards the fields below
-	taken map[string]bool // the slots, by name, that are known to be
+	taken map[string]bool // the names of the slots that are known to be taken
 	// spent is set once no slot is free.
 	spent        bool
 	hits, misses int // of look-ups
 }
 
-func newBudgets() *budgets {
-	return &budgets{byOwner: map[plan.Destination]*budget{}, hasLane: map[plan.Destination]bool{}}
-}
-
-func (b *budgets) answer(to plan.Destination) (hasLane, known bool) {
-	// A destination that is the only one of its queue or exchange needs no slot.
-	if to.Mode != plan.ToQueueWithKey && (to.Mode == plan.ToQueue || to.Exchange == "" || to.Key == "") {
-		return true, true
-	}
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	hasLane, known = b.hasLane[to]
-	return hasLane, known
-}
-
-func (b *budgets) remember(to plan.Destination, hasLane bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !hasLane {
-		b.refusals++
-	}
-	if hasLane || b.refusals <= mostRefusals {
-		b.hasLane[to] = hasLane
-	}
-}
-
-func (b *budgets) of(to plan.Destination) *budget {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.byOwner[to.Owner()] == nil {
-		b.byOwner[to.Owner()] = &budget{lock: transport.NewLock(), taken: map[string]bool{}}
-	}
-	return b.byOwner[to.Owner()]
-}
-
 // HasLane tells whether a destination may have a lane. If it needs a slot and one is free, it makes the lane.
 func (l *Ladder) HasLane(ctx context.Context, link *transport.Link, to plan.Destination) (bool, error) {
-	all := l.learnt.Of(link).budgets
-	if hasLane, known := all.answer(to); known {
-		return hasLane, nil
+	// A destination that is the only one of its queue or exchange needs no slot.
+	if to.Mode != plan.ToQueueWithKey && (to.Mode == plan.ToQueue || to.Exchange == "" || to.Key == "") {
+		return true, nil
 	}
-	b := all.of(to)
+	facts := l.facts.Of(link)
+	if hasLane, known := facts.hasLane.Load(to); known {
+		return hasLane.(bool), nil
+	}
+	stored, _ := facts.budgets.LoadOrStore(to.Owner(), &budget{lock: transport.NewLock(), taken: map[string]bool{}})
+	b := stored.(*budget)
 	if err := b.lock.Acquire(ctx, link); err != nil {
 		return false, err
 	}
 	defer b.lock.Release()
-	if hasLane, known := all.answer(to); known {
-		return hasLane, nil
+	if hasLane, known := facts.hasLane.Load(to); known {
+		return hasLane.(bool), nil
 	}
 
 	lane := l.Prefix.PlainLane(to) // Not the planner's, which would remember every routing key.
@@ -104,7 +64,9 @@ func (l *Ladder) HasLane(ctx context.Context, link *transport.Link, to plan.Dest
 	if err != nil {
 		return false, err
 	}
-	all.remember(to, hasLane)
+	if hasLane || facts.laneless.Add(1) <= mostLaneless {
+		facts.hasLane.Store(to, hasLane)
+	}
 	return hasLane, nil
 }
 

@@ -17,11 +17,12 @@ import (
 // time. So a busy delay gets a lane of its own, and a busy queue gets shards. The
 // messages of one call make the same choices, and so keep their order.
 
-// speedUp changes the routes of busy flows, and returns those flows.
-func (c *call) speedUp(messages []routed, routes []plan.Route) []flow {
+// routeBusyFlows sends the messages of busy flows through their own lanes and shards, and returns those flows.
+func (c *call) routeBusyFlows(messages []routed, routes []plan.Route) []flow {
 	if c.Spreading == plan.SpreadNever {
 		return nil
 	}
+	// First the lanes, since a route that changes has other queues to spread.
 	loads := map[flow]int{}
 	for i, m := range messages {
 		f, has := laneFlow(m, &routes[i])
@@ -37,6 +38,7 @@ func (c *call) speedUp(messages []routed, routes []plan.Route) []flow {
 	}
 	lanes := c.chooseAll(loads)
 
+	// Then the shards, of whichever queues the routes now have.
 	clear(loads)
 	for i, m := range messages {
 		f, has := laneFlow(m, &routes[i])
@@ -100,7 +102,12 @@ func (c *call) makeQueues(ctx context.Context, f flow) {
 	for shard := uint8(1); f.wantsLane.Wait == 0 && shard < plan.Shards; shard++ {
 		hops = append(hops, c.Shard(f.hop, shard))
 	}
-	err := c.ensureBusyQueues(ctx, hops)
+	var err error
+	if lane := hops[0].Lane; lane != nil && c.MayDeclare() {
+		_, err = c.claimSlot(ctx, c.link, c.Prefix.BusySlots(lane), hops)
+	} else { // The shards of a rung need no slot.
+		err = c.Declared.Ensure(ctx, c.link, hops)
+	}
 	if err == nil {
 		c.traffic.grant(f)
 		return
@@ -112,13 +119,4 @@ func (c *call) makeQueues(ctx context.Context, f flow) {
 		until = until.Add(refusalLasts)
 	}
 	c.traffic.refuse(f, until)
-}
-
-// ensureBusyQueues makes the shards of a rung, or a busy lane and its shards, which need a slot.
-func (c *call) ensureBusyQueues(ctx context.Context, hops []plan.Hop) error {
-	if !c.MayDeclare() || hops[0].Lane == nil {
-		return c.Declared.Ensure(ctx, c.link, hops)
-	}
-	_, err := c.claimSlot(ctx, c.link, c.Prefix.BusySlots(hops[0].Lane), hops)
-	return err
 }

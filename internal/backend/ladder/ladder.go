@@ -8,6 +8,8 @@ package ladder
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millpond-go/millpond/internal/background"
@@ -28,13 +30,19 @@ type Ladder struct {
 	conn    *transport.Conn
 	traffic *traffic
 	tasks   *background.Group
-	learnt  transport.PerLink[brokerFacts]
+	facts   transport.PerLink[brokerFacts]
 }
 
 // brokerFacts is what a ladder has learnt on one connection. The next may reach another broker.
 type brokerFacts struct {
-	policy  *policyCheck
-	budgets *budgets
+	// policy is the result of the latest check for drop-head, or nil. policyLock is held during one.
+	policy     atomic.Pointer[policyResult]
+	policyLock *transport.Lock
+
+	budgets sync.Map // a *budget for each plan.Destination.Owner
+	hasLane sync.Map // the answer of HasLane for each plan.Destination
+	// laneless counts the answers that were no.
+	laneless atomic.Int64
 }
 
 // New returns a ladder on a publishing connection, which it does not own.
@@ -43,9 +51,7 @@ func New(conn *transport.Conn, config Config) *Ladder {
 		Planner: plan.NewPlanner(config.Config), Keeper: upkeep.New(conn, config),
 		config: config, conn: conn, traffic: newTraffic(), tasks: background.NewGroup(context.Background()),
 	}
-	l.learnt.New = func() *brokerFacts {
-		return &brokerFacts{policy: newPolicyCheck(config, l.Declared), budgets: newBudgets()}
-	}
+	l.facts.New = func() *brokerFacts { return &brokerFacts{policyLock: transport.NewLock()} }
 	return l
 }
 
@@ -62,5 +68,5 @@ func (l *Ladder) Limit() time.Duration { return plan.MaxDelay }
 func (l *Ladder) Close() {
 	l.tasks.Close()
 	l.Keeper.Close()
-	l.learnt.Reset(l.conn.Current())
+	l.facts.Reset(l.conn.Current())
 }

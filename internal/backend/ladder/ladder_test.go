@@ -68,7 +68,7 @@ func TestOnlyARepeatedDelayTakesItsLaneAndNeverWaitsLess(t *testing.T) {
 		30 * time.Minute: 1, 30*time.Minute - time.Millisecond/2: 1, 30*time.Minute + time.Millisecond: 3, time.Hour: 2, 0: 1,
 	} {
 		routes := []plan.Route{routeOf(t, l, wait, orders)}
-		(&call{Ladder: l}).speedUp([]routed{{Message: &backend.Message{To: orders, Wait: wait}}}, routes)
+		(&call{Ladder: l}).routeBusyFlows([]routed{{Message: &backend.Message{To: orders, Wait: wait}}}, routes)
 		var waited time.Duration
 		for _, hop := range routes[0].Hops() {
 			waited += hop.Rung.Wait()

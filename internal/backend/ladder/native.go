@@ -41,7 +41,7 @@ func (l *Ladder) NativeClock(ctx context.Context, link *transport.Link) time.Tim
 		return time.Time{}
 	}
 	// A queue that must drop its head, and has only delayed messages, loops for ever.
-	if dropsHead, err := l.learnt.Of(link).policy.isUnsafe(ctx, link); dropsHead || err != nil {
+	if dropsHead, err := l.dropsHead(ctx, link); dropsHead || err != nil {
 		return time.Time{}
 	}
 	return now.Add(native.Margin)

@@ -1,11 +1,11 @@
 package ladder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -35,7 +35,7 @@ var errUnshieldedAdvice = fmt.Errorf("%w: set the shield policy with `millpond r
 	"or accept at most once with WithDiscardUnroutable", ErrUnshielded)
 
 // Admit fails with ErrUnshielded if a batch may be refused, and the broker would not
-// keep its messages safe while they wait. SendOn calls it for the messages that it delays.
+// keep its messages safe while they wait. SendVia calls it for the messages that it delays.
 func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch Batch) error {
 	atLeastOnce := slices.ContainsFunc(batch.Messages, func(m backend.Message) bool {
 		return m.To.Mode != plan.Discard && m.To.Mode != plan.ToTemporary
@@ -43,81 +43,71 @@ func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch Batch) e
 	if !atLeastOnce {
 		return nil
 	}
-	unsafe, err := l.learnt.Of(link).policy.isUnsafe(ctx, link)
+	unsafe, err := l.dropsHead(ctx, link)
 	if unsafe && batch.Refusable {
 		return errUnshieldedAdvice
 	}
 	return err
 }
 
-// policyCheck finds out, on one connection, whether a policy has replaced
-// `x-overflow`, with which the broker silently gives up at-least-once dead-lettering.
-type policyCheck struct {
-	config  Config
-	objects *declare.Cache
-	last    atomic.Pointer[policyResult]
-
-	lock     *transport.Lock // held during a check, and guards reported
+// policyResult is the outcome of one check for drop-head.
+type policyResult struct {
+	dropsHead  bool
+	validUntil time.Time
+	// reported is when drop-head was last reported, by this check or an earlier one.
 	reported time.Time
 }
 
-// policyResult is the outcome of one check.
-type policyResult struct {
-	validUntil time.Time
-	dropsHead  bool
-}
+func (r *policyResult) isValid() bool { return r != nil && time.Now().Before(r.validUntil) }
 
-func newPolicyCheck(config Config, objects *declare.Cache) *policyCheck {
-	p := &policyCheck{config: config, objects: objects, lock: transport.NewLock()}
-	p.last.Store(&policyResult{})
-	return p
-}
-
-// isUnsafe fails only if the broker does not answer.
-func (p *policyCheck) isUnsafe(ctx context.Context, link *transport.Link) (bool, error) {
-	if last := p.last.Load(); time.Now().Before(last.validUntil) {
+// dropsHead tells whether a policy has replaced `x-overflow`, with which the broker silently
+// gives up at-least-once dead-lettering. It fails only if the broker does not answer.
+func (l *Ladder) dropsHead(ctx context.Context, link *transport.Link) (bool, error) {
+	facts := l.facts.Of(link)
+	if last := facts.policy.Load(); last.isValid() {
 		return last.dropsHead, nil
 	}
-	if err := p.lock.Acquire(ctx, link); err != nil {
+	if err := facts.policyLock.Acquire(ctx, link); err != nil {
 		return false, err
 	}
-	defer p.lock.Release()
-	if last := p.last.Load(); time.Now().Before(last.validUntil) {
+	defer facts.policyLock.Release()
+	last := cmp.Or(facts.policy.Load(), &policyResult{})
+	if last.isValid() {
 		return last.dropsHead, nil
 	}
 
-	dropsHead, err := p.dropsHead(ctx, link)
-	lasts := policyLasts
+	dropsHead, err := l.readProbe(ctx, link)
+	result := policyResult{dropsHead: dropsHead, validUntil: time.Now().Add(policyLasts), reported: last.reported}
 	if declare.IsRefusal(err) {
-		p.config.Logger.Info("Cannot check for a drop-head policy", watermill.LogFields{"reason": err.Error()})
-		lasts = refusedCheckLasts
+		l.config.Logger.Info("Cannot check for a drop-head policy", watermill.LogFields{"reason": err.Error()})
+		result.validUntil = time.Now().Add(refusedCheckLasts)
 	} else if err != nil {
 		return false, err
 	}
-	p.last.Store(&policyResult{validUntil: time.Now().Add(lasts), dropsHead: dropsHead})
-	if dropsHead && time.Since(p.reported) > remindEvery {
-		p.reported = time.Now()
-		p.config.Report(ctx, "keep delayed messages and retries safe", "", errUnshieldedAdvice)
+	if dropsHead && time.Since(last.reported) > remindEvery {
+		result.reported = time.Now()
+		defer l.config.Report(ctx, "keep delayed messages and retries safe", "", errUnshieldedAdvice) // A hook may publish.
 	}
+	facts.policy.Store(&result)
 	return dropsHead, nil
 }
 
-// dropsHead reads the length of the probe, a queue that holds two messages, or one under drop-head.
-func (p *policyCheck) dropsHead(ctx context.Context, link *transport.Link) (bool, error) {
-	depth, err := p.depth(ctx, link)
-	if errors.Is(err, transport.ErrMissing) && !p.config.WithoutDeclare {
-		p.objects.Forget(link, p.config.Prefix.ProbeObjects()...)
-		depth, err = p.depth(ctx, link)
+// readProbe tells drop-head by the length of the probe, a queue that holds two messages, or one under that policy.
+func (l *Ladder) readProbe(ctx context.Context, link *transport.Link) (bool, error) {
+	depth, err := l.probeDepth(ctx, link)
+	if errors.Is(err, transport.ErrMissing) && l.MayDeclare() {
+		l.Declared.Forget(link, l.Prefix.ProbeObjects()...)
+		depth, err = l.probeDepth(ctx, link)
 	}
-	if err != nil || depth >= fullProbe || p.objects.Leaderless(link)[p.config.Prefix.Probe()] {
+	if err != nil || depth >= fullProbe || l.Declared.Leaderless(link)[l.Prefix.Probe()] {
 		return false, err
 	}
 	// Twice, since a message-ttl policy can leave one message too.
 	for range 2 {
-		if err := p.fill(ctx, link); err != nil {
+		if err := l.fillProbe(ctx, link); err != nil {
 			return false, err
 		}
-		depth, err = p.depth(ctx, link)
+		depth, err = l.probeDepth(ctx, link)
 		if err != nil || depth != 1 {
 			return false, err
 		}
@@ -125,22 +115,22 @@ func (p *policyCheck) dropsHead(ctx context.Context, link *transport.Link) (bool
 	return true, nil
 }
 
-func (p *policyCheck) depth(ctx context.Context, link *transport.Link) (int, error) {
-	if err := p.objects.Ensure(ctx, link, nil, p.config.Prefix.ProbeObjects()...); err != nil {
+func (l *Ladder) probeDepth(ctx context.Context, link *transport.Link) (int, error) {
+	if err := l.Declared.Ensure(ctx, link, nil, l.Prefix.ProbeObjects()...); err != nil {
 		return 0, err
 	}
-	return link.Depth(ctx, p.config.Prefix.Probe())
+	return link.Depth(ctx, l.Prefix.Probe())
 }
 
-// fill uses a new channel, since a full queue marks the channels that it has rejected.
-func (p *policyCheck) fill(ctx context.Context, link *transport.Link) error {
+// fillProbe uses a new channel, since a full queue marks the channels that it has rejected.
+func (l *Ladder) fillProbe(ctx context.Context, link *transport.Link) error {
 	return link.Do(ctx, func(ch *amqp091.Channel) error {
 		if err := ch.Confirm(false); err != nil {
 			return err
 		}
 		var confirms []*amqp091.DeferredConfirmation
 		for range fullProbe {
-			confirm, err := ch.PublishWithDeferredConfirm(p.config.Prefix.Entry(), plan.ProbeKey, false, false, amqp091.Publishing{})
+			confirm, err := ch.PublishWithDeferredConfirm(l.Prefix.Entry(), plan.ProbeKey, false, false, amqp091.Publishing{})
 			if err != nil {
 				return err
 			}

@@ -126,16 +126,16 @@ func (c *call) ensureRoutes(ctx context.Context, messages []routed) ([]plan.Rout
 	if err := c.Admit(ctx, c.link, c.batch); err != nil {
 		return nil, err
 	}
-	moved := c.speedUp(messages, routes)
+	busy := c.routeBusyFlows(messages, routes)
 	err = c.Declared.EnsureRoutes(ctx, c.link, c.Planner, routes, c.detour...)
 	switch {
 	case errors.Is(err, declare.ErrNoNativeLane):
 		c.onRungs = true
-	case len(moved) == 0 || !declare.IsRefusal(err):
+	case len(busy) == 0 || !declare.IsRefusal(err):
 		return routes, err
 	}
 	// What was only for speed must not fail the call.
-	for _, f := range moved {
+	for _, f := range busy {
 		c.traffic.refuse(f, time.Now().Add(refusalLasts))
 	}
 	return c.ensureRoutes(ctx, messages)

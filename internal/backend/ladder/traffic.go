@@ -121,12 +121,13 @@ func (t *traffic) tidy(now time.Time) {
 }
 
 // grant lets a flow use the queues that have been made for it.
-func (t *traffic) grant(f flow) { t.settle(f, true, time.Time{}) }
+func (t *traffic) grant(f flow) { t.conclude(f, true, time.Time{}) }
 
 // refuse puts a flow back on its usual way, and keeps it from asking until a time.
-func (t *traffic) refuse(f flow, until time.Time) { t.settle(f, false, until) }
+func (t *traffic) refuse(f flow, until time.Time) { t.conclude(f, false, until) }
 
-func (t *traffic) settle(f flow, granted bool, refusedUntil time.Time) {
+// conclude ends the time in which a flow is pending.
+func (t *traffic) conclude(f flow, granted bool, refusedUntil time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if m := t.meters[f]; m != nil {

@@ -1,7 +1,4 @@
-// Package hooks keeps a user's hook from holding up Close. Each call of a hook runs on
-// a goroutine of its own, which its caller waits for, so events keep their order until
-// the client closes.
-package hooks
+package setup
 
 import (
 	"time"
@@ -9,12 +6,13 @@ import (
 	"github.com/millpond-go/millpond/observe"
 )
 
-// patience is how long a hook is waited for once its client is closing.
-const patience = 250 * time.Millisecond
+// hookGrace is how long a hook is waited for once its client is closing.
+const hookGrace = 250 * time.Millisecond
 
-// Guard joins hooks. Each call is waited for, except that once closing is closed
-// one that blocks is left behind. So a hook may call Close.
-func Guard(all []observe.Hooks, closing <-chan struct{}) observe.Hooks {
+// GuardHooks joins a user's hooks, and keeps them from holding up Close. Each call runs
+// on a goroutine of its own, which its caller waits for, so events keep their order. Once
+// closing is closed, a call that blocks is left behind. So a hook may call Close.
+func GuardHooks(all []observe.Hooks, closing <-chan struct{}) observe.Hooks {
 	guarded := make([]observe.Hooks, len(all))
 	for i, h := range all {
 		h.Scheduled = guard(h.Scheduled, closing)
@@ -47,7 +45,7 @@ func guard[E any](hook func(E), closing <-chan struct{}) func(E) {
 		}
 		select {
 		case <-done:
-		case <-time.After(patience):
+		case <-time.After(hookGrace):
 		}
 	}
 }

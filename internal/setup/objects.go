@@ -1,4 +1,4 @@
-package topology
+package setup
 
 import (
 	"errors"
@@ -6,24 +6,25 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 
+	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/internal/topology"
 )
 
-// Description is what shapes a topology besides the Config.
-type Description struct {
-	Prefix  plan.Prefix
-	Layout  plan.Layout
-	Discard bool
-	// Urgent includes the rungs and lanes of high-priority messages.
-	Urgent bool
-	// InQueue says that delays may wait in the user's own queues.
-	InQueue bool
+// Layout describes the ladder, or the plugin in front of its lanes.
+func (s Settings) Layout() plan.Layout {
+	planner := plan.NewPlanner(s.Plan)
+	if s.Plugin {
+		return plugin.NewLayout(planner)
+	}
+	return planner
 }
 
-// Describe lists every object that the topics can need. It covers publishing
+// Objects lists every object that the topics can need. It covers publishing
 // and subscribing, as far as the Config is valid for each.
-func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object, error) {
-	config = WithDefaults(config)
+func (s Settings) Objects(config amqp.Config, topics []string) ([]plan.Object, error) {
+	prefix := s.Plan.Prefix
+	config = topology.WithDefaults(config)
 	notPublisher := config.ValidatePublisherWithConnection()
 	notSubscriber := config.ValidateSubscriberWithConnection()
 	if notPublisher != nil && notSubscriber != nil {
@@ -36,18 +37,18 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 	)
 	for _, topic := range topics {
 		if notPublisher == nil {
-			to, err := DestinationOf(config, topic, d.Discard)
+			to, err := topology.DestinationOf(config, topic, s.Discard)
 			if err != nil {
 				return nil, err
 			}
 			destinations = append(destinations, to)
-			inboxes = append(inboxes, d.Prefix.InboxOf(to))
+			inboxes = append(inboxes, prefix.InboxOf(to))
 			if to.Exchange != "" {
-				objects = append(objects, Exchange(config, to.Exchange))
+				objects = append(objects, topology.Exchange(config, to.Exchange))
 			}
 		}
 		if notSubscriber == nil {
-			q, err := QueueOf(config, topic)
+			q, err := topology.QueueOf(config, topic)
 			if err != nil {
 				return nil, err
 			}
@@ -59,18 +60,18 @@ func Describe(config amqp.Config, topics []string, d Description) ([]plan.Object
 				back.KeptKey = config.Publish.GenerateRoutingKey(topic)
 			}
 			destinations = append(destinations, back)
-			for _, to := range q.Dispatched() {
-				inboxes = append(inboxes, d.Prefix.InboxOf(to))
+			for _, to := range q.InboxDestinations() {
+				inboxes = append(inboxes, prefix.InboxOf(to))
 			}
 			objects = append(append(objects, q.Objects()...), plan.DeadObjects(q.Name, q.Temporary())...)
 		}
 	}
-	objects = append(objects, d.Prefix.AnswerObjects()...)
-	objects = append(objects, plan.DeadObjects(d.Prefix.Inboxes(), false)...)
+	objects = append(objects, prefix.AnswerObjects()...)
+	objects = append(objects, plan.DeadObjects(prefix.Inboxes(), false)...)
 	for _, inbox := range inboxes {
 		objects = append(objects, inbox.Objects()...)
 		objects = append(objects, inbox.CopyObjects()...)
 		destinations = append(destinations, inbox.Destination())
 	}
-	return plan.Unique(append(objects, d.Layout.Objects(destinations, d.Urgent)...)), nil
+	return plan.Unique(append(objects, s.Layout().Objects(destinations, s.HighPriority)...)), nil
 }
