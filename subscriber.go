@@ -14,7 +14,6 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/wire"
-	"github.com/millpond-go/millpond/observe"
 )
 
 // Subscriber is a message.Subscriber that decodes delayed messages, and carries
@@ -73,13 +72,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err != nil {
 		return nil, err
 	}
-	source := consume.NewQueue(consume.QueueConfig{
-		Queue: queue, Declarer: s.declarer, UnknownLimit: s.settings.BrokerLimit,
-		OnError: func(err error) {
-			s.logger.Error("Cannot declare a subscription's objects again", err, watermill.LogFields{"topic": topic})
-			s.hooks.Error(observe.Error{Operation: observe.Consuming, Topic: topic, Queue: queue.Name, Err: err})
-		},
-	})
+	source := &consume.Queue{Queue: queue, Declarer: s.declarer, UnknownLimit: s.settings.BrokerLimit}
 	s.inboxes.Watch(queue.InboxDestinations()...)
 	return s.subscriptions.Subscribe(ctx, s.calls, consume.Config{
 		Topic: topic, Back: queue.Back(), Source: source, Backend: s.backend, Dispatchers: s.inboxes,

@@ -61,7 +61,7 @@ func (q *queue) deliver() {
 }
 
 // Open implements consume.Source.
-func (q *queue) Open(context.Context, bool) (consume.Channel, error) {
+func (q *queue) Open(context.Context, func(error)) (consume.Channel, error) {
 	return &channel{queue: q, mu: &q.broker.mu, unacked: map[uint64]queuedMessage{}}, nil
 }
 
@@ -115,13 +115,9 @@ func (c *channel) Nack(tag uint64, multiple, requeue bool) error {
 	if multiple {
 		tags = slices.DeleteFunc(slices.Sorted(maps.Keys(c.unacked)), func(other uint64) bool { return other > tag })
 	}
-	for _, tag := range tags {
-		m := c.unacked[tag]
-		delete(c.unacked, tag)
-		if requeue {
-			m.returns++
-			c.queue.returned = append(c.queue.returned, m)
-		}
+	back := c.takeBack(tags)
+	if requeue {
+		c.queue.returned = append(c.queue.returned, back...)
 	}
 	c.queue.deliver()
 	return nil
@@ -137,15 +133,20 @@ func (c *channel) Close([]uint64) {
 	c.Cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var back []queuedMessage
-	for _, tag := range slices.Sorted(maps.Keys(c.unacked)) {
+	back := c.takeBack(slices.Sorted(maps.Keys(c.unacked)))
+	c.queue.returned = append(back, c.queue.returned...)
+	c.queue.deliver()
+}
+
+// takeBack removes unacked messages, and counts a return for each.
+func (c *channel) takeBack(tags []uint64) (back []queuedMessage) {
+	for _, tag := range tags {
 		m := c.unacked[tag]
+		delete(c.unacked, tag)
 		m.returns++
 		back = append(back, m)
 	}
-	clear(c.unacked)
-	c.queue.returned = append(back, c.queue.returned...)
-	c.queue.deliver()
+	return back
 }
 
 func (c *channel) Traits() consume.Traits {

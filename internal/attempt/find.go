@@ -22,7 +22,8 @@ func Of(msg *message.Message, open iter.Seq[*Handle]) *Handle {
 	return search(msg, open)
 }
 
-// covers is false of another message that has inherited the handle's context.
+// covers tells whether msg, which has the handle in its context, is the handle's message or a
+// middleware's copy of it. A handler's output can inherit that context too, and reach another handler.
 func (h *Handle) covers(msg *message.Message) bool {
 	if msg == h.message {
 		return true
@@ -36,6 +37,7 @@ func (h *Handle) covers(msg *message.Message) bool {
 	if h.policy == nil {
 		return true
 	}
+	// A middleware has had the message, so this is the same one only within the same handler.
 	same := msg == h.entered.message || msg.UUID == h.entered.uuid
 	return (same || h.running == 0) && message.HandlerNameFromCtx(msg.Context()) == h.entered.handler
 }
@@ -67,7 +69,7 @@ func (h *Handle) likeness(msg *message.Message) int {
 	switch {
 	case msg == h.message:
 		return 3
-	case h.AtWork():
+	case h.AtWork(): // It has reached its middleware already, so msg is a copy of another.
 		return 0
 	case h.payload != nil && h.payload == firstByte(msg):
 		return 2

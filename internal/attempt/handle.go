@@ -70,14 +70,14 @@ type Owner interface {
 // Handle is one delivery in the hands of a handler. It is safe for concurrent use.
 type Handle struct {
 	Delivery
-	// message and payload are as handed out. They are compared, never read.
+	// message and the first byte of its payload are as handed out. [Of] compares these pointers.
 	message *message.Message
 	payload *byte
 
 	mu sync.Mutex
 	// policy is that of the innermost middleware, and entered the message that it was given.
 	policy  Policy
-	entered entry
+	entered middlewareCall
 	verdict *Verdict
 	running int           // middleware calls under way
 	idle    chan struct{} // closed when running falls to zero
@@ -90,8 +90,8 @@ func New(d Delivery, msg *message.Message) *Handle {
 	return &Handle{Delivery: d, message: msg, payload: firstByte(msg)}
 }
 
-// entry identifies the message that a middleware was given.
-type entry struct {
+// middlewareCall identifies the message that a middleware was given.
+type middlewareCall struct {
 	message       *message.Message
 	uuid, handler string
 }
@@ -119,7 +119,7 @@ func (h *Handle) Enter(msg *message.Message, policy Policy) {
 		h.Owner.SavePayload()
 	}
 	h.policy = policy
-	h.entered = entry{message: msg, uuid: msg.UUID, handler: message.HandlerNameFromCtx(msg.Context())}
+	h.entered = middlewareCall{message: msg, uuid: msg.UUID, handler: message.HandlerNameFromCtx(msg.Context())}
 	h.running++
 }
 
@@ -154,19 +154,16 @@ func (h *Handle) Idle() <-chan struct{} {
 	return idle
 }
 
-// HasPolicy tells whether a middleware has seen the message.
-func (h *Handle) HasPolicy() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.policy != nil
-}
-
-// Judge asks the policy, which there must be.
-func (h *Handle) Judge(err error) Verdict {
+// Judge asks the retry policy about a failure that the middleware did not see. It returns
+// false if no middleware has had the message.
+func (h *Handle) Judge(err error) (Verdict, bool) {
 	h.mu.Lock()
 	policy := h.policy
 	h.mu.Unlock()
-	return policy(err)
+	if policy == nil {
+		return Verdict{}, false
+	}
+	return policy(err), true
 }
 
 // Pass hands over a verdict, which the subscriber carries out instead of the

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// A message may come early by clockSkew before we take it that a policy
-	// shortened its route. Up to jitter it simply waits with its worker.
+	// A message may come early by clockSkew before we take it that a policy shortened its route.
 	clockSkew = time.Second
-	jitter    = 5 * time.Millisecond
+	// One that is early by no more than workerSleep simply waits with its worker.
+	workerSleep = 5 * time.Millisecond
 	// mostEarly bounds the messages that wait here for their due time.
 	mostEarly = 256
 )
@@ -42,13 +42,13 @@ func (s *session) admit(d *amqp091.Delivery) {
 		s.settle(j, j.fail(overrun.verdict()))
 		return
 	}
-	if !j.record.Due.IsZero() && j.record.Due.Sub(j.arrived) > jitter {
+	if !j.record.Due.IsZero() && j.record.Due.Sub(j.arrived) > workerSleep {
 		s.postpone(j)
 		return
 	}
 
 	decided := s.traits.Limit.onArrival(j.history, circumstances{
-		ordered: s.ordered(), single: s.consumer.window == 1, sticky: s.traits.Kind != Elastic, excused: excused,
+		ordered: s.ordered(), windowOfOne: s.consumer.window == 1, sticky: s.traits.Kind != Elastic, excused: excused,
 	})
 	switch {
 	case decided.action == proceed, s.wasNackedHere(j):
@@ -78,7 +78,7 @@ func (s *session) learnFrom(j *job, d *amqp091.Delivery) {
 		learned.queueType = Classic
 		s.stopConsumer() // The next one allows for what is held.
 	}
-	learned.amongReturned = j.redelivered && learned.queueType == Quorum
+	learned.redelivering = j.redelivered && learned.queueType == Quorum
 }
 
 // postpone deals with a message that is not due yet.
@@ -91,14 +91,14 @@ func (s *session) postpone(j *job) {
 	hasRoom := s.tasks.early < mostEarly && (s.tasks.early+1)*j.size <= byteBudget
 	switch {
 	case early > clockSkew:
-		s.startTask(j, nil, func() outcome {
+		s.startTask(j, func() outcome {
 			s.config.Logger.Error("A message came early and is scheduled again", errEarly, watermill.LogFields{"early_by": early.String()})
 			return j.keepTrying(j.reschedule)
 		})
 	case s.traits.Kind == Elastic && hasRoom, s.traits.Kind == Stream:
-		s.startTask(j, &s.tasks.early, waitHere)
+		s.startTaskAs(&s.tasks.early, j, waitHere)
 	default: // The window cannot grow for it, so it is better off in the broker.
-		s.startTask(j, nil, func() outcome {
+		s.startTask(j, func() outcome {
 			if o, err := j.reschedule(s.stages.copying); err == nil {
 				return o
 			}

@@ -66,8 +66,8 @@ func (h history) total() int { return h.carried + h.counted }
 type circumstances struct {
 	// ordered is a concurrency of 1. Moving a message would break the order.
 	ordered bool
-	// single is a window of 1, in which every message is alone anyway.
-	single bool
+	// In a windowOfOne every message is alone anyway.
+	windowOfOne bool
 	// sticky is a window that cannot shrink for one message.
 	sticky bool
 	// excused says that the last return was no crash: this process saw it happen.
@@ -100,22 +100,31 @@ func (l Limit) threshold() int { return min(max(l.Returns-1, 1), suspectAfter) }
 // onArrival judges a delivery before any handler sees it.
 func (l Limit) onArrival(h history, c circumstances) decision {
 	suspected := h.suspicion != wire.Unsuspected
+	isolated := h.suspicion == wire.Isolated
 	switch {
-	case h.suspicion == wire.Isolated && h.counted == 0:
+	// A copy that was moved in order to be handled alone has come for that.
+	case isolated && h.counted == 0:
 		return decision{action: isolate}
+	// It has come back too seldom to mean anything.
 	case h.counted == 0, !suspected && h.counted < l.threshold():
 		return decision{action: proceed}
-	case c.sticky && c.ordered && !c.single && !suspected && l.Then != LeftToBroker && h.counted < l.Returns/2:
-		return decision{action: proceed} // Restarts return its whole window, and must not upset the order.
+	// Each restart returns all of a sticky consumer's window, and must not upset the order.
+	case c.sticky && c.ordered && !c.windowOfOne && !suspected && l.Then != LeftToBroker && h.counted < l.Returns/2:
+		return decision{action: proceed}
+	// The last return was not its fault. It keeps its place if that matters and it can
+	// afford to, and is otherwise rid of the broker's count.
 	case c.excused && !suspected && h.counted < l.Returns-1 && c.ordered:
 		return decision{action: proceed}
 	case c.excused:
 		return decision{action: move, next: history{carried: h.carried, suspicion: h.suspicion}}
-	case h.suspicion == wire.Isolated && l.Then != LeftToBroker && h.total() > max(l.Returns, leastTriesAlone-1):
+	// It has kept coming back though it was alone.
+	case isolated && l.Then != LeftToBroker && h.total() > max(l.Returns, leastTriesAlone-1):
 		return decision{action: giveUp}
-	case h.suspicion == wire.Isolated && h.counted < l.Returns-1,
-		!suspected && c.ordered && c.single && (l.Then != Dropped || h.counted < l.Returns):
+	// It can be tried alone where it is, with no risk that the broker drops it.
+	case isolated && h.counted < l.Returns-1,
+		!suspected && c.ordered && c.windowOfOne && (l.Then != Dropped || h.counted < l.Returns):
 		return decision{action: isolate}
+	// It needs a fresh count for its tries alone.
 	case suspected || c.ordered:
 		return decision{action: move, next: l.isolated(h)}
 	}
@@ -123,7 +132,7 @@ func (l Limit) onArrival(h history, c circumstances) decision {
 	return decision{action: move, next: history{carried: h.total(), suspicion: wire.OnProbation}}
 }
 
-// isolated is the history of a copy that must be handled alone.
+// isolated is the history of a copy that must be handled alone. It leaves a new suspect leastTriesAlone.
 func (l Limit) isolated(h history) history {
 	carried := h.total()
 	if h.suspicion != wire.Isolated {
@@ -152,11 +161,11 @@ func (l Limit) onGiveBack(h history, ordered bool) decision {
 func (l Limit) onNack(h history, inPlace bool) decision {
 	returns := h.total() + 1
 	wait := l.backOff(returns)
-	spent := returns > l.Returns && !l.EndlessNacks && l.Then != LeftToBroker
+	pastLimit := returns > l.Returns && !l.EndlessNacks && l.Then != LeftToBroker
 	switch {
-	case spent && l.Then == ToOwnExchange && h.carried == 0:
+	case pastLimit && l.Then == ToOwnExchange && h.carried == 0:
 		return decision{action: proceed} // The broker's own count has run out too.
-	case spent:
+	case pastLimit:
 		return decision{action: giveUp}
 	case inPlace, returns < l.threshold() && h.suspicion == wire.Unsuspected:
 		return decision{action: proceed, wait: wait}
@@ -174,10 +183,10 @@ var nackPauses = [...]time.Duration{
 // backOff is the pause after a message's nth nack. The broker's default limit
 // and the presets' both take a few minutes to reach.
 func (l Limit) backOff(n int) time.Duration {
-	const roomyLimit, roomyPause = 60, 3 * time.Second
+	const highLimit, shortPause = 60, 3 * time.Second
 	pause := nackPauses[min(n, len(nackPauses))-1]
-	if l.Returns >= roomyLimit && l.Then != LeftToBroker {
-		return min(pause, roomyPause)
+	if l.Returns >= highLimit && l.Then != LeftToBroker {
+		return min(pause, shortPause)
 	}
 	return pause
 }

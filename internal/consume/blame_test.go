@@ -22,7 +22,7 @@ func TestNoRunOfCrashesAndRestartsEndsABystander(t *testing.T) {
 		limit, ordered := anyLimit(random), random.IntN(2) == 0
 		var h history
 		for range 500 {
-			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
+			r := limit.onArrival(h, circumstances{ordered: ordered, windowOfOne: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
 			require.NotEqual(t, giveUp, r.action, "%+v under %+v", h, limit)
 			if r.action == proceed && random.IntN(2) == 0 {
 				h.counted++ // A crash.
@@ -45,7 +45,7 @@ func TestAKillerEndsSoonAfterItsLimitAndIsNeverDropped(t *testing.T) {
 		var h history
 		crashes := 0
 		for h.counted <= limit.Returns {
-			r := limit.onArrival(h, circumstances{ordered: ordered, single: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
+			r := limit.onArrival(h, circumstances{ordered: ordered, windowOfOne: random.IntN(2) == 0, sticky: random.IntN(2) == 0})
 			if r.action == giveUp {
 				break
 			}
@@ -70,7 +70,7 @@ func TestAnIsolatedMessageOutlivesReturnsThatNoHandlerCaused(t *testing.T) {
 		for range leastTriesAlone - 1 {
 			h.counted++
 			require.LessOrEqual(t, h.counted, limit.Returns, "the broker drops it under %+v", limit)
-			r := limit.onArrival(h, circumstances{ordered: random.IntN(2) == 0, single: random.IntN(2) == 0})
+			r := limit.onArrival(h, circumstances{ordered: random.IntN(2) == 0, windowOfOne: random.IntN(2) == 0})
 			require.NotEqual(t, giveUp, r.action, "%+v under %+v", h, limit)
 			if r.action == move {
 				h = r.next

@@ -55,7 +55,7 @@ func (s *session) joinBuffer(j *job) {
 		s.learned.pace.received(j.size)
 	}
 	if s.buffer.givingBack {
-		if _, endangered := s.moveInsteadOfReturn(j); !endangered {
+		if _, must := s.mustMove(j); !must {
 			j.delivery.Body = nil // It will only be given back.
 		}
 	}

@@ -41,7 +41,7 @@ type channel struct {
 	hasWayBack atomic.Bool
 }
 
-func openChannel(ctx context.Context, q *Queue, link *transport.Link) (*channel, error) {
+func openChannel(ctx context.Context, q *Queue, link *transport.Link, report func(error)) (*channel, error) {
 	open := link.OpenMovableChannel
 	if q.Config.Queue.Exclusive {
 		open = link.OpenConsumerChannel
@@ -56,7 +56,7 @@ func openChannel(ctx context.Context, q *Queue, link *transport.Link) (*channel,
 	if !q.Declarer.WithoutDeclare && declare.Verify(ctx, link, exchange) == nil {
 		_ = c.DeclareWayBack(ctx) // The first retry tries again.
 	}
-	c.helpers.Go(c.keepDeclaring)
+	c.helpers.Go(func() { c.keepDeclaring(report) })
 	return c, nil
 }
 
@@ -79,7 +79,7 @@ func (c *channel) declareWayBack(ctx context.Context) error {
 
 // keepDeclaring runs until Close. Even the look-up of WithoutDeclare keeps a
 // classic queue from expiring while it has no consumer, as during a long job.
-func (c *channel) keepDeclaring() {
+func (c *channel) keepDeclaring(report func(error)) {
 	ctx := c.helpers.Context()
 	for transport.Sleep(ctx, interval.Of(c.queue.Declarer.Prefix, redeclareEvery)) {
 		err := c.queue.Declarer.Queue(ctx, c.link, c.queue.Queue)
@@ -87,13 +87,19 @@ func (c *channel) keepDeclaring() {
 			err = errors.Join(err, c.declareWayBack(ctx))
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, transport.ErrNotConnected) {
-			c.queue.OnError(err)
+			report(err)
 		}
 	}
 }
 
 // Traits implements Channel.
-func (c *channel) Traits() Traits { return c.queue.traits(c.link) }
+func (c *channel) Traits() Traits {
+	q := c.queue
+	return Traits{
+		Type: q.queueType(), Kind: q.consumerKind(c.link), Limit: q.limit(c.link),
+		CancelsOnTimeout: c.link.AtLeast(4, 3) && !q.isStream(), Frame: c.link.Frame(),
+	}
+}
 
 // Consume implements Channel.
 func (c *channel) Consume(ctx context.Context, prefetch int, offset wire.Field) (<-chan amqp091.Delivery, error) {
@@ -104,12 +110,12 @@ func (c *channel) Consume(ctx context.Context, prefetch int, offset wire.Field) 
 		Queue: c.queue.Name, Prefetch: prefetch, Tag: c.queue.tag,
 		Exclusive: config.Exclusive, NoLocal: config.NoLocal, Arguments: config.Arguments,
 	}
-	if c.queue.isStream() {
-		if from := cmp.Or(offset, c.queue.streamStart()); from != nil {
-			options.Arguments = amqp091.Table{}
-			maps.Copy(options.Arguments, config.Arguments)
-			options.Arguments[streamOffset] = from
-		}
+	if from := cmp.Or(offset, c.queue.streamStart); from != nil {
+		options.Arguments = amqp091.Table{}
+		maps.Copy(options.Arguments, config.Arguments)
+		options.Arguments[streamOffset] = from
+	} else if c.queue.isStream() {
+		c.queue.streamStart = resumeAt(config.Arguments[streamOffset], time.Now())
 	}
 	consumer, err := c.ConsumerChannel.Consume(ctx, options)
 	if err != nil {
@@ -128,7 +134,7 @@ func (c *channel) Cancel() {
 // GiveBack implements Channel. It uses basic.nack, which from RabbitMQ 4.3 does
 // not count towards a delivery limit. If the channel is gone, so are the messages.
 func (c *channel) GiveBack(ctx context.Context, tags []uint64) {
-	if len(tags) > 2*orderedNacks && c.Traits().Type != Classic {
+	if len(tags) > 2*orderedNacks && c.queue.queueType() != Classic {
 		_ = c.Call(ctx, func() error { return c.giveBackInOrder(tags) })
 		return
 	}
@@ -137,7 +143,8 @@ func (c *channel) GiveBack(ctx context.Context, tags []uint64) {
 	}
 }
 
-// giveBackInOrder lets the queue catch up, unless other consumers disturb the order anyway.
+// giveBackInOrder nacks a few messages at a time, and waits until the queue has those ready again.
+// It does not wait if other consumers disturb the order anyway.
 func (c *channel) giveBackInOrder(tags []uint64) error {
 	const patience = 200 * time.Millisecond
 	state, err := c.inspect()

@@ -45,14 +45,14 @@ func (s *session) steerElastic() {
 	hasRoom := len(s.held) < wanted || len(s.held) == wanted && s.learned.queueType == Quorum
 	switch {
 	case s.consumer.running():
-		if paused || s.isolation.acksInDoubt || s.consumer.stopping() || s.worthResizing(wanted) {
+		if paused || s.isolation.acksUnconfirmed || s.consumer.stopping() || s.worthResizing(wanted) {
 			s.stopConsumer()
 		}
 	case !paused && hasRoom:
 		_ = s.startConsumer(s.stages.awaiting, wanted) // A failure shows as the loss of the channel.
 	case s.tasks.moving == 0:
 		s.acker.flush() // No new consumer can prove that the acks have arrived, so sending them must do.
-		s.isolation.acksInDoubt = false
+		s.isolation.acksUnconfirmed = false
 	}
 }
 
@@ -64,8 +64,8 @@ func (s *session) steerSticky() {
 	}
 	// The consumer is normally not cancelled, so that no other takes over before its messages are back
 	// in their order. But one that has moved a message, or is about to, would be sent the copy.
-	if s.traits.Kind != Stream && s.consumer.running() && s.woundDown() &&
-		(s.consumer.stopping() || s.learned.oneAtATime > 0 || len(s.endangered()) > 0) {
+	if s.traits.Kind != Stream && s.consumer.running() && s.workEnded() &&
+		(s.consumer.stopping() || s.learned.oneAtATime > 0 || len(s.lastMoves()) > 0) {
 		s.stopConsumer()
 	}
 }
@@ -76,8 +76,8 @@ func (s *session) startConsumer(ctx context.Context, window int) error {
 	prefetch := window
 	// A classic queue adds the prefetch to what is held already, so that is subtracted. A queue of
 	// unknown type is treated alike, unless too small a window could starve the workers.
-	roomy := window >= 4*max(len(s.held), s.config.Concurrency)
-	if s.learned.queueType == Classic || s.learned.queueType == UnknownType && roomy {
+	ample := window >= 4*max(len(s.held), s.config.Concurrency)
+	if s.learned.queueType == Classic || s.learned.queueType == UnknownType && ample {
 		prefetch = max(window-len(s.held), 1) // Zero would mean no limit.
 	}
 	deliveries, err := s.channel.Consume(ctx, prefetch, s.learned.position.from)
@@ -85,7 +85,7 @@ func (s *session) startConsumer(ctx context.Context, window int) error {
 		return err
 	}
 	s.consumer = consumer{deliveries: deliveries, window: window, quorumBound: max(prefetch, len(s.held)), lastActive: time.Now()}
-	s.isolation.acksInDoubt = false
+	s.isolation.acksUnconfirmed = false
 	// Acks are held for a batch only as far as that leaves no worker idle.
 	s.acker.setBatch(min(max((window-s.config.Concurrency)/4, 1), largestAckBatch))
 	return nil

@@ -55,7 +55,7 @@ func (j *job) expire() outcome {
 
 // giveUp ends a message that is past its delivery limit.
 func (j *job) giveUp(reason string) outcome {
-	if j.session.traits.Limit.Then == ToOwnExchange && !j.bulky {
+	if j.session.traits.Limit.Then == ToOwnExchange && !j.fillsFrame {
 		return discarded
 	}
 	return j.refuse(wire.CauseDeliveryLimit, reason)
@@ -97,7 +97,7 @@ func (j *job) keepTrying(store func(context.Context) (outcome, error)) outcome {
 			return unhandled
 		}
 		// One more return could end a message that has attempts left, so then it stays here.
-		if j.history.counted < s.traits.Limit.Returns && !j.bulky && s.traits.Kind != Stream {
+		if j.history.counted < s.traits.Limit.Returns && !j.fillsFrame && s.traits.Kind != Stream {
 			return givenBack
 		}
 	}

@@ -12,7 +12,13 @@
 //	               └─────────────────────┘
 //
 // A task is a goroutine for a slow step that needs no handler, such as storing a
-// retry. Read session.go first, and then admit.go, worker.go and settle.go.
+// retry. Read session.go first, and then admit.go, worker.go and settle.go. The
+// other files each answer one question:
+//
+//   - How many messages should be held? pace.go and window.go say, and consumer.go sees to it.
+//   - What do returns mean for a message? blame.go says, and nack.go, isolation.go and giveback.go act on it.
+//   - How does a session end? stages.go has the order, and loss.go what follows a lost channel.
+//   - What is the queue? source.go is the interface, and queue.go and channel.go are RabbitMQ's side of it.
 //
 // A copy here is a message that is published to replace a delivery, and not a
 // dispatcher's copy of a pending payload.

@@ -43,7 +43,7 @@ func (g *Group) Subscribe(ctx, setUp context.Context, config Config) (<-chan *me
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	sub := newSubscription(ctx, g, config)
-	first, err := openSession(setUp, sub, false)
+	first, err := openSession(setUp, sub)
 	if err != nil {
 		cancel()
 		g.owner.Done()
@@ -101,8 +101,8 @@ func (g *Group) Close(shut func()) {
 	awaitWhile(done, func() bool { return !slices.ContainsFunc(g.subscriptions.list(), (*subscription).inOvertime) })
 }
 
-// awaitWhile waits for done through closeGrace, and then for as long as patient says.
-func awaitWhile(done <-chan struct{}, patient func() bool) {
+// awaitWhile returns when done is closed, or once closeGrace is over and keepWaiting is false.
+func awaitWhile(done <-chan struct{}, keepWaiting func() bool) {
 	const pollEvery = 100 * time.Millisecond
 	for wait := closeGrace + pollEvery; ; wait = pollEvery {
 		select {
@@ -110,7 +110,7 @@ func awaitWhile(done <-chan struct{}, patient func() bool) {
 			return
 		case <-time.After(wait):
 		}
-		if !patient() {
+		if !keepWaiting() {
 			return
 		}
 	}

@@ -26,10 +26,10 @@ type isolation struct {
 	suspect *job
 	// exclusive is true while this session has set process.handlingSuspect.
 	exclusive bool
-	// acksInDoubt is set while the broker may not have the acks of moved suspects
+	// acksUnconfirmed is set while the broker may not have the acks of moved suspects
 	// yet, so that a crash would undo the move. No handler starts meanwhile. A new
 	// consumer is the proof that the queue has every ack before it.
-	acksInDoubt bool
+	acksUnconfirmed bool
 }
 
 func (i *isolation) end() {
@@ -76,9 +76,9 @@ func (s *session) startSuspect() {
 // moveSuspect moves a message in a task. If that fails, the message is handed out as any other.
 func (s *session) moveSuspect(j *job, next history, wait time.Duration) {
 	if s.traits.Kind == Elastic {
-		s.isolation.acksInDoubt = true
+		s.isolation.acksUnconfirmed = true
 	} else {
 		s.learned.oneAtATime = stickyOneAtATime
 	}
-	s.startTask(j, &s.tasks.moving, func() outcome { return j.moveOr(unhandled, next, wait) })
+	s.startTaskAs(&s.tasks.moving, j, func() outcome { return j.moveOr(unhandled, next, wait) })
 }

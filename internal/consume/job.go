@@ -24,9 +24,9 @@ type job struct {
 	offset      int64 // in a stream
 	// redelivered is true if the broker has delivered this very message before.
 	redelivered bool
-	// bulky is true if its headers are so large that the broker's count of returns would not fit the
+	// fillsFrame is true if its headers are so large that the broker's count of returns would not fit the
 	// frame.
-	bulky bool
+	fillsFrame bool
 	// turn is nil unless the message takes turns.
 	turn *turn
 
@@ -54,7 +54,7 @@ type job struct {
 func newJob(s *session, raw *amqp091.Delivery) *job {
 	j := &job{
 		session: s, tag: raw.DeliveryTag, size: len(raw.Body), arrived: time.Now(),
-		redelivered: raw.Redelivered, bulky: wire.IsBulky(raw.Headers, s.traits.Frame),
+		redelivered: raw.Redelivered, fillsFrame: wire.FillsFrame(raw.Headers, s.traits.Frame),
 	}
 	queue := s.config.Back.Key
 	j.delivery, j.record = wire.Open(*raw, queue)
@@ -65,7 +65,7 @@ func newJob(s *session, raw *amqp091.Delivery) *job {
 		// A letter is never moved, which would erase why it died. Listing it counts
 		// as a return, and its queue has no limit.
 		j.history = history{}
-		j.bulky = false
+		j.fillsFrame = false
 	}
 	j.turn = turnOf(j)
 	j.fingerprint = s.learned.takenBack.fingerprint(&j.delivery, &j.record)

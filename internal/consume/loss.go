@@ -155,8 +155,8 @@ func (t *takenBack) recall(j *job) (cause *overrun, known bool) {
 
 // verdict counts the overrun as a failed attempt.
 func (o *overrun) verdict() attempt.Verdict {
-	if o.handle.HasPolicy() {
-		return o.handle.Judge(o.err)
+	if v, hasPolicy := o.handle.Judge(o.err); hasPolicy {
+		return v
 	}
 	v := attempt.Verdict{Reason: o.err.Error(), Wait: time.Second}
 	if o.handle.Number >= timeoutAttempts {

@@ -46,13 +46,13 @@ func (s *session) onNack(j *job) {
 		s.settle(j, j.discard())
 		return
 	}
-	decided := s.traits.Limit.onNack(j.history, s.nacksInPlace() && !j.bulky)
+	decided := s.traits.Limit.onNack(j.history, s.nacksInPlace() && !j.fillsFrame)
 	back := rejected
 	switch {
 	case s.traits.Kind == Stream:
 		decided = decision{action: proceed}
 		back = unhandled
-	case j.bulky && decided.action == proceed:
+	case j.fillsFrame && decided.action == proceed:
 		decided = decision{action: move, next: history{carried: j.history.total() + 1}}
 	}
 	if j.history.total() == 0 && decided.action == proceed {
@@ -64,7 +64,7 @@ func (s *session) onNack(j *job) {
 	case decided.action == proceed && decided.wait == 0:
 		s.settle(j, back)
 	default:
-		s.startTask(j, nil, func() outcome {
+		s.startTask(j, func() outcome {
 			if decided.action == move && j.move(decided.next, decided.wait) == nil {
 				return copied
 			}
@@ -80,7 +80,7 @@ func (j *job) discard() outcome {
 	switch {
 	case traits.Kind == Stream: // It takes no rejections.
 		return handled
-	case j.bulky && traits.Limit.Then != Dropped: // The broker's record of its death would not fit the frame.
+	case j.fillsFrame && traits.Limit.Then != Dropped: // The broker's record of its death would not fit the frame.
 		return j.refuse(wire.CauseRejected, "the message was nacked")
 	}
 	return discarded

@@ -56,19 +56,21 @@ func (p *pace) reset() {
 	p.seen = 0
 }
 
-// window is never below the concurrency, nor above the ceiling.
+// window is what is being handled plus workAhead for each worker, as far as rampLimit,
+// byteBudget and the ceiling allow. It is never below the concurrency.
 func (p *pace) window() int {
 	rounds := int(min(workAhead/max(p.duration, 1), time.Duration(p.ceiling)))
-	window := min(p.concurrency*(1+rounds), p.concurrency+p.earned(), byteBudget/max(p.size, 1), p.ceiling)
+	window := min(p.concurrency*(1+rounds), p.concurrency+p.rampLimit(), byteBudget/max(p.size, 1), p.ceiling)
 	return max(window, p.concurrency)
 }
 
-// earned is how many messages may wait for a worker: 0, 4, 16, 64 and so on, up to as many as have
+// rampLimit is how many messages may wait for a worker: 0, 4, 16, 64 and so on, up to as many as have
 // been handled. So a process that soon crashes returns few messages, and its successor can get
 // through them.
-func (p *pace) earned() int {
+func (p *pace) rampLimit() int {
 	if p.handled < 4 {
 		return 0
 	}
+	// This rounds down to a power of four.
 	return 1 << ((bits.Len(uint(p.handled)) - 1) &^ 1)
 }

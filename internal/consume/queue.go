@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -17,41 +16,31 @@ import (
 // brokerLimit is the returns that RabbitMQ 4 allows where nothing else is said.
 const brokerLimit = 20
 
-// QueueConfig describes a queue on a broker.
-type QueueConfig struct {
+// Queue is the Source on a broker. It lasts as long as its subscription.
+type Queue struct {
 	topology.Queue
 	Declarer *topology.Declarer
 	// UnknownLimit says that the broker has a delivery limit or a dead-letter
 	// exchange for it that the Config does not show.
 	UnknownLimit bool
-	// OnError is told when something that was deleted cannot be declared again.
-	OnError func(error)
-}
 
-// Queue is the Source on a broker. It lasts as long as its subscription.
-type Queue struct {
-	QueueConfig
-	// tag stays the same, since a quorum queue then counts what an earlier
-	// consumer left unsettled towards the prefetch of the next.
+	// tag is set by the first Open. It stays the same, since a quorum queue then counts
+	// what an earlier consumer left unsettled towards the prefetch of the next.
 	tag string
-	// start is where a stream was first asked for, or nil.
-	start wire.Field
-}
-
-// NewQueue returns a source that has not touched the broker yet.
-func NewQueue(config QueueConfig) *Queue {
-	return &Queue{QueueConfig: config, tag: cmp.Or(config.Config.Consume.Consumer, "millpond-"+uuid.NewString())}
+	// streamStart is where the first consumer of a stream started, or nil before that.
+	streamStart wire.Field
 }
 
 func (q *Queue) isStream() bool {
 	return q.Config.Queue.Arguments[plan.ArgQueueType] == "stream" || q.Config.Consume.Arguments[streamOffset] != nil
 }
 
-// Open implements Source.
-func (q *Queue) Open(ctx context.Context, again bool) (Channel, error) {
-	connect := q.Declarer.Conn.Link
-	if again {
-		connect = q.Declarer.Conn.Await
+// Open implements Source. Only the first call fails if the broker is away. Later ones wait for it.
+func (q *Queue) Open(ctx context.Context, report func(error)) (Channel, error) {
+	connect := q.Declarer.Conn.Await
+	if q.tag == "" {
+		q.tag = cmp.Or(q.Config.Consume.Consumer, "millpond-"+uuid.NewString())
+		connect = q.Declarer.Conn.Link
 	}
 	link, err := connect(ctx)
 	if err != nil {
@@ -60,23 +49,7 @@ func (q *Queue) Open(ctx context.Context, again bool) (Channel, error) {
 	if err := q.Declarer.Queue(ctx, link, q.Queue); err != nil {
 		return nil, err
 	}
-	return openChannel(ctx, q, link)
-}
-
-// streamStart is the offset for a consumer that has no better one.
-func (q *Queue) streamStart() wire.Field {
-	start := q.start
-	if start == nil {
-		q.start = resumeAt(q.Config.Consume.Arguments[streamOffset], time.Now())
-	}
-	return start
-}
-
-func (q *Queue) traits(link *transport.Link) Traits {
-	return Traits{
-		Type: q.queueType(), Kind: q.consumerKind(link), Limit: q.limit(link),
-		CancelsOnTimeout: link.AtLeast(4, 3) && !q.isStream(), Frame: link.Frame(),
-	}
+	return openChannel(ctx, q, link, report)
 }
 
 func (q *Queue) queueType() QueueType {
@@ -108,6 +81,7 @@ func (q *Queue) consumerKind(link *transport.Link) ConsumerKind {
 	return Elastic
 }
 
+// limit works out the table of delivery limits in docs/subscribing.md.
 func (q *Queue) limit(link *transport.Link) Limit {
 	arguments := q.Config.Queue.Arguments
 	own, set := wire.Integer(arguments[plan.ArgDeliveryLimit])

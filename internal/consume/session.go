@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/millpond-go/millpond/internal/background"
+	"github.com/millpond-go/millpond/observe"
 )
 
 // session is a subscription for the life of one channel. It owns that channel, a
@@ -42,8 +43,10 @@ type session struct {
 }
 
 // openSession opens a channel, and starts its first consumer. The caller must call run.
-func openSession(ctx context.Context, sub *subscription, again bool) (*session, error) {
-	channel, err := sub.config.Source.Open(ctx, again)
+func openSession(ctx context.Context, sub *subscription) (*session, error) {
+	channel, err := sub.config.Source.Open(ctx, func(err error) {
+		sub.report(observe.Consuming, "Cannot declare a subscription's objects again", err)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +132,7 @@ func (s *session) steer() {
 
 // feedWorkers gives jobs from the buffer to free workers.
 func (s *session) feedWorkers() {
-	if s.buffer.givingBack || s.tasks.moving > 0 || s.isolation.acksInDoubt || s.stages.taking.ended() {
+	if s.buffer.givingBack || s.tasks.moving > 0 || s.isolation.acksUnconfirmed || s.stages.taking.ended() {
 		return
 	}
 	for len(s.buffer.jobs) > 0 && s.working < s.config.Concurrency {
@@ -141,12 +144,12 @@ func (s *session) feedWorkers() {
 // ordered is true of a subscription that promises to keep the queue's order.
 func (s *session) ordered() bool { return s.config.Concurrency == 1 }
 
-// woundDown is true once no worker or task has a job, and none will get one.
-func (s *session) woundDown() bool { return s.stages.taking.ended() && s.working+s.tasks.all == 0 }
+// workEnded is true once no worker or task has a job, and none will get one.
+func (s *session) workEnded() bool { return s.stages.taking.ended() && s.working+s.tasks.total() == 0 }
 
 // finished is true once nothing is left but to give the messages back.
 func (s *session) finished() bool {
-	return s.woundDown() && (!s.consumer.stopping() || s.loss != nil || s.stages.awaiting.ended())
+	return s.workEnded() && (!s.consumer.stopping() || s.loss != nil || s.stages.awaiting.ended())
 }
 
 // close gives back what is left, and closes the channel.
@@ -154,7 +157,7 @@ func (s *session) close() {
 	close(s.toWorkers)
 	s.checkLoss()
 	if s.loss == nil {
-		s.moveEndangered()
+		s.makeLastMoves()
 		s.acker.close()
 		s.channel.Close(s.mustStayFirst())
 	}

@@ -1,12 +1,6 @@
 package consume
 
-import (
-	"time"
-)
-
-// slowTask is how long a task runs before the window grows, so that its job does not keep others
-// from the workers.
-const slowTask = 200 * time.Millisecond
+import "time"
 
 // outcome is what a worker, a task or the session itself has made of a job.
 type outcome uint8
@@ -52,7 +46,7 @@ func (s *session) settle(j *job, o outcome) {
 	case nacked:
 		s.onNack(j)
 	case failed:
-		s.startTask(j, nil, j.storeFailure)
+		s.startTask(j, j.storeFailure)
 	default:
 		if j.handle != nil {
 			j = j.again()
@@ -71,47 +65,4 @@ func (s *session) settleAndSteer(j *job, o outcome) {
 	if s.consumer.deliveries != deliveries || s.finished() {
 		s.wake()
 	}
-}
-
-// taskCounts counts the jobs that are with a task.
-type taskCounts struct {
-	all int
-	// slow have been at it for longer than slowTask.
-	slow int
-	// early wait for their due time.
-	early int
-	// moving are suspects that are being moved. No handler starts beside them.
-	moving int
-}
-
-// startTask gives a job to a new goroutine, which runs task without the lock and settles its
-// outcome. count is nil, or a field of s.tasks that is raised for as long as the task runs.
-func (s *session) startTask(j *job, count *int, task func() outcome) {
-	counts := []*int{&s.tasks.all}
-	if count != nil {
-		counts = append(counts, count)
-	}
-	for _, count := range counts {
-		*count++
-	}
-	timer := time.AfterFunc(slowTask, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if counts != nil {
-			counts = append(counts, &s.tasks.slow)
-			s.tasks.slow++
-			s.wake()
-		}
-	})
-	go func() {
-		o := task()
-		timer.Stop()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, count := range counts {
-			*count--
-		}
-		counts = nil // The timer may have fired, and be waiting for the lock.
-		s.settleAndSteer(j, o)
-	}()
 }

@@ -10,9 +10,9 @@ import (
 
 // Source is a queue: a broker's, or one in the test kit's memory.
 type Source interface {
-	// Open declares the queue, and returns a channel to it. again is true after
-	// an earlier channel has ended. Open then waits for the broker to be there.
-	Open(ctx context.Context, again bool) (Channel, error)
+	// Open declares the queue, and returns a channel to it. While that is open, report
+	// is told when something that was deleted cannot be declared again.
+	Open(ctx context.Context, report func(error)) (Channel, error)
 }
 
 // Channel is a way to one queue, with at most one consumer at a time. Delivery

@@ -79,6 +79,7 @@ func (s *stages) advance(channel context.Context, sub *subscription, changed fun
 	s.awaiting.end(nil)
 	changed()
 
+	// Copying ends after a whole copyGrace at neither end of which a handler was in overtime.
 	for hadOvertime := false; transport.Sleep(s.copying, copyGrace); hadOvertime = sub.inOvertime() {
 		if !hadOvertime && !sub.inOvertime() {
 			s.copying.end(nil)

@@ -85,9 +85,9 @@ type learned struct {
 	oneAtATime int
 	// ceilingTooLarge is set once messages have had to be given back.
 	ceilingTooLarge bool
-	// amongReturned is true while a quorum queue is redelivering returned messages, which it does
+	// redelivering is true while a quorum queue is redelivering returned messages, which it does
 	// before any new one.
-	amongReturned bool
+	redelivering bool
 }
 
 func newSubscription(ctx context.Context, group *Group, config Config) *subscription {
@@ -120,7 +120,7 @@ func (sub *subscription) run(s *session) {
 			if wanted.Err() != nil || sub.group.draining.Err() != nil {
 				return
 			}
-			s, err = openSession(wanted, sub, true)
+			s, err = openSession(wanted, sub)
 			if err != nil && wanted.Err() == nil {
 				sub.interrupt(err)
 			}

@@ -116,7 +116,7 @@ func (s *session) endTurn(j *job, o outcome) (started bool) {
 	if !isFinal || j.turn == nil || j.turn.ID == 0 || j.turnEnded {
 		return false
 	}
-	s.startTask(j, nil, func() outcome {
+	s.startTask(j, func() outcome {
 		told := j.keepTrying(func(ctx context.Context) (outcome, error) { return o, s.tellDispatcher(ctx, j.turn.call(keyed.Done)) })
 		j.turnEnded = told == o
 		return told

@@ -19,7 +19,7 @@ func (s *session) wantedWindow() int {
 	// A quorum queue puts a returned message behind those that it took back before. So to keep the
 	// order, the window does not grow until those are through: more jobs here could mean more to give
 	// back.
-	if s.ordered() && s.learned.amongReturned {
+	if s.ordered() && s.learned.redelivering {
 		size = min(size, max(s.consumer.window, 1))
 	}
 	if s.traits.Limit.Returns == 0 { // No message would survive a return.

@@ -72,7 +72,7 @@ func (j *job) handOut(handle *atomic.Pointer[attempt.Handle]) outcome {
 	}
 	// A handler may change the payload, so a copy needs the original saved first. The retry middleware
 	// saves it itself. In these cases a nack or a shutdown can make a copy too.
-	if j.repeated || j.bulky || s.traits.Kind == Stream || s.traits.Limit.threshold() == 1 {
+	if j.repeated || j.fillsFrame || s.traits.Kind == Stream || s.traits.Limit.threshold() == 1 {
 		j.SavePayload()
 	}
 
@@ -125,8 +125,9 @@ func (j *job) reportDelivery() {
 	config.Hooks.Delivered(event)
 }
 
-// awaitHandler returns once the handler has answered, or has had its time. One that
-// the retry middleware shows to be still at work gets overtime, as a Router gives it.
+// awaitHandler returns once the handler has answered, or has had its time. If the retry
+// middleware shows that it is still at work then, it gets overtime: it is awaited until it
+// returns or the channel is lost, since a Router waits for it too.
 func (j *job) awaitHandler(msg *message.Message) {
 	s := j.session
 	select {
@@ -147,16 +148,16 @@ func (j *job) awaitHandler(msg *message.Message) {
 
 	s.sub.overtime.Add(1)
 	defer s.sub.overtime.Add(-1)
-	var giveUp <-chan time.Time
+	var tooLate <-chan time.Time
 	for idle := j.handle.Idle(); ; {
 		select {
 		case <-idle: // The Router has yet to publish the handler's output, and to ack.
 			idle = nil
-			giveUp = time.After(closeGrace)
+			tooLate = time.After(closeGrace)
 			continue
 		case <-msg.Acked():
 		case <-msg.Nacked():
-		case <-giveUp:
+		case <-tooLate:
 		case <-s.channel.Context().Done():
 		}
 		return
@@ -179,8 +180,9 @@ func (j *job) readAnswer(msg *message.Message) outcome {
 		return handled
 	case j.Interrupted():
 		return unhandled // A failure during shutdown is not the message's.
-	case j.handle.HasPolicy():
-		return j.fail(j.handle.Judge(attempt.ErrNacked))
+	}
+	if v, hasPolicy := j.handle.Judge(attempt.ErrNacked); hasPolicy {
+		return j.fail(v)
 	}
 	return nacked
 }

@@ -19,9 +19,9 @@ import (
 // roomForCopy leaves space for the broker's record of nine hops and a dead-lettering.
 func roomForCopy(frame int) int { return frame - min(frame/2, 7<<10) }
 
-// IsBulky tells whether headers come so near a frame's size that the broker's
+// FillsFrame tells whether headers come so near a frame's size that the broker's
 // count of returns might not fit beside them.
-func IsBulky(headers amqp091.Table, frame int) bool {
+func FillsFrame(headers amqp091.Table, frame int) bool {
 	size, _ := fieldSize(headers)
 	return size > frame-min(frame/2, 3<<10)
 }
