@@ -251,7 +251,7 @@ func TestAKeyThatIsPostponedAfterAKilledMoveHasStoredItKeepsTheLaterTime(t *test
 	assert.WithinDuration(t, later, green.entries()["k"].Due, 0)
 }
 
-func TestAKeyThatTheTargetHasDeliveredOrCancelledSinceWins(t *testing.T) {
+func TestAMoveDropsAKeyThatTheTargetHasSinceDeliveredOrCancelled(t *testing.T) {
 	blue, green := blueAndGreen(t, "orders")
 	onBlue, onGreen := blue.pub(blue.queues()), green.pub(green.queues())
 	messages := subscribe(t, green.sub(green.queues()), "orders")

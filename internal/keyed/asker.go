@@ -54,7 +54,7 @@ func (ask Asker) do(ctx context.Context, call Call) (Result, error) {
 
 // Cancel frees a key, and tells whether something was pending under it.
 func (ask Asker) Cancel(ctx context.Context, topic, key string) (bool, error) {
-	result, err := ask.onKey(ctx, Call{Op: Cancel, Topic: topic, Key: key})
+	result, err := ask.onKey(ctx, *NewCancel(topic, key, time.Now()))
 	return result.Found, err
 }
 

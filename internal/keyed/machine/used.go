@@ -26,7 +26,8 @@ func (u *usedKeys) add(key index.Position, made int64) {
 		u.older = u.newer
 		u.newer = map[uint64]int64{}
 	}
-	u.newer[maphash.Comparable(u.seed, key)] = made
+	hash := maphash.Comparable(u.seed, key)
+	u.newer[hash] = max(u.newer[hash], made)
 }
 
 // since tells whether the key was used after a request that was made at this time, which is 0 if it is not known.
