@@ -84,19 +84,15 @@ func (d *DeadLetters) purge(ctx context.Context, queue string, filter DeadLetter
 // their Message.
 func (d *DeadLetters) Add(ctx context.Context, queue string, dead ...DeadLetter) error {
 	_, err := d.call(ctx, "add to", queue, func(ctx context.Context) (int, error) {
-		return 0, d.add(ctx, queue, dead)
+		batch := make([]amqp091.Publishing, len(dead))
+		for i, letter := range dead {
+			sealed, err := letter.seal()
+			if err != nil {
+				return 0, err
+			}
+			batch[i] = sealed
+		}
+		return 0, d.backend.StoreDeadLetters(ctx, plan.Back(queue, false), batch...)
 	})
 	return err
-}
-
-func (d *DeadLetters) add(ctx context.Context, queue string, dead []DeadLetter) error {
-	batch := make([]amqp091.Publishing, len(dead))
-	for i, letter := range dead {
-		sealed, err := letter.seal()
-		if err != nil {
-			return err
-		}
-		batch[i] = sealed
-	}
-	return d.backend.StoreDeadLetters(ctx, plan.Back(queue, false), batch...)
 }

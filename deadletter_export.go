@@ -10,6 +10,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/millpond-go/millpond/internal/letters"
+	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -65,6 +66,7 @@ func (d *DeadLetters) Import(ctx context.Context, queue string, r io.Reader, par
 	})
 }
 
+// spoolRecords checks every record of an export, keeps them in spool, and counts them.
 func spoolRecords(ctx context.Context, r io.Reader, spool *letters.Spool) (int, error) {
 	count := 0
 	err := letters.ReadJSON(r, func(object json.RawMessage) error {
@@ -82,17 +84,18 @@ func spoolRecords(ctx context.Context, r io.Reader, spool *letters.Spool) (int, 
 	return count, err
 }
 
-// addSpooled finishes a batch that it has begun, so that the count is exact.
+// addSpooled stores the checked letters. If ctx ends it finishes the batch that it has begun,
+// so that the count is exact.
 func (d *DeadLetters) addSpooled(ctx context.Context, queue string, spool *letters.Spool, total int) (added int, err error) {
 	for batch, err := range letters.Batches(ctx, spool.Entries()) {
 		if err != nil {
 			return added, err
 		}
-		dead := make([]DeadLetter, len(batch))
+		dead := make([]amqp091.Publishing, len(batch))
 		for i, entry := range batch {
-			dead[i] = decodeDeadLetter(entry.Raw, d.unmarshal)
+			dead[i] = wire.SealDeadLetter(wire.ParseDeadLetter(entry.Raw))
 		}
-		if err := d.add(d.calls, queue, dead); err != nil {
+		if err := d.backend.StoreDeadLetters(d.calls, plan.Back(queue, false), dead...); err != nil {
 			return added, err
 		}
 		added += len(dead)

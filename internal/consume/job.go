@@ -61,7 +61,7 @@ func newJob(s *session, raw *amqp091.Delivery) *job {
 	j.repeated = j.delivery.Redelivered || wire.HasDied(*raw)
 	j.history = history{counted: wire.Returns(*raw), carried: j.record.Returns, suspicion: j.record.Suspicion}
 	if plan.IsDead(queue) {
-		j.delivery = wire.Explain(*raw, j.delivery)
+		wire.AddReason(*raw, j.delivery.Headers)
 		// A letter is never moved, which would erase why it died. Listing it counts
 		// as a return, and its queue has no limit.
 		j.history = history{}

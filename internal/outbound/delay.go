@@ -31,7 +31,7 @@ type stamp struct {
 	// until is the time as it is written, or zero.
 	until time.Time
 	// ranOut is true if the stamp asks for a delay of which nothing is left. A delay of zero
-	// asks for none, and a stamp that we wrote was spent on the way here.
+	// asks for none. Nor does a time in our own layout, for which the message has waited already.
 	ranOut bool
 }
 
@@ -70,7 +70,7 @@ type nowhere struct{}
 func (nowhere) Publish(string, ...*message.Message) error { return nil }
 func (nowhere) Close() error                              { return nil }
 
-// stamper is the only way to read a delay from a context.
+// stamper turns a context's delay into metadata. Watermill has no other way to read it.
 var stamper, _ = delay.NewPublisher(nowhere{}, delay.PublisherConfig{AllowNoDelay: true})
 
 // contextStamp returns the delay keys that a context stands for.

@@ -78,15 +78,15 @@ func (m *Message) delayEnds() time.Time {
 }
 
 // checkKeyed refuses what a dispatcher could not store or deliver.
-func (m *Message) checkKeyed(uuid string, waiter backend.Backend) error {
+func (m *Message) checkKeyed(uuid string, b backend.Backend) error {
 	if len(uuid) > plan.MaxName {
 		return wire.CheckName("the UUID of a keyed message", uuid)
 	}
 	if name := wire.RoutingHeader(m.Headers); name != "" {
 		return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a keyed message keeps only one", wire.ErrInvalid, name)
 	}
-	if m.Wait > plan.MaxDelay {
-		_, err := waiter.Round(m.Wait)
+	if m.Wait > plan.MaxDelay { // Its carriers wait on the ladder, whatever the backend.
+		_, err := b.Round(m.Wait)
 		return err
 	}
 	return nil

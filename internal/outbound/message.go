@@ -106,6 +106,7 @@ func (m *Message) readMetadata(msg *draft) error {
 	}
 	metadata := msg.edit().Metadata
 	delete(metadata, TTLKey)
+	// The time to write is when the wait ends, or for an overdue message one that has passed.
 	until := cmp.Or(inContext.until, own.until)
 	switch {
 	case m.Wait > 0:
@@ -149,7 +150,7 @@ func (m *Message) readProperties(msg *message.Message) (err error) {
 		if m.Wait > 0 {
 			return fmt.Errorf("%w: the broker reads the header %s as more routing keys, and a delay keeps only one", wire.ErrInvalid, name)
 		}
-		m.overdue = false
+		m.overdue = false // A lane would keep only one of its keys, so it cannot be held.
 	}
 	return wire.CheckLater(m.Publishing)
 }

@@ -64,7 +64,8 @@ func (p *Planner) LaneObjects(destinations []Destination, urgent bool) []Object 
 	return Unique(p.laneObjects(destinations, urgent, Start+1))
 }
 
-// laneObjects binds the lanes that have no wait to the levels before end.
+// laneObjects is the destinations' lanes and ways back, and the probe. A lane with no
+// wait can follow any rung, so it is bound to every level before end.
 func (p *Planner) laneObjects(destinations []Destination, urgent bool, end Level) []Object {
 	var objects []Object
 	for _, to := range destinations {
@@ -83,6 +84,7 @@ func (p *Planner) laneObjects(destinations []Destination, urgent bool, end Level
 	return append(objects, p.Prefix.ProbeObjects()...)
 }
 
+// laneSpecs lists the lanes that an export has for one destination.
 func (p *Planner) laneSpecs(to Destination, urgent bool) []LaneSpec {
 	specs := []LaneSpec{{Destination: to}}
 	for _, fixed := range p.FixedDelays {

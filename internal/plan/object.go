@@ -116,7 +116,7 @@ func IsQuorum(arguments amqp091.Table) bool { return arguments[ArgQueueType] == 
 // waitingArguments is the arguments of a queue that passes messages on after wait.
 func waitingArguments(wait time.Duration, exchange string) amqp091.Table {
 	// int64, because amqp091 cuts an int to 32 bits.
-	ttl := ceil(wait, time.Millisecond).Milliseconds()
+	ttl := WholeMilliseconds(wait).Milliseconds()
 	if ttl > 0 {
 		ttl++ // A TTL can fire up to 1 ms early.
 	}

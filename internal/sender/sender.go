@@ -137,7 +137,7 @@ func (s *Sender) needsInbox(ctx context.Context, link *transport.Link, to plan.D
 func (s *Sender) sendWithRequests(ctx context.Context, link *transport.Link, batch ladder.Batch, requests []keyed.Item) error {
 	// A request's message waits on the ladder too, and by then nobody can refuse it.
 	if slices.ContainsFunc(batch.Messages, func(m backend.Message) bool { return m.Wait > 0 }) {
-		if err := s.Ladder.Admit(ctx, link, batch); err != nil {
+		if err := s.Ladder.CheckPolicy(ctx, link, batch); err != nil {
 			return err
 		}
 	}

@@ -48,6 +48,7 @@ var factsOn transport.PerLink[brokerFacts]
 // Queue declares a subscription's queue, exchange and binding. Calling it again
 // restores what was deleted.
 func (d *Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) error {
+	// A durable queue counts as new the first time, and again if it has been deleted.
 	isNew := !q.Temporary()
 	if _, known := d.saved.Load(q.Name); known {
 		isNew = !d.WithoutDeclare && isMissing(ctx, link, q)

@@ -45,15 +45,15 @@ type Death struct {
 // count, due time or expiry, so it starts afresh however it is moved back.
 func SealDeadLetter(d amqp091.Delivery, death Death) amqp091.Publishing {
 	p := Copy(d, Record{Mode: plan.Hold, Exchange: d.Exchange, Key: d.RoutingKey, Entry: death.Entry})
-	death.explain(p.Headers)
+	death.writeReason(p.Headers)
 	p.Headers[headerDeadCause] = death.Cause
 	writeCount(p.Headers, headerDeadAttempts, death.Attempts)
 	writeTime(p.Headers, headerDeadAt, death.At.Truncate(time.Millisecond))
 	return p
 }
 
-// explain writes the headers of Watermill's PoisonQueue, which tools already know.
-func (d Death) explain(headers amqp091.Table) {
+// writeReason writes the headers of Watermill's PoisonQueue, which tools already know.
+func (d Death) writeReason(headers amqp091.Table) {
 	headers[middleware.ReasonForPoisonedKey] = cut(d.Reason, maxReason)
 	headers[middleware.PoisonedTopicKey] = cut(d.Topic, plan.MaxName)
 	headers[middleware.PoisonedHandlerKey] = cut(d.Handler, plan.MaxName)
@@ -81,6 +81,7 @@ func ParseDeadLetter(raw amqp091.Delivery) (amqp091.Delivery, Death) {
 		Attempts:   readCount(raw.Headers[headerDeadAttempts]),
 		At:         readTime(raw.Headers[headerDeadAt]),
 	}
+	// Our letters carry no x-death, so one that does was last dead-lettered by the broker.
 	if deaths := ownDeaths(raw.Headers); len(deaths) > 0 {
 		latest, _ := deaths[0].(amqp091.Table)
 		death = Death{Cause: Text(latest["reason"]), Attempts: r.Failures}
@@ -107,12 +108,11 @@ func ParseDeadLetter(raw amqp091.Delivery) (amqp091.Delivery, Death) {
 	return d, death
 }
 
-// Explain gives a letter that the broker dead-lettered the reason headers that
-// ours have. d is raw, opened.
-func Explain(raw, d amqp091.Delivery) amqp091.Delivery {
+// AddReason gives a letter that the broker dead-lettered the reason headers that
+// ours have. It adds them to opened, the headers that [Open] made of raw's.
+func AddReason(raw amqp091.Delivery, opened amqp091.Table) {
 	if len(ownDeaths(raw.Headers)) > 0 {
 		_, death := ParseDeadLetter(raw)
-		death.explain(d.Headers)
+		death.writeReason(opened)
 	}
-	return d
 }

@@ -34,6 +34,7 @@ func Fit(p amqp091.Publishing, frame int) amqp091.Publishing {
 	if err != nil || excess <= 0 {
 		return p
 	}
+	// A message that is folded already is unfolded first, which adds to the excess. Our own headers stay.
 	whole := unfold(amqp091.Delivery{Headers: p.Headers, Body: p.Body})
 	sizes := make(map[string]int, len(whole.Headers))
 	for name, value := range whole.Headers {

@@ -63,6 +63,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 		delete(d.Headers, HeaderDeliveryTime)
 	}
 
+	// A retry, a dead letter and a message to a headers exchange all come through exchanges of ours.
 	retried := r.Destination().IsQueue() && (queue == "" || queue == r.Queue)
 	if retried || isDeadLetter && r.Mode != "" || r.Mode == plan.Filter && len(deaths) == 0 {
 		d.Exchange = r.Exchange
@@ -74,7 +75,7 @@ func Open(d amqp091.Delivery, queue string) (amqp091.Delivery, Record) {
 	switch {
 	case isDeadLetter || diedHere || plan.IsDead(queue) && len(deaths) > 0:
 		r = Record{Entry: r.Entry}
-	case !retried:
+	case !retried: // Attempts and returns count only in the queue in which they happened.
 		r = Record{Due: r.Due, Expires: r.Expires, Entry: r.Entry, Turn: r.Turn}
 	}
 	d.Redelivered = d.Redelivered || r.Moved

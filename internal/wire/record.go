@@ -174,7 +174,7 @@ func Integer(value Field) (int64, bool) {
 		return 0, false
 	}
 	n, err := strconv.ParseInt(strings.TrimSpace(Text(value)), 10, 64)
-	return n, err == nil || n != 0
+	return n, err == nil || n != 0 // ParseInt saturates with an error, and otherwise fails with zero.
 }
 
 // Milliseconds converts a count of ms, saturating at the ends of time.Duration.

@@ -66,7 +66,7 @@ func FuzzHeaders(f *testing.F) {
 		for name := range d.Headers {
 			require.NotContains(t, name, headerPrefix)
 		}
-		Explain(raw, d)
+		AddReason(raw, d.Headers)
 
 		// Whatever came in can be made a dead letter, and is the same one when read back.
 		parsed, _ := ParseDeadLetter(raw)

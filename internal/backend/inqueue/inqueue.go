@@ -89,7 +89,7 @@ func (d Delayer) isAsConfigured(ctx context.Context, link *transport.Link, name 
 		return last.matches
 	}
 	objects := topology.Queue{Name: name, Config: d.Config}.Objects()
-	queue := objects[len(objects)-1]
+	queue := objects[len(objects)-1] // It has no exchange, so it comes last.
 	// Declaring what exists changes nothing, and makes the broker compare.
 	matches := queue.IsQuorumQueue() && declare.Verify(ctx, link, queue) == nil && declare.Unsaved(ctx, link, queue) == nil
 	checked.Of(link).Store(name, queueCheck{matches: matches, at: time.Now()})

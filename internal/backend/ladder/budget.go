@@ -89,7 +89,7 @@ func (l *Ladder) findLane(ctx context.Context, link *transport.Link, b *budget, 
 	return err == nil, err
 }
 
-// makeLane claims a slot for a lane, and tells whether one was free.
+// makeLane claims a slot for a lane and makes it, or returns false if no slot is free.
 func (l *Ladder) makeLane(ctx context.Context, link *transport.Link, b *budget, lane *plan.Lane) (bool, error) {
 	// The lane's id picks the first slot to try, so that replicas claim the same one for it.
 	inbox := l.Prefix.InboxOf(lane.Destination)
@@ -100,7 +100,8 @@ func (l *Ladder) makeLane(ctx context.Context, link *transport.Link, b *budget, 
 			slots = append(slots, slot)
 		}
 	}
-	// Unlike a claim, the look-up of a slot that is taken leaves no line in the broker's log.
+	// A claim of a slot that is taken leaves a line in the broker's log, and a look-up does not.
+	// So no slot is claimed before a look-up has shown that one is missing, and thus free.
 	var lookUp error
 	for i := 0; i < len(slots) && lookUp == nil; i++ {
 		lookUp = declare.Verify(ctx, link, slots[i])

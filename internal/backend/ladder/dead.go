@@ -32,6 +32,7 @@ func (l *Ladder) StoreDeadLetters(ctx context.Context, queue plan.Destination, l
 	}})
 }
 
+// ensureDeadLetters makes sure of a queue's dead-letter queue, and that it does not expire too soon.
 func (l *Ladder) ensureDeadLetters(ctx context.Context, link *transport.Link, queue plan.Destination) error {
 	if queue.Mode != plan.ToTemporary {
 		if err := l.Declared.Ensure(ctx, link, nil, plan.DeadObjects(queue.Key, false)...); err != nil {

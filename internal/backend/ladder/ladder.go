@@ -3,7 +3,14 @@
 //
 // A route never ends before the message's wait does, and is whole before a message
 // enters it. What is only for speed, such as the queues of a busy delay, is made in
-// the background and never fails a call. Package upkeep keeps the queues up.
+// the background and never fails a call. Package upkeep mends and renews the queues.
+//
+// Read send.go and way.go first. Each other file is one thing that a call may ask:
+//
+//   - native.go: can the broker hold this message by itself, in one hop?
+//   - policy.go: has a policy made the ladder unsafe?
+//   - budget.go: may this routing key have a lane?
+//   - busy.go and traffic.go: is this delay frequent enough for queues of its own?
 package ladder
 
 import (

@@ -34,9 +34,9 @@ var ErrUnshielded = errors.New("a policy sets `overflow: drop-head` on millpond'
 var errUnshieldedAdvice = fmt.Errorf("%w: set the shield policy with `millpond repair --shield`, "+
 	"or accept at most once with WithDiscardUnroutable", ErrUnshielded)
 
-// Admit fails with ErrUnshielded if a batch may be refused, and the broker would not
-// keep its messages safe while they wait. SendVia calls it for the messages that it delays.
-func (l *Ladder) Admit(ctx context.Context, link *transport.Link, batch Batch) error {
+// CheckPolicy fails with ErrUnshielded if the broker would not keep a Refusable batch safe while
+// it waits. Of any other batch it only reports that. SendVia calls it before a message takes a route.
+func (l *Ladder) CheckPolicy(ctx context.Context, link *transport.Link, batch Batch) error {
 	atLeastOnce := slices.ContainsFunc(batch.Messages, func(m backend.Message) bool {
 		return m.To.Mode != plan.Discard && m.To.Mode != plan.ToTemporary
 	})

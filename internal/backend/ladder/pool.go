@@ -57,6 +57,7 @@ func (p *Pool) Get(config Config) (l *Ladder, release func()) {
 	}
 }
 
+// tell passes an error on to every holder of a ladder.
 func (p *Pool) tell(holders map[*Config]bool, event observe.Error) {
 	p.mu.Lock()
 	listeners := slices.Collect(maps.Keys(holders))

@@ -27,15 +27,15 @@ type Batch struct {
 	Redeclare func(ctx context.Context) error
 }
 
-// call is one batch on its way to the broker.
+// call is one batch on its way to the broker. It lasts as long as SendVia.
 type call struct {
 	*Ladder
 	link   *transport.Link
 	batch  Batch
 	ways   []Way // of the batch's messages
 	detour []plan.Object
-	// onRungs is set if a native lane could not be had.
-	onRungs bool
+	// noNativeLane is set once one could not be made. The call then takes the rungs.
+	noNativeLane bool
 	// routes are those that have been taken.
 	routes []plan.Route
 }
@@ -82,7 +82,7 @@ func (l *Ladder) SendVia(ctx context.Context, link *transport.Link, batch Batch,
 	return err
 }
 
-// addressStraight addresses a message to its destination.
+// addressStraight addresses a message to its destination, and says what is to happen if no queue takes it.
 func (c *call) addressStraight(out *transport.Message, m *backend.Message, way Way) {
 	out.Exchange, out.Key = c.Prefix.Address(m.To)
 	switch {
@@ -123,14 +123,14 @@ func (c *call) ensureRoutes(ctx context.Context, messages []routed) ([]plan.Rout
 	if err != nil {
 		return nil, err
 	}
-	if err := c.Admit(ctx, c.link, c.batch); err != nil {
+	if err := c.CheckPolicy(ctx, c.link, c.batch); err != nil {
 		return nil, err
 	}
 	busy := c.routeBusyFlows(messages, routes)
 	err = c.Declared.EnsureRoutes(ctx, c.link, c.Planner, routes, c.detour...)
 	switch {
 	case errors.Is(err, declare.ErrNoNativeLane):
-		c.onRungs = true
+		c.noNativeLane = true
 	case len(busy) == 0 || !declare.IsRefusal(err):
 		return routes, err
 	}
@@ -141,11 +141,12 @@ func (c *call) ensureRoutes(ctx context.Context, messages []routed) ([]plan.Rout
 	return c.ensureRoutes(ctx, messages)
 }
 
+// planRoutes picks a native lane or rungs for each message, and declares nothing.
 func (c *call) planRoutes(ctx context.Context, messages []routed) ([]plan.Route, error) {
 	mayBeNative := func(m routed) bool { return (m.way == AnyRoute || m.way == StraightOrRoute) && c.FitsNative(m.Wait) }
 	// All count from one time, so that equal delays keep their order.
 	var clock time.Time
-	if !c.onRungs && slices.ContainsFunc(messages, mayBeNative) {
+	if !c.noNativeLane && slices.ContainsFunc(messages, mayBeNative) {
 		clock = c.NativeClock(ctx, c.link)
 	}
 	routes := make([]plan.Route, len(messages))
@@ -177,7 +178,7 @@ func (c *call) reroute(ctx context.Context, again []transport.Message) error {
 		if way == Straight {
 			continue
 		}
-		if way != StraightOrRoute {
+		if way != StraightOrRoute { // It took a route, so a part of the ladder has been deleted.
 			c.Declared.ForgetAll(c.link)
 		}
 		byRoute = append(byRoute, routed{Message: &c.batch.Messages[again[i].Index], way: way, out: &again[i]})

@@ -86,7 +86,7 @@ func (t *traffic) choose(f flow, load int, now time.Time) choice {
 	if now.Sub(m.since) > window {
 		m.restart(now)
 	}
-	// One large call earns a lane, but only a run of calls can use shards.
+	// The cap lets one large call earn a lane but no shards, which only a run of calls can use.
 	m.load += min(load, laneLoad)
 	var c choice
 	if m.load >= enough {
