@@ -40,13 +40,14 @@ func (c *Client) CancelAll(ctx context.Context, scope Scope, keyPrefix string) (
 	return total, nil
 }
 
-// cancelAll looks at the first key, to spare an inbox that has none and to know an older dispatcher.
+// cancelAll cancels in one inbox. It lists one key first, which shows whether there is
+// anything to do, and whether the dispatcher is new enough to know the call.
 func (o *openScope) cancelAll(ctx context.Context, in inbox, keyPrefix string) (int, error) {
-	for first, err := range o.pending(ctx, keyPrefix, in) {
+	for first, err := range o.listKeys(ctx, keyPrefix, in) {
 		if err := cmp.Or(err, first.outdated()); err != nil {
 			return 0, err
 		}
-		return o.of(in).CancelAll(ctx, o.topic, keyPrefix)
+		return o.askerOf(in).CancelAll(ctx, o.topic, keyPrefix)
 	}
 	return 0, nil
 }
@@ -67,7 +68,7 @@ func (c *Client) CancelEach(ctx context.Context, keys []Pending) (int, error) {
 			if len(o.inboxes) == 0 {
 				return o.unseen()
 			}
-			return cancelEach(ctx, o.of(o.inboxes[0]), keys, &cancelled)
+			return cancelEach(ctx, o.askerOf(o.inboxes[0]), keys, &cancelled)
 		})
 		if err != nil {
 			return int(cancelled.Load()), fmt.Errorf("cancel keys: %w", err)

@@ -109,7 +109,7 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// link never publishes, so it still answers during an alarm.
+// link returns the connection that never publishes, and so still answers during an alarm.
 func (c *Client) link(ctx context.Context) (*transport.Link, error) { return c.pair.Consume.Link(ctx) }
 
 // newLadder returns a ladder for one call, which the caller closes. onError may be nil.
@@ -125,7 +125,7 @@ func (c *Client) withLadder(ctx context.Context, do func(*ladder.Ladder, *transp
 	if err != nil {
 		return err
 	}
-	lanes := c.newLadder(watermill.NopLogger{}, nil)
-	defer lanes.Close()
-	return do(lanes, link)
+	backend := c.newLadder(watermill.NopLogger{}, nil)
+	defer backend.Close()
+	return do(backend, link)
 }

@@ -17,7 +17,7 @@ import (
 
 var (
 	errNoCandidate = errors.New("it has no dispatcher")
-	// errOutdated is known by entries with no id. Such a dispatcher would never answer the newer calls.
+	// errOutdated is a dispatcher whose entries have no id. It would never answer Peek, Move and the like.
 	errOutdated = fmt.Errorf("%w: the dispatcher is of an older release, so upgrade the programs of its topics", errors.ErrUnsupported)
 )
 
@@ -30,15 +30,16 @@ type dispatchers struct {
 }
 
 func (c *Client) newDispatchers() dispatchers {
-	lanes := c.newLadder(watermill.NopLogger{}, nil)
-	standing := inboxes.Config{Config: election.Config{Ladder: lanes}}
+	backend := c.newLadder(watermill.NopLogger{}, nil)
+	standing := inboxes.Config{Config: election.Config{Ladder: backend}}
 	asking := standing
 	asking.WithoutDispatching = true
 	standing.CloseGrace = c.pair.Publish.Timeout() // No successor will finish its work.
-	return dispatchers{ladder: lanes, asking: inboxes.New(asking), standIn: inboxes.New(standing)}
+	return dispatchers{ladder: backend, asking: inboxes.New(asking), standIn: inboxes.New(standing)}
 }
 
-func (d dispatchers) of(in inbox) keyed.Asker {
+// askerOf returns the way to an inbox's dispatcher. If it has none, this process becomes it.
+func (d dispatchers) askerOf(in inbox) keyed.Asker {
 	if in.queue.Consumers > 0 {
 		return d.asking.AskInbox(in.Inbox)
 	}
@@ -89,7 +90,7 @@ func (c *Client) countKeys(ctx context.Context, inboxes []inbox, standIn bool) [
 		if len(alarms) > 0 {
 			return transport.ErrBlocked
 		}
-		counts, err := dispatchers.of(in).Counts(ctx)
+		counts, err := dispatchers.askerOf(in).Counts(ctx)
 		if err == nil {
 			status.addCounts(counts)
 		}

@@ -63,8 +63,8 @@ func (c *Client) diagnose(ctx context.Context, programs []Program) (Diagnosis, e
 // declaringTime is how long a program may take between making a queue and binding it.
 const declaringTime = 1500 * time.Millisecond
 
-// inspectSettled takes an object for missing only if it still is a moment
-// later, since a program may be in the middle of declaring.
+// inspectSettled is inspect that reports an object as missing only if it still is a
+// moment later, since a program may be in the middle of declaring.
 func (c *Client) inspectSettled(ctx context.Context, programs []Program) (*survey, []plan.Object, error) {
 	before, wanted, err := c.inspect(ctx, programs)
 	if err != nil || before.apiErr != nil || !slices.ContainsFunc(wanted, before.lacks) {
@@ -82,7 +82,7 @@ func (c *Client) inspectSettled(ctx context.Context, programs []Program) (*surve
 // ladderExchange matches an exchange that every ladder in use has, and captures its prefix.
 var ladderExchange = regexp.MustCompile(`^(.+)\.v1\.(?:level\.start|return|keyed)$`)
 
-// unusedPrefix is nil if the vhost has anything under the prefix.
+// unusedPrefix returns a finding if the vhost has nothing under the prefix, and otherwise nil.
 func (c *Client) unusedPrefix(s *survey) *Finding {
 	exchanges := slices.Sorted(maps.Keys(s.exchanges))
 	if slices.ContainsFunc(exchanges, s.owns) || len(s.queuesWhere(s.owns)) > 0 {

@@ -15,7 +15,7 @@ import (
 // safeReplicas is the fewest that survive the loss of a node.
 const safeReplicas = 3
 
-// checkVersion knows the faults that RabbitMQ's release notes list for what millpond depends on.
+// checkVersion finds the faults that RabbitMQ's release notes list for what millpond depends on.
 func (d *Diagnosis) checkVersion(clustered bool) {
 	const upgrade = "Upgrade to RabbitMQ 4.2.7, 4.3.3 or later."
 	var major, minor, patch int
@@ -78,7 +78,7 @@ func (d *Diagnosis) checkTakeover(s *survey, set policySet) {
 		"Run `millpond repair --shield`, unless rabbitmq.conf sets a short consumer_disconnected_timeout.")
 }
 
-// checkReplicas takes 0 nodes for an unknown number.
+// checkReplicas finds queues with too few replicas. nodes is the size of the cluster, or 0 if that is unknown.
 func (d *Diagnosis) checkReplicas(s *survey, nodes int) {
 	const restart = "Start the nodes that are down."
 	var down, degraded, few []string

@@ -31,7 +31,7 @@ func (d *Diagnosis) checkSetAside(s *survey) {
 	}
 }
 
-// checkHeld takes a held message for a problem only where it can name the
+// checkHeld finds held messages. They are a problem only where it can name the
 // cause, because every message on the move is held for an instant.
 func (d *Diagnosis) checkHeld(s *survey) {
 	const (
@@ -71,8 +71,8 @@ func (d *Diagnosis) checkHeld(s *survey) {
 	}
 }
 
-// checkBacklogs takes a backlog for a problem only in a queue that millpond is
-// seen to serve. Others on the vhost may be meant to keep their messages.
+// checkBacklogs finds messages with no consumer. They are a problem only in a queue
+// that millpond is seen to serve. Others on the vhost may be meant to keep their messages.
 func (d *Diagnosis) checkBacklogs(ctx context.Context, s *survey) error {
 	idle := slices.DeleteFunc(s.queuesWhere(s.isUsers), func(q *queueInfo) bool {
 		// Nobody consumes a queue that is a delay of the user's own.
@@ -145,7 +145,7 @@ func (d *Diagnosis) checkInboxes(inboxes []InboxStatus) {
 	}
 }
 
-// addHeldKeys only warns of a full queue, since a dispatcher feeds it as it drains.
+// addHeldKeys reports held keyed messages. A full queue is only a warning, since it is fed as it drains.
 func (d *Diagnosis) addHeldKeys(in InboxStatus) {
 	severity := Warning
 	if slices.ContainsFunc(in.summary.Holds, func(h keyed.Hold) bool { return h.Cause != keyed.Rejected }) {
@@ -158,7 +158,7 @@ func (d *Diagnosis) addHeldKeys(in InboxStatus) {
 	d.addCount(severity, CheckHeld, in.Queue, in.Held, "message", "held for "+in.Destination, advice)
 }
 
-// addStuckKey only warns while nothing waits behind the message, which may just be a long job.
+// addStuckKey reports a key that stands still. With nothing behind it, it may be a long job, and is only a warning.
 func (d *Diagnosis) addStuckKey(line keyed.Line) {
 	severity := Warning
 	if line.Waiting > 0 {

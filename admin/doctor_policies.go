@@ -70,7 +70,8 @@ func (d *Diagnosis) addPolicy(s *survey, effect policyEffect, queues []string) {
 	d.add(severity, CheckPolicy, 0, append([]string{effect.policy}, existing...), name+": "+effect.dangers+". It applies to "+targets, advice)
 }
 
-// futureRung is the longest rung. Rungs are declared on first use, so a policy can lie in wait for one.
+// futureRung describes the longest rung as if it existed. Rungs are declared on first use,
+// so a policy that is harmless now may apply to one later.
 func (s *survey) futureRung() *queueInfo {
 	rungs := plan.Rungs(false)
 	future := &queueInfo{}

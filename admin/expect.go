@@ -132,7 +132,7 @@ func (s *survey) differences(ctx context.Context, want plan.Object) (string, err
 	return strings.Join(differences, "; "), nil
 }
 
-// settings is text, because JSON has made floats of the broker's integers.
+// settings lists an object's settings as text, since JSON has made floats of the broker's integers.
 func settings(o plan.Object) map[string]string {
 	all := map[string]string{
 		"type": o.Type, "durable": wire.Text(!o.Transient), "auto-delete": wire.Text(o.AutoDelete), "internal": wire.Text(o.Internal),

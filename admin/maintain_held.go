@@ -34,38 +34,38 @@ func newLaneRetries() *laneRetries {
 // isDue is told what a look has found, and tells whether to try the lane now.
 // A recovery does not wait for the count of held messages, which lags. The count
 // covers an outage that fell between two looks, or that bindings do not show.
-func (w *laneRetries) isDue(now time.Time, held int, blocked bool) bool {
-	recovered := w.wasBlocked && !blocked
-	w.wasBlocked = blocked
-	if blocked || now.Sub(w.notBefore) > longestRetryPause {
-		w.pauses.Reset()
+func (r *laneRetries) isDue(now time.Time, held int, blocked bool) bool {
+	recovered := r.wasBlocked && !blocked
+	r.wasBlocked = blocked
+	if blocked || now.Sub(r.notBefore) > longestRetryPause {
+		r.pauses.Reset()
 	}
-	if !recovered && (blocked || held == 0 || now.Before(w.notBefore)) {
+	if !recovered && (blocked || held == 0 || now.Before(r.notBefore)) {
 		return false
 	}
-	w.notBefore = now.Add(w.pauses.NextBackOff())
+	r.notBefore = now.Add(r.pauses.NextBackOff())
 	return true
 }
 
 // releaseHeld has the broker try held messages again, for MaintainParams.Release. That
 // costs two changes of policy, so each lane and rung has a backoff.
 func (m *maintainer) releaseHeld(ctx context.Context, s *survey) error {
-	watches := map[string]*laneRetries{}
+	known := map[string]*laneRetries{}
 	var due, recovered []string
-	watchOf := func(queue string) *laneRetries {
-		watches[queue] = cmp.Or(m.retries[queue], newLaneRetries())
-		return watches[queue]
+	retriesOf := func(queue string) *laneRetries {
+		known[queue] = cmp.Or(m.retries[queue], newLaneRetries())
+		return known[queue]
 	}
 	// A rung finds no route while a node with Mnesia starts, and then holds up all behind it.
 	for _, rung := range s.rungs() {
-		if watchOf(rung.Name).isDue(time.Now(), rung.Held, false) {
+		if retriesOf(rung.Name).isDue(time.Now(), rung.Held, false) {
 			due = append(due, regexp.QuoteMeta(rung.Name))
 		}
 	}
 	for _, l := range s.lanes() {
-		watch := watchOf(l.Name)
-		wasBlocked := watch.wasBlocked
-		if !watch.isDue(time.Now(), l.Held, s.gone(l) || s.unbound(l.to.Exchange, l.to.Key)) {
+		retries := retriesOf(l.Name)
+		wasBlocked := retries.wasBlocked
+		if !retries.isDue(time.Now(), l.Held, s.gone(l) || s.unbound(l.to.Exchange, l.to.Key)) {
 			continue
 		}
 		due = append(due, regexp.QuoteMeta(l.Name))
@@ -73,7 +73,7 @@ func (m *maintainer) releaseHeld(ctx context.Context, s *survey) error {
 			recovered = append(recovered, l.destination)
 		}
 	}
-	m.retries = watches
+	m.retries = known
 	if len(due) == 0 {
 		return nil
 	}

@@ -73,9 +73,11 @@ type queueInfo struct {
 
 func (q *queueInfo) hasStatistics() bool { return q.Reductions != 0 }
 
-// hasReaders is false of a rung or lane, whose consumer only keeps it from expiring.
+// hasReaders tells whether a program takes messages from the queue. The consumer of a
+// rung or lane only keeps it from expiring.
 func (q *queueInfo) hasReaders() bool { return q.Consumers > 0 && !plan.IsHop(q.Name) }
 
+// hasMajority tells whether enough replicas are online for the queue to work.
 func (q *queueInfo) hasMajority() bool {
 	return len(q.Members) == 0 || 2*len(q.Online) > len(q.Members)
 }

@@ -21,7 +21,7 @@ type policy struct {
 	pattern  *regexp.Regexp
 }
 
-// sets is false of the shield's own length limit.
+// sets tells whether the policy has this key. The shield's length limit, which is never reached, does not count.
 func (p policy) sets(key string) bool {
 	n, _ := wire.Integer(p.Definition[key])
 	return p.Definition[key] != nil && n != plan.NoLimit

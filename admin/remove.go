@@ -118,7 +118,7 @@ func (r *removal) checkPossible() error {
 	return nil
 }
 
-// candidates leaves out exclusive queues, which go with their connections.
+// candidates lists the queues to delete. It leaves out exclusive ones, which go with their connections.
 func (r *removal) candidates() []*queueInfo {
 	if !r.params.Prune {
 		return slices.DeleteFunc(r.found.queuesWhere(r.found.owns), func(q *queueInfo) bool { return q.Exclusive })

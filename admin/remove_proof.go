@@ -35,6 +35,7 @@ func (r *removal) previewEmpty(ctx context.Context, queues []*queueInfo) error {
 	return r.deleteQueues(ctx, r.keepOccupied(queues, now, false))
 }
 
+// deleteEmpty deletes the queues that hold nothing, and leaves the others working.
 func (r *removal) deleteEmpty(ctx context.Context, queues []*queueInfo) error {
 	// Only ready messages are counted live. They spare the wait for the other counts.
 	hasReady := func(q *queueInfo) bool { return q.MessagesReady > 0 && !r.found.isBookkeeping(q.Name) }
@@ -92,7 +93,7 @@ func (r *removal) deleteProvenEmpty(ctx context.Context, queues []*queueInfo) er
 	return r.deleteQueues(ctx, slices.DeleteFunc(r.candidates(), func(q *queueInfo) bool { return !r.found.isBookkeeping(q.Name) }))
 }
 
-// deleteIfStillEmpty covers the time that the deletions before this one took.
+// deleteIfStillEmpty checks a queue once more, since the deletions before this one took time.
 func (r *removal) deleteIfStillEmpty(ctx context.Context, queue string) error {
 	if !plan.IsHop(queue) {
 		if len(r.result.Kept) > 0 {
@@ -130,6 +131,7 @@ func (r *removal) isBound(ctx context.Context, queue string) (bool, error) {
 	}), err
 }
 
+// unbind cuts the bindings by which messages reach a queue.
 func (r *removal) unbind(ctx context.Context, queue string) error {
 	for _, b := range r.found.bindings {
 		if b.Name != queue || !r.found.bringsMessages(b) {
@@ -147,13 +149,10 @@ func (r *removal) unbind(ctx context.Context, queue string) error {
 	return context.Cause(ctx)
 }
 
+// rebind restores the bindings that were cut from the queues that stay.
 func (r *removal) rebind(ctx context.Context) error {
-	deleted := map[Object]bool{}
-	for _, o := range r.result.Deleted {
-		deleted[o] = true
-	}
 	for _, b := range r.cut {
-		if deleted[objectOf(plan.Object{Kind: plan.Queue, Name: b.Name})] {
+		if slices.Contains(r.result.Deleted, Object{Kind: string(plan.Queue), Name: b.Name}) {
 			continue
 		}
 		link, err := r.client.link(ctx)
@@ -167,13 +166,13 @@ func (r *removal) rebind(ctx context.Context) error {
 	return nil
 }
 
-// resurvey reads the vhost again, once each queue has statistics and has renewed them so many times.
-func (r *removal) resurvey(ctx context.Context, queues []*queueInfo, renewals int) (*survey, error) {
+// resurvey reads the vhost again, once each queue has statistics and has had that many new samples.
+func (r *removal) resurvey(ctx context.Context, queues []*queueInfo, samples int) (*survey, error) {
 	awaited := map[string]bool{}
 	for _, q := range queues {
 		awaited[q.Name] = !r.found.isBookkeeping(q.Name)
 	}
-	if err := r.client.awaitSamples(ctx, awaited, renewals); err != nil {
+	if err := r.client.awaitSamples(ctx, awaited, samples); err != nil {
 		return nil, err
 	}
 	now, err := r.client.survey(ctx)
@@ -183,10 +182,10 @@ func (r *removal) resurvey(ctx context.Context, queues []*queueInfo, renewals in
 	return now, now.apiErr
 }
 
-// awaitSamples returns once each awaited queue has statistics and has renewed them so many times.
-func (c *Client) awaitSamples(ctx context.Context, awaited map[string]bool, renewals int) error {
+// awaitSamples returns once each awaited queue has statistics and has had that many new samples.
+func (c *Client) awaitSamples(ctx context.Context, awaited map[string]bool, samples int) error {
 	last := map[string]int64{}
-	renewed := map[string]int{}
+	sampled := map[string]int{}
 	for deadline := time.Now().Add(sampleTimeout); time.Now().Before(deadline); {
 		listed, err := c.api.queues(ctx)
 		if err != nil {
@@ -195,10 +194,10 @@ func (c *Client) awaitSamples(ctx context.Context, awaited map[string]bool, rene
 		pending := 0
 		for _, q := range listed {
 			if before, seen := last[q.Name]; seen && q.Reductions != before && q.hasStatistics() {
-				renewed[q.Name]++
+				sampled[q.Name]++
 			}
 			last[q.Name] = q.Reductions
-			if awaited[q.Name] && (renewed[q.Name] < renewals || !q.hasStatistics()) {
+			if awaited[q.Name] && (sampled[q.Name] < samples || !q.hasStatistics()) {
 				pending++
 			}
 		}

@@ -105,7 +105,8 @@ func (c *Client) Repair(ctx context.Context, params RepairParams) (Repaired, err
 	return done, nil
 }
 
-// declareMissing goes on past an object that is refused or differs, and reports the first at the end.
+// declareMissing declares what the vhost lacks. It goes on past an object that is refused
+// or differs, and reports the first at the end.
 func (c *Client) declareMissing(ctx context.Context, programs []Program) (*survey, Applied, error) {
 	applied := Applied{Declared: []Object{}, Unseen: []string{}}
 	s, wanted, err := c.inspect(ctx, programs)
@@ -114,7 +115,7 @@ func (c *Client) declareMissing(ctx context.Context, programs []Program) (*surve
 	}
 	applied.Unseen = s.unseen("lanes, and which bindings were missing")
 	if slices.ContainsFunc(wanted, func(o plan.Object) bool { return o.Type == plugin.ExchangeType && s.lacks(o) }) {
-		err := c.withLadder(ctx, func(lanes *ladder.Ladder, _ *transport.Link) error { return plugin.Require(ctx, lanes) })
+		err := c.withLadder(ctx, func(backend *ladder.Ladder, _ *transport.Link) error { return plugin.Require(ctx, backend) })
 		if err != nil {
 			return s, applied, err
 		}

@@ -32,7 +32,7 @@ func (c *Client) register(ctx context.Context, s *survey) error {
 	if !slices.ContainsFunc(names, s.owns) {
 		return nil // A vhost with no ladder gets no registry.
 	}
-	return c.withLadder(ctx, func(lanes *ladder.Ladder, link *transport.Link) error { return lanes.Register(ctx, link, names...) })
+	return c.withLadder(ctx, func(backend *ladder.Ladder, link *transport.Link) error { return backend.Register(ctx, link, names...) })
 }
 
 // clearHiddenMarks lets dead letters be read again that a delayed-retry policy had hidden.
@@ -64,8 +64,8 @@ func (c *Client) mend(ctx context.Context, s *survey, done *Repaired) error {
 		refusal = cmp.Or(refusal, mended.Refusal)
 		progress.Report(ctx, "scheduling parked messages", done.Scheduled+done.StillParked+done.Unaddressed, total)
 	}
-	err := c.withLadder(ctx, func(lanes *ladder.Ladder, out *transport.Link) error {
-		return lanes.Mend(ctx, upkeep.MendParams{From: s.link, To: out, Most: total, Lull: mendLull, OnBatch: count})
+	err := c.withLadder(ctx, func(backend *ladder.Ladder, out *transport.Link) error {
+		return backend.Mend(ctx, upkeep.MendParams{From: s.link, To: out, Most: total, Lull: mendLull, OnBatch: count})
 	})
 	if refusal != nil {
 		refusal = fmt.Errorf("%s still parked: %w", wording.Counted(done.StillParked, "message"), refusal)

@@ -168,14 +168,14 @@ func (c *Client) withKey(ctx context.Context, verb string, scope Scope, key stri
 			owners  []string
 		)
 		for _, in := range o.inboxes {
-			entry, err := o.of(in).Lookup(ctx, scope.Topic, key)
+			entry, err := o.askerOf(in).Lookup(ctx, scope.Topic, key)
 			if errors.Is(err, schedule.ErrNotFound) {
 				continue
 			}
 			if err != nil {
 				return err
 			}
-			ask = o.of(in)
+			ask = o.askerOf(in)
 			pending = in.pending(entry)
 			owners = append(owners, describeInbox(in.Inbox, in.owner))
 		}

@@ -83,7 +83,7 @@ func (c *Client) inScope(ctx context.Context, scope Scope, do func(*openScope) e
 			defer cancel()
 		}
 		// Any answer will do, and this is the cheapest.
-		if _, err := o.of(in).Lookup(ctx, scope.Topic, "-"); !errors.Is(err, schedule.ErrNotFound) {
+		if _, err := o.askerOf(in).Lookup(ctx, scope.Topic, "-"); !errors.Is(err, schedule.ErrNotFound) {
 			return err
 		}
 		return nil
@@ -111,8 +111,8 @@ func (o *openScope) unseen() error {
 	return &o.missed
 }
 
-// surveyInboxes has live counts of inboxes and indexes. Without the management
-// API, or where they alone matter, it has just the likely ones.
+// surveyInboxes returns a survey with live counts of inboxes and indexes. Without the
+// management API, or if only is set, it has just the likely ones.
 func (c *Client) surveyInboxes(ctx context.Context, likely []plan.Inbox, only bool) (*survey, error) {
 	begin := c.list
 	if only {
@@ -142,13 +142,13 @@ func (c *Client) surveyInboxes(ctx context.Context, likely []plan.Inbox, only bo
 	return s, nil
 }
 
-// pending yields the keys with a prefix in the given inboxes. The caller stops at an error.
-func (o *openScope) pending(ctx context.Context, keyPrefix string, inboxes ...inbox) iter.Seq2[Pending, error] {
+// listKeys yields the keys with a prefix in the given inboxes. The caller stops at an error.
+func (o *openScope) listKeys(ctx context.Context, keyPrefix string, inboxes ...inbox) iter.Seq2[Pending, error] {
 	return func(yield func(Pending, error) bool) {
 		for _, in := range inboxes {
-			entries := o.of(in).All(ctx, keyPrefix)
+			entries := o.askerOf(in).All(ctx, keyPrefix)
 			if o.topic != "" {
-				entries = o.of(in).Pending(ctx, o.topic, keyPrefix)
+				entries = o.askerOf(in).Pending(ctx, o.topic, keyPrefix)
 			}
 			for entry, err := range entries {
 				if !yield(in.pending(entry), err) {

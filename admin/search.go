@@ -19,7 +19,7 @@ import (
 func (c *Client) Scheduled(ctx context.Context, scope Scope, keyPrefix string) iter.Seq2[schedule.Entry, error] {
 	return func(yield func(schedule.Entry, error) bool) {
 		err := c.inScope(ctx, scope, func(o *openScope) error {
-			for key, err := range o.pending(ctx, keyPrefix, o.inboxes...) {
+			for key, err := range o.listKeys(ctx, keyPrefix, o.inboxes...) {
 				if err != nil || !yield(key.Entry, nil) {
 					return err
 				}
@@ -65,7 +65,7 @@ func (c *Client) Search(ctx context.Context, params SearchParams) (Found, error)
 	text := foldCase(params.Text)
 	err := c.inScope(ctx, params.Scope, func(o *openScope) error {
 		found.Unseen = o.missed.Unseen
-		for key, err := range o.pending(ctx, params.KeyPrefix, o.inboxes...) {
+		for key, err := range o.listKeys(ctx, params.KeyPrefix, o.inboxes...) {
 			if err != nil {
 				return err
 			}

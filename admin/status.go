@@ -145,6 +145,7 @@ func (c *Client) status(ctx context.Context, queues []string, countKeys func([]i
 		status.WaitingUnknown = true
 		status.Unseen = append(status.Unseen, "some messages that wait in native lanes: only the management API's metrics count them, from a lane's first seconds on")
 	}
+	status.countQueues(s)
 	status.countDeadLetters(s)
 	status.addKeys(s, inboxes)
 	if _, exists := s.exchanges[plugin.Exchange(c.prefix).Name]; exists {
@@ -190,6 +191,10 @@ func (st *Status) countDeadLetters(s *survey) {
 		}
 		st.DeadLetters = append(st.DeadLetters, dead)
 	}
+}
+
+// countQueues counts what is held or delayed in inboxes and in the user's own queues.
+func (st *Status) countQueues(s *survey) {
 	for _, q := range s.queuesWhere(func(name string) bool {
 		_, isInbox := s.prefix.ParseInbox(name)
 		return isInbox || s.isUsers(name)

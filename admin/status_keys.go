@@ -76,6 +76,11 @@ func (st *Status) addKeys(s *survey, inboxes []InboxStatus) {
 	}
 	slices.SortStableFunc(st.Lines, func(a, b Line) int { return b.Waiting - a.Waiting })
 	st.Lines = st.Lines[:min(len(st.Lines), keyed.MaxLines)]
+	st.countDue(waiting, carriers)
+}
+
+// countDue fills in Due and Waiting, from the ladder's counts and those of the dispatchers.
+func (st *Status) countDue(waiting, carriers keyed.TimesLeft) {
 	hops := st.hopsByWait()
 	removeCarriers(hops, carriers)
 	for step, n := range waiting {

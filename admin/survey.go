@@ -57,7 +57,7 @@ func (c *Client) survey(ctx context.Context, guesses ...plan.Object) (*survey, e
 	return s, s.recount(ctx, s.queuesWhere(s.isOursOrDead))
 }
 
-// newSurvey has found nothing yet.
+// newSurvey returns an empty survey.
 func (c *Client) newSurvey(ctx context.Context) (*survey, error) {
 	link, err := c.link(ctx)
 	if err != nil {
@@ -69,7 +69,7 @@ func (c *Client) newSurvey(ctx context.Context) (*survey, error) {
 	}, nil
 }
 
-// list is a survey of what the management API says, if it says anything.
+// list returns a survey with the management API's counts, or an empty one with apiErr set.
 func (c *Client) list(ctx context.Context) (*survey, error) {
 	s, err := c.newSurvey(ctx)
 	if err != nil {
@@ -141,7 +141,8 @@ func (s *survey) read(ctx context.Context, api *management) error {
 	return nil
 }
 
-// readQueues makes sure of the broker, since the default port may belong to another on the same host.
+// readQueues lists the queues, and checks one of them over AMQP, since the default port
+// may belong to another broker on the same host.
 func (s *survey) readQueues(ctx context.Context, api *management) ([]queueInfo, error) {
 	parked := plan.Object{Kind: plan.Queue, Name: s.prefix.Parked()}
 	for range 2 { // The queue may be made or deleted between the two questions.
@@ -158,7 +159,7 @@ func (s *survey) readQueues(ctx context.Context, api *management) ([]queueInfo, 
 	return nil, fmt.Errorf("%s lists other queues than the broker has; is it another broker's?", api.endpoint)
 }
 
-// bringsMessages is false of a slot's binding, which only ties it to its lane.
+// bringsMessages tells whether a binding routes messages to a queue. A slot's only ties it to its lane.
 func (s *survey) bringsMessages(b plan.Object) bool {
 	return !b.ToExchange && !strings.HasPrefix(b.Source, s.prefix.Slots())
 }
@@ -198,6 +199,7 @@ const renewalLasts = time.Second
 
 var errUnavailable = errors.New("the queue is unavailable")
 
+// count asks AMQP for a queue's ready messages and its consumers.
 func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	live, err := s.link.Inspect(ctx, q.Name)
 	if in, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers > 0 {
@@ -252,7 +254,7 @@ func (s *survey) find(o plan.Object) (plan.Object, bool) {
 	}, true
 }
 
-// lacks is false of a binding that cannot be seen.
+// lacks tells whether an object is known to be missing. Without the management API no binding is.
 func (s *survey) lacks(o plan.Object) bool {
 	if o.Kind == plan.Binding {
 		return s.apiErr == nil && !s.hasBinding[o.String()]

@@ -10,14 +10,14 @@ import (
 	"github.com/millpond-go/millpond/internal/plan"
 )
 
-// owns is true of millpond's own names. Dead letters are never among them.
+// owns tells whether a name is millpond's, under this prefix. Dead letters never are.
 func (s *survey) owns(name string) bool {
 	return strings.HasPrefix(name, s.prefix.Root()) && !plan.IsDead(name)
 }
 
 func (s *survey) isOursOrDead(name string) bool { return s.owns(name) || plan.IsDead(name) }
 
-// isUsers is false of dead letters, and of millpond's queues under any prefix.
+// isUsers tells whether a queue is the user's own: neither dead letters, nor millpond's under any prefix.
 func (s *survey) isUsers(name string) bool {
 	return !s.isOursOrDead(name) && !ladderQueue.MatchString(name)
 }

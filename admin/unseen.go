@@ -2,6 +2,8 @@ package admin
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -61,19 +63,14 @@ func plainCause(err error) string {
 
 // unseenKeys has a line for each reason for which inboxes could not be asked.
 func unseenKeys(inboxes []InboxStatus) (lines []string) {
-	var causes []string
 	owners := map[string][]string{}
 	for _, in := range inboxes {
-		if in.Err == nil || errors.Is(in.Err, errNotAsked) {
-			continue
+		if in.Err != nil && !errors.Is(in.Err, errNotAsked) {
+			cause := plainCause(in.Err)
+			owners[cause] = append(owners[cause], in.Destination)
 		}
-		cause := plainCause(in.Err)
-		if owners[cause] == nil {
-			causes = append(causes, cause)
-		}
-		owners[cause] = append(owners[cause], in.Destination)
 	}
-	for _, cause := range causes {
+	for _, cause := range slices.Sorted(maps.Keys(owners)) {
 		lines = append(lines, "the keys of "+wording.Some(owners[cause])+": "+cause)
 	}
 	return lines

@@ -52,7 +52,8 @@ type askPage struct {
 func (d *Dashboard) ask(r *request, s selection, a action) error {
 	return d.withSnapshot(r, (*cachedSnapshot).isCurrent, func(r *request, c *cachedSnapshot) error {
 		counting := c.questions.getOrStart(s.Address("", ""), func(ctx context.Context) (matches, error) {
-			return s.findMatches(ctx, c.opening.value, c.opening.ended, 0)
+			found, _, err := s.findMatches(ctx, c.opening.value, c.opening.ended, 0)
+			return found, err
 		})
 		if !counting.await(r.Context(), time.Now().Add(longWait)) {
 			return waitingFor("Counting the letters to "+a.Path, "Nothing is changed until you have seen how many there are.", c.progress())

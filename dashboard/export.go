@@ -41,7 +41,7 @@ func exportFilter(r *request, s selection, snapshot *millpond.DeadLetterSnapshot
 	if len(s.Ticked) > 0 {
 		limit = 0
 	}
-	found, err := s.findMatches(r.Context(), snapshot, time.Now(), limit)
+	found, _, err := s.findMatches(r.Context(), snapshot, time.Now(), limit)
 	switch {
 	case err != nil:
 	case found.Fingerprint.Count == 0:

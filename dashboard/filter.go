@@ -89,7 +89,7 @@ func (s selection) Conditions() (conditions []condition) {
 	return conditions
 }
 
-// filterOf says all that is wrong with a listing's filter in its error.
+// filterOf reads a listing's filter. Its error says all that is wrong with it.
 func filterOf(list listing) (millpond.DeadLetterFilter, error) {
 	var errs []error
 	age := func(name string) time.Duration {

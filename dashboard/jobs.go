@@ -54,7 +54,8 @@ func (js *jobs) start(spec jobSpec, work func(context.Context, *job) (int, error
 	return j, nil
 }
 
-// claim keeps two jobs off the same letters, where one would undo the other's pace or purpose.
+// claim reserves letters for j, and fails if another job has one of them. Two jobs
+// would undo each other's pace or purpose.
 func (js *jobs) claim(j *job, ids []string) error {
 	sorted := slices.Sorted(slices.Values(ids))
 	isOurs := func(id string) bool {

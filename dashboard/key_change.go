@@ -37,7 +37,7 @@ func (d *Dashboard) changeKey(r *request, k keyRequest, a action) (err error) {
 	})
 }
 
-// applyToKey stands in for a missing dispatcher, so that a change does not fail because that has just gone.
+// applyToKey carries an action out. It stands in for a dispatcher that has gone since the question.
 func (d *Dashboard) applyToKey(ctx context.Context, a action, k keyRequest, due time.Time) (err error) {
 	ctx, cancel := d.withTimeout(ctx)
 	defer cancel()

@@ -91,7 +91,7 @@ func factsOf(l millpond.DeadLetter, address string) []fact {
 	return slices.DeleteFunc(facts, func(f fact) bool { return f.Value == "" })
 }
 
-// metadataOf falls back on the headers, which are all that an undecodable letter has.
+// metadataOf lists a letter's metadata, or its headers if it cannot be decoded.
 // Each item links to the list at address, unless that is empty.
 func metadataOf(l millpond.DeadLetter, address string) (facts []fact) {
 	const longestLinked = 200

@@ -76,7 +76,7 @@ type pager struct {
 	Previous, Next string
 }
 
-// pager takes it that a next page exists if more was found than a page shows.
+// pager places the page in its list. There is a next one if more was found than a page shows.
 func (l listing) pager(address string, found int) pager {
 	p := pager{First: l.skipped() + 1, Last: l.skipped() + min(found, pageSize)}
 	if p.First > 1 {

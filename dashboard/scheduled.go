@@ -59,7 +59,7 @@ func whatWasDone(query url.Values) string {
 	return "Cancelled " + counted(cancelled, "key") + "."
 }
 
-// searchOf never makes a page a dispatcher, since looking must change nothing.
+// searchOf is the search for a listing's page. It never stands in as dispatcher, since looking must change nothing.
 func searchOf(l listing) admin.SearchParams {
 	return admin.SearchParams{
 		Scope: admin.Scope{Topic: l.Get("topic"), Exchange: l.Get("exchange"), OnlyDispatched: true},

@@ -5,11 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/millpond-go/millpond"
@@ -81,24 +81,6 @@ type fingerprint struct {
 	AsOf int64
 }
 
-// takeFingerprint passes each letter that it counts to each.
-func takeFingerprint(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, filter millpond.DeadLetterFilter,
-	each func(id string, letter millpond.DeadLetter),
-) (fingerprint, error) {
-	hash := sha256.New()
-	count := 0
-	for letter, err := range snapshot.List(ctx, filter) {
-		if err != nil {
-			return fingerprint{}, err
-		}
-		id := letter.ID()
-		each(id, letter)
-		_, _ = io.WriteString(hash, id)
-		count++
-	}
-	return fingerprint{Count: count, Digest: hex.EncodeToString(hash.Sum(nil)[:16]), AsOf: filter.AsOf.UnixMilli()}, nil
-}
-
 // Fields is the fingerprint as a form or a link carries it.
 func (f fingerprint) Fields() url.Values {
 	return url.Values{"count": {strconv.Itoa(f.Count)}, "digest": {f.Digest}, "as-of": {strconv.FormatInt(f.AsOf, 10)}}
@@ -113,14 +95,12 @@ func fingerprintOf(r *request) (fingerprint, bool) {
 
 // findAgain returns a filter for exactly the letters of a fingerprint, or errChanged if some have gone.
 func (s selection) findAgain(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, agreed fingerprint) (millpond.DeadLetterFilter, error) {
-	filter := s.asOf(agreed.AsOf)
-	filter.Limit = agreed.Count // Those that have come since stand behind them.
-	exact := millpond.DeadLetterFilter{Limit: agreed.Count}
-	found, err := takeFingerprint(ctx, snapshot, filter, func(id string, _ millpond.DeadLetter) { exact.IDs = append(exact.IDs, id) })
-	if err == nil && found != agreed {
+	// Those that have come since stand behind them, beyond the limit.
+	found, ids, err := s.findMatches(ctx, snapshot, time.UnixMilli(agreed.AsOf), agreed.Count)
+	if err == nil && found.Fingerprint != agreed {
 		err = errChanged
 	}
-	return exact, err
+	return millpond.DeadLetterFilter{IDs: ids, Limit: agreed.Count}, err
 }
 
 // matches is what a selection finds in a snapshot, for someone to be asked about.
@@ -135,19 +115,23 @@ type matches struct {
 // Unlisted is how many letters follow those in Rows.
 func (m matches) Unlisted() int { return m.Fingerprint.Count - len(m.Rows) }
 
-// findMatches stops after limit letters, unless that is 0.
-func (s selection) findMatches(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, asOf time.Time, limit int) (found matches, err error) {
+// findMatches also returns the letters' IDs. It stops after limit letters, unless that is 0.
+func (s selection) findMatches(ctx context.Context, snapshot *millpond.DeadLetterSnapshot, asOf time.Time, limit int) (found matches, ids []string, err error) {
 	filter := s.asOf(asOf.UnixMilli())
 	filter.Limit = limit
-	missing := slices.Clone(s.Ticked)
-	found.Fingerprint, err = takeFingerprint(ctx, snapshot, filter, func(id string, letter millpond.DeadLetter) {
-		missing = slices.DeleteFunc(missing, func(ticked string) bool { return ticked == id })
+	for letter, err := range snapshot.List(ctx, filter) {
+		if err != nil {
+			return matches{}, nil, err
+		}
+		ids = append(ids, letter.ID())
 		if len(found.Rows) < pageSize {
 			found.Rows = append(found.Rows, newLetterRow(letter))
 		}
-	})
-	found.Gone = len(missing)
-	return found, err
+	}
+	digest := sha256.Sum256([]byte(strings.Join(ids, "")))
+	found.Fingerprint = fingerprint{Count: len(ids), Digest: hex.EncodeToString(digest[:16]), AsOf: asOf.UnixMilli()}
+	found.Gone = len(slices.DeleteFunc(slices.Clone(s.Ticked), func(id string) bool { return slices.Contains(ids, id) }))
+	return found, ids, nil
 }
 
 // explainFailure says why an action or an export did not go through, and what to do.

@@ -8,7 +8,7 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
-// duration is a flag.
+// duration is a flag that takes days, weeks and units in words too.
 type duration time.Duration
 
 func (d *duration) Type() string { return "duration" }

@@ -26,7 +26,7 @@ func stdin(ctx context.Context) io.Reader {
 	return r
 }
 
-// namesFile is false of an argument that is left out, or "-".
+// namesFile tells whether an optional FILE argument was given, and is not "-".
 func namesFile(optional []string) bool { return len(optional) == 1 && optional[0] != "-" }
 
 // openInput opens an export. PowerShell's redirection saves one as UTF-16, with a byte order mark.

@@ -72,7 +72,7 @@ func (o *output) unseen(what []string) {
 	}
 }
 
-// Write takes JSON, in pieces that split no character.
+// Write writes JSON, with \u escapes for what a terminal would act on. data must split no character.
 func (o *output) Write(data []byte) (int, error) {
 	for _, r := range string(data) {
 		if r == '\n' || wording.IsInert(r) {

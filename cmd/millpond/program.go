@@ -126,7 +126,7 @@ func (p *programFlags) config() (amqp.Config, error) {
 	}
 }
 
-// programs is empty unless topics were named.
+// programs returns the program that was described, or none if no topic was named.
 func (p *programFlags) programs() ([]admin.Program, error) {
 	program, err := p.program()
 	switch {

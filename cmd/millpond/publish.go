@@ -32,6 +32,7 @@ type publishFlags struct {
 	force    bool
 }
 
+// published is the result of the command.
 type published struct {
 	UUID    string    `json:"uuid"`
 	Topic   string    `json:"topic"`
@@ -147,8 +148,8 @@ func (a *app) send(ctx context.Context, client *admin.Client, f *publishFlags, a
 	return nil
 }
 
-// awaitDispatcher sees a keyed message onto the ladder, in case no program is
-// running, and learns the first tick of a recurring one.
+// awaitDispatcher looks the key up. If no program runs, that makes this process the dispatcher,
+// which puts the message on the ladder. It also learns the first tick of a recurring one.
 func (a *app) awaitDispatcher(ctx context.Context, client *admin.Client, f *publishFlags, done *published) {
 	scope := admin.Scope{Topic: done.Topic, Exchange: cmp.Or(f.exchange, done.Topic)}
 	if f.kind() == "queue" {

@@ -42,7 +42,7 @@ func (f *ruleFlags) addRule(cmd *cobra.Command) {
 
 func (f *ruleFlags) repeats() bool { return f.every > 0 || f.cron != "" }
 
-// rule is nil for a message with no key.
+// rule returns the rule that the flags describe, or nil for a message with no key.
 func (f *ruleFlags) rule() (*schedule.Rule, error) {
 	rule := schedule.Latest(f.key)
 	switch {

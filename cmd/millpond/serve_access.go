@@ -76,7 +76,7 @@ func readPassword(file string) (string, error) {
 
 func (ac access) isLoopback() bool { return ac.address.IP.IsLoopback() }
 
-// network keeps 0.0.0.0 from meaning IPv6 as well.
+// network names the network to listen on. With "tcp", 0.0.0.0 would mean IPv6 as well.
 func (ac access) network() string {
 	if ac.address.IP.To4() != nil {
 		return "tcp4"
@@ -107,7 +107,7 @@ func isLoopbackName(hostPort string) bool {
 	return strings.TrimSuffix(host, ".") == "localhost"
 }
 
-// admits compares digests, so that the time it takes does not tell the password's length.
+// admits checks a request's password. It compares digests, so that its time does not tell the length.
 func (ac access) admits(r *http.Request) bool {
 	_, given, _ := r.BasicAuth()
 	givenSum := sha256.Sum256([]byte(norm.NFC.String(given)))

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millpond-go/millpond/admin"
+	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
@@ -47,9 +48,7 @@ Without the management API, dead letters are counted only for the queues named.`
 				if err := a.out.flush(); err != nil || !watch {
 					return err
 				}
-				select {
-				case <-time.After(interval):
-				case <-ctx.Done():
+				if !transport.Sleep(ctx, interval) {
 					return nil
 				}
 			}
@@ -133,7 +132,7 @@ func ladderCharts(s admin.Status) (waiting, held chart) {
 	return waiting, held
 }
 
-// printKeys says nothing on a vhost that uses no keys.
+// printKeys prints the counts of keys, and nothing on a vhost that uses none.
 func (a *app) printKeys(s admin.Status) {
 	switch {
 	case s.KeysUnknown:

@@ -48,6 +48,7 @@ func NewCollector(client *admin.Client, queues ...string) prometheus.Collector {
 	return &collector{client: client, queues: queues}
 }
 
+// collector takes one admin.Status for each scrape, and keeps nothing in between.
 type collector struct {
 	client *admin.Client
 	queues []string
@@ -98,28 +99,12 @@ func (c *collector) read() readings {
 	r.add(upGauge, 1, "amqp")
 	r.add(upGauge, 0, "management")
 	r.add(parkedGauge, status.Parked)
-	r.add(waitingGauge, 0, "rungs")
 	if !status.Partial {
 		r.add(upGauge, 1, "management")
-		r.add(waitingGauge, 0, "lanes")
 	}
-	for _, rung := range status.Rungs {
-		r.add(waitingGauge, rung.Waiting, "rungs")
-	}
-	for _, lane := range status.Lanes {
-		r.add(waitingGauge, lane.Waiting, "lanes")
-	}
-	if status.WaitingUnknown {
-		delete(r, series{desc: waitingGauge, labels: [3]string{"lanes"}, used: 1})
-	}
-	for _, queue := range status.Queues {
-		r.add(waitingGauge, queue.Waiting, "queues")
-	}
+	r.addWaiting(status)
 	if !status.HeldUnknown {
 		r.addHeld(status)
-	}
-	if !status.Inexact {
-		r.add(waitingGauge, 0, "keyed")
 	}
 	for _, topic := range status.Topics {
 		r.add(topicGauge, topic.Waiting, topic.Topic, "waiting")
@@ -130,9 +115,6 @@ func (c *collector) read() readings {
 		r.add(lineGauge, line.Out, line.Topic, line.Key, "out")
 	}
 	for _, inbox := range status.Inboxes {
-		if !status.Inexact {
-			r.add(waitingGauge, inbox.Waiting, "keyed")
-		}
 		if inbox.Err == nil && !inbox.Outdated {
 			r.add(heldGauge, inbox.Held, inbox.Destination)
 		}
@@ -146,6 +128,29 @@ func (c *collector) read() readings {
 		r.add(deadGauge, dead.Count, dead.Queue)
 	}
 	return r
+}
+
+// addWaiting leaves out the places that could not be counted.
+func (r readings) addWaiting(status admin.Status) {
+	r.add(waitingGauge, 0, "rungs")
+	for _, rung := range status.Rungs {
+		r.add(waitingGauge, rung.Waiting, "rungs")
+	}
+	for _, queue := range status.Queues {
+		r.add(waitingGauge, queue.Waiting, "queues")
+	}
+	if !status.Partial && !status.WaitingUnknown {
+		r.add(waitingGauge, 0, "lanes")
+		for _, lane := range status.Lanes {
+			r.add(waitingGauge, lane.Waiting, "lanes")
+		}
+	}
+	if !status.Inexact {
+		r.add(waitingGauge, 0, "keyed")
+		for _, inbox := range status.Inboxes {
+			r.add(waitingGauge, inbox.Waiting, "keyed")
+		}
+	}
 }
 
 func (r readings) addHeld(status admin.Status) {
