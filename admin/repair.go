@@ -42,8 +42,9 @@ func (c *Client) Apply(ctx context.Context, program Program) (Applied, error) {
 	return applied, context.Cause(ctx)
 }
 
-// setShield also cuts the 60 s for which RabbitMQ 4.3 waits for a consumer whose node is lost,
-// for the inboxes that an earlier release made. An export cannot, since older brokers refuse a policy with that key.
+// setShield sets the shield policy. For the inboxes that an earlier release made, it also cuts
+// the 60 s for which RabbitMQ 4.3 waits for a consumer whose node is lost. An export cannot,
+// since older brokers refuse a policy with that key.
 func (c *Client) setShield(ctx context.Context) error {
 	link, err := c.link(ctx)
 	if err != nil {

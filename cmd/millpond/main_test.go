@@ -175,7 +175,9 @@ func (u user) store() *millpond.DeadLetters {
 // bury declares the queue, and gives it dead letters.
 func (u user) bury(queue string, letters ...millpond.DeadLetter) {
 	u.declare(queue)
-	require.NoError(u.t, u.store().Add(u.t.Context(), queue, letters...))
+	store := u.store()
+	defer store.Close() // An open client would go on renewing, and declaring what that needs.
+	require.NoError(u.t, store.Add(u.t.Context(), queue, letters...))
 	u.AwaitReady(queue+".dead", len(letters))
 }
 
