@@ -15,7 +15,7 @@ import (
 )
 
 // notice is a page that has only one thing to say. A handler returns it as its error.
-type notice struct { //nolint:errname // It also says that work is under way.
+type notice struct {
 	// status is 200 if left out.
 	status  int
 	refresh int

@@ -2,6 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -131,4 +134,24 @@ func TestNoFlagOfAnyCommandDropsARepeatedValue(t *testing.T) {
 		}
 	}
 	visit(newApp().command())
+}
+
+func TestABackupThatFailsStaysOnlyIfItWasSynced(t *testing.T) {
+	t.Parallel()
+	failure := errors.New("the broker went away")
+	path := filepath.Join(t.TempDir(), "backup.jsonl")
+	require.ErrorIs(t, writeBackup(path, func(file *backupFile) error {
+		_, _ = file.WriteString("a part\n")
+		return failure
+	}), failure)
+	require.NoFileExists(t, path)
+
+	require.ErrorIs(t, writeBackup(path, func(file *backupFile) error {
+		_, _ = file.WriteString("purged\n")
+		return errors.Join(file.Sync(), failure)
+	}), failure)
+	require.ErrorIs(t, writeBackup(path, func(*backupFile) error { return nil }), os.ErrExist)
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, "purged\n", string(content))
 }
