@@ -277,3 +277,15 @@ func TestAMoveDropsAKeyThatTheTargetHasSinceDeliveredOrCancelled(t *testing.T) {
 	assert.Equal(t, want, green.entries())
 	assert.Empty(t, blue.entries())
 }
+
+func TestKeysMoveAfterTheirDispatcherHasChangedManyTimes(t *testing.T) {
+	blue, green := blueAndGreen(t, "orders")
+	const programs = 16
+	for i := range programs {
+		pub := blue.pub(blue.queues())
+		require.NoError(t, pub.Publish("orders", ruled("m", 2*day, sched.Latest(fmt.Sprint(i)))))
+		lookUp(t, pub, "orders", fmt.Sprint(i))
+		require.NoError(t, pub.Close())
+	}
+	assert.Equal(t, admin.Transferred{Keys: programs}, counts(blue.moveTo(green)))
+}

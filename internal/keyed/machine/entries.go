@@ -19,11 +19,12 @@ const (
 )
 
 // The kinds of note that the machine keeps. A number follows the kind in a note's name.
+// Notes are listed by that prefix, so no kind may be "t", with which the index's own note starts.
 const (
 	carriersNote  = "c" // counts the carriers that come back in a second
 	onRungsNote   = "g" // counts those of them that stay on the rungs
 	keylessNote   = "k" // counts the messages with no key that fall due in a second
-	migratingNote = "t" // has the topic and key of the message with an ID: see migration.go
+	migratingNote = "m" // has the topic and key of the message with an ID: see migration.go
 	vanishedNote  = "v" // marks the member with an ID: see vanish.go
 )
 
