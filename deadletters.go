@@ -14,7 +14,6 @@ import (
 
 	"github.com/millpond-go/millpond/internal/letters"
 	"github.com/millpond-go/millpond/internal/letters/rabbit"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
@@ -129,11 +128,7 @@ func (d *DeadLetters) call(ctx context.Context, verb, queue string, do func(cont
 
 // run checks the queue's name, lets Close cancel the work, and says in an error what failed.
 func (d *DeadLetters) run(ctx context.Context, verb, queue string, do func(context.Context) (int, error)) (n int, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("millpond: %s the dead letters of %s: %w", verb, plan.Quote(queue), err)
-		}
-	}()
+	defer sayWhatFailed(&err, verb+" the dead letters of", queue)
 	if queue == "" {
 		return 0, fmt.Errorf("%w: the queue's name is empty", ErrInvalidMessage)
 	}

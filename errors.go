@@ -1,6 +1,8 @@
 package millpond
 
 import (
+	"fmt"
+
 	"github.com/millpond-go/millpond/internal/backend/ladder"
 	"github.com/millpond-go/millpond/internal/backend/plugin"
 	"github.com/millpond-go/millpond/internal/consume"
@@ -78,4 +80,11 @@ func init() {
 	ErrInterrupted = consume.ErrInterrupted
 	ErrDraining = consume.ErrDraining
 	ErrClosed = transport.ErrClosed
+}
+
+// sayWhatFailed is deferred by a call on a topic or a queue, to put the action and that name in its error.
+func sayWhatFailed(err *error, action, name string) {
+	if *err != nil {
+		*err = fmt.Errorf("millpond: %s %s: %w", action, plan.Quote(name), *err)
+	}
 }

@@ -56,14 +56,8 @@ func checkPublisher(config amqp.Config) error {
 //
 // If any message is invalid, none is published. After an error from the broker
 // or the network, each may or may not have been.
-func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	if err := p.publish(topic, messages); err != nil {
-		return fmt.Errorf("millpond: publish to %s: %w", plan.Quote(topic), err)
-	}
-	return nil
-}
-
-func (p *Publisher) publish(topic string, messages []*message.Message) error {
+func (p *Publisher) Publish(topic string, messages ...*message.Message) (err error) {
+	defer sayWhatFailed(&err, "publish to", topic)
 	if !p.busy.Enter() {
 		return ErrClosed
 	}

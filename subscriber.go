@@ -11,7 +11,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millpond-go/millpond/internal/consume"
-	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/topology"
 	"github.com/millpond-go/millpond/internal/wire"
 )
@@ -59,15 +58,8 @@ func checkSubscriber(config amqp.Config) error {
 //
 // When ctx ends, messages in hand may be acked for 30 more seconds, or as
 // [Subscriber.Close] says. Then the rest go back to the queue, and the channel is closed.
-func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	messages, err := s.subscribe(ctx, topic)
-	if err != nil {
-		return nil, fmt.Errorf("millpond: subscribe to %s: %w", plan.Quote(topic), err)
-	}
-	return messages, nil
-}
-
-func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+func (s *Subscriber) Subscribe(ctx context.Context, topic string) (_ <-chan *message.Message, err error) {
+	defer sayWhatFailed(&err, "subscribe to", topic)
 	queue, err := topology.QueueOf(s.config, topic)
 	if err != nil {
 		return nil, err
@@ -84,14 +76,8 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 
 // SubscribeInitialize declares the topic's queue without consuming it, so that
 // it keeps what is published from now on.
-func (s *Subscriber) SubscribeInitialize(topic string) error {
-	if err := s.initialize(topic); err != nil {
-		return fmt.Errorf("millpond: initialize %s: %w", plan.Quote(topic), err)
-	}
-	return nil
-}
-
-func (s *Subscriber) initialize(topic string) error {
+func (s *Subscriber) SubscribeInitialize(topic string) (err error) {
+	defer sayWhatFailed(&err, "initialize", topic)
 	queue, err := topology.QueueOf(s.config, topic)
 	if err != nil {
 		return err

@@ -29,8 +29,6 @@ type waiting struct {
 	carrier *keyed.Bundle
 }
 
-func (m memory) Limit() time.Duration { return plan.MaxDelay }
-
 func (m memory) Round(wait time.Duration) (time.Duration, error) { return m.planner.Round(wait) }
 
 func (m memory) Send(_ context.Context, messages []backend.Message) error {

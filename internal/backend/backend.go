@@ -18,10 +18,8 @@ import (
 
 // Backend keeps messages until they are due. It is safe for concurrent use.
 type Backend interface {
-	// Limit is the longest wait that it can hold.
-	Limit() time.Duration
-	// Round returns how long a message that asks for wait will really wait. Above
-	// the limit it fails with plan.ErrDelayTooLong.
+	// Round returns how long a message that asks for wait will really wait. If it
+	// cannot hold one for so long, it fails with plan.ErrDelayTooLong.
 	Round(wait time.Duration) (time.Duration, error)
 	// Send returns nil once every message is stored. It stores none if it can
 	// tell that one is invalid. After any other error each may or may not be.

@@ -173,8 +173,10 @@ func (j *job) moveOr(otherwise outcome, next history, wait time.Duration) outcom
 
 // reschedule sends a message that came early round again.
 func (j *job) reschedule(ctx context.Context) (outcome, error) {
-	// Above the limit it comes back early once more, and waits again.
-	wait := min(time.Until(j.record.Due), j.session.config.Backend.Limit())
+	wait := time.Until(j.record.Due)
+	if _, tooLong := j.session.config.Backend.Round(wait); tooLong != nil {
+		wait = 30 * 24 * time.Hour // Every backend holds that. It then comes early once more, and waits again.
+	}
 	return copied, j.store(ctx, j.copy(j.record, wait))
 }
 

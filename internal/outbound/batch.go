@@ -79,9 +79,8 @@ func preparePlain(msg *message.Message, params Params, now time.Time) (backend.M
 	if err != nil {
 		return backend.Message{}, err
 	}
-	total := out.Wait
-	// Only a time to live needs the rounded wait, and only a long one can be refused.
-	if out.Wait > 0 && (out.hasTTL || out.Wait > params.Backend.Limit()) {
+	var total time.Duration
+	if out.Wait > 0 {
 		total, err = params.Backend.Round(out.Wait)
 		if err != nil {
 			return backend.Message{}, err

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/millpond-go/millpond/internal/backend"
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -80,7 +79,7 @@ func TestAKeyedDelayLeavesTheCallersMessageAsItWas(t *testing.T) {
 		msg := &message.Message{UUID: "m", Metadata: maps.Clone(metadata)}
 		msg.SetContext(ctx)
 		batch, err := NewBatch([]*message.Message{msg}, Params{
-			Topic: "t", Marshaler: amqp.DefaultMarshaler{}, Frame: wire.DefaultFrame, Backend: unlimited{},
+			Topic: "t", Marshaler: amqp.DefaultMarshaler{}, Frame: wire.DefaultFrame,
 		})
 		require.NoError(t, err)
 		packed, err := keyed.Unpack(batch.Requests[0].(*keyed.Message).Payload)
@@ -91,7 +90,3 @@ func TestAKeyedDelayLeavesTheCallersMessageAsItWas(t *testing.T) {
 		assert.Equal(t, metadata, msg.Metadata)
 	}
 }
-
-type unlimited struct{ backend.Backend }
-
-func (unlimited) Limit() time.Duration { return plan.MaxDelay }

@@ -74,8 +74,7 @@ func (s *Sender) Publish(ctx context.Context, link *transport.Link, batch ladder
 		if !mayNeedLane || requests != nil && requests[i] != nil {
 			continue
 		}
-		if m.Wait > s.Limit() {
-			_, err := s.Round(m.Wait)
+		if _, err := s.Round(m.Wait); err != nil {
 			return err
 		}
 		if m.To != previous {

@@ -17,7 +17,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/millpond-go/millpond/internal/background"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -67,9 +66,6 @@ func (l *Ladder) Conn() *transport.Conn { return l.conn }
 
 // MayDeclare is false under WithoutDeclare.
 func (l *Ladder) MayDeclare() bool { return !l.config.WithoutDeclare }
-
-// Limit is the longest wait that the ladder holds.
-func (l *Ladder) Limit() time.Duration { return plan.MaxDelay }
 
 // Close stops the background work and waits for it.
 func (l *Ladder) Close() {

@@ -28,8 +28,7 @@ const (
 // Delayer decides where messages wait. The Ladder is one. The plugin and inqueue
 // start from its choices, and have some messages wait elsewhere.
 type Delayer interface {
-	// Limit and Round are as in backend.Backend.
-	Limit() time.Duration
+	// Round is as in backend.Backend.
 	Round(wait time.Duration) (time.Duration, error)
 	// Ways returns the way of each message. One that is to wait outside the ladder gets the header for that.
 	Ways(ctx context.Context, link *transport.Link, messages []backend.Message) []Way

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -53,9 +52,6 @@ func Require(ctx context.Context, lanes *ladder.Ladder) error {
 	}
 	return err
 }
-
-// Limit is the longest wait that the plugin holds.
-func (p *Plugin) Limit() time.Duration { return Limit }
 
 // Detour implements ladder.Delayer.
 func (p *Plugin) Detour() []plan.Object { return p.detour }
