@@ -58,7 +58,10 @@ func newTransferred(dryRun bool) Transferred {
 	return Transferred{DryRun: dryRun, Missing: []Object{}, Left: []Left{}}
 }
 
-func (t *Transferred) count(counts map[transfer.Kind]int) {
+func (t *Transferred) add(counts map[transfer.Kind]int, left []transfer.Left) {
+	for _, l := range left {
+		t.Left = append(t.Left, Left(l))
+	}
 	t.Delays = counts[transfer.Delay]
 	t.Retries = counts[transfer.Retry]
 	t.Held = counts[transfer.Held]
@@ -205,14 +208,13 @@ func (c *Client) importWaiting(ctx context.Context, r io.Reader, params ImportWa
 		result.Missing = append(result.Missing, objectOf(o))
 	}
 	if params.DryRun {
-		result.count(checked.Found)
+		result.add(checked.Found, nil)
 		return nil
 	}
 	to := c.newTransferTarget()
 	defer to.Close()
 	err = checked.Store(ctx, to)
-	counts, _ := checked.Result()
-	result.count(counts)
+	result.add(checked.Result())
 	return err
 }
 

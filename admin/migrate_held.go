@@ -39,7 +39,7 @@ func (r *transferRun) takeHeld(ctx context.Context) (*survey, error) {
 			catchable = append(catchable, l)
 			expected += l.Held
 		} else if l.Held > 0 {
-			r.left = append(r.left, Left{
+			r.leave(Left{
 				What:  "messages held for " + l.destination + ", which will get them on the source: `millpond doctor` says why they wait",
 				Count: l.Held,
 			})
@@ -47,13 +47,13 @@ func (r *transferRun) takeHeld(ctx context.Context) (*survey, error) {
 	}
 	for _, rung := range s.rungs() {
 		if rung.Held > 0 {
-			r.left = append(r.left, Left{What: "messages held in " + rung.Name + ": run `millpond repair --release`, and then this again", Count: rung.Held})
+			r.leave(Left{What: "messages held in " + rung.Name + ": run `millpond repair --release`, and then this again", Count: rung.Held})
 		}
 	}
 	if expected > 0 {
 		caught, catchErr := r.catch(ctx, s, catchable, expected)
 		if caught < expected {
-			r.left = append(r.left, Left{What: fmt.Sprintf("held messages that could not be caught: %v", catchErr), Count: expected - caught})
+			r.leave(Left{What: fmt.Sprintf("held messages that could not be caught: %v", catchErr), Count: expected - caught})
 		}
 	}
 	if expected == 0 && s.queues[s.prefix.Caught()] == nil {
@@ -66,7 +66,7 @@ func (r *transferRun) takeHeld(ctx context.Context) (*survey, error) {
 		err = r.removeCatches(finishing, s)
 	}
 	if err == nil {
-		err = r.transfer.Waiting(finishing, [][]string{{s.prefix.Caught()}}, 0)
+		err = r.transfer.Pass(finishing, [][]string{{s.prefix.Caught()}}, 0)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("held messages wait in queue %s until this is run again: %w", plan.Quote(r.client.prefix.Caught()), err)

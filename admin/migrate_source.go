@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -21,16 +20,8 @@ import (
 	"github.com/millpond-go/millpond/internal/wording"
 )
 
-const (
-	// mostPasses bounds how often the queues are gone through while programs keep filling them.
-	mostPasses = 6
-	// passesForKeys is how often they are gone through at least, while a key's message is not found.
-	passesForKeys = 3
-	// longestCarrierWait is the longest rung that a dispatcher sends a message to.
-	longestCarrierWait = 24 * time.Hour
-	// lockRetry is the pause between tries at the lock, which a killed run holds for a moment longer.
-	lockRetry = 250 * time.Millisecond
-)
+// lockRetry is the pause between tries at the lock, which a killed run holds for a moment longer.
+const lockRetry = 250 * time.Millisecond
 
 // transferRun is the source's side of one move or export. It decides which queues are
 // read and when, and says what is left. It borrows its parts from Client.transfer.
@@ -38,7 +29,6 @@ type transferRun struct {
 	client   *Client
 	source   *transfer.Broker
 	transfer *transfer.Transfer
-	left     []Left
 }
 
 // transfer runs the transfer that start makes, and adds its outcome to result.
@@ -54,12 +44,7 @@ func (c *Client) transfer(ctx context.Context, result *Transferred, start func(*
 	defer r.transfer.Close()
 	err = r.run(ctx)
 
-	counts, left := r.transfer.Result()
-	result.count(counts)
-	for _, what := range slices.Sorted(maps.Keys(left)) {
-		result.Left = append(result.Left, Left{What: what, Count: left[what].Count, Until: left[what].Until})
-	}
-	result.Left = append(result.Left, r.left...)
+	result.add(r.transfer.Result())
 	if err == nil && len(result.Left) > 0 {
 		return ErrIncomplete
 	}
@@ -97,75 +82,44 @@ func (r *transferRun) run(ctx context.Context) error {
 	if err := r.transfer.OpenInboxes(ctx, inboxes); err != nil {
 		return err
 	}
-	if err := r.takeWaiting(ctx); err != nil {
+	missed, err := r.transfer.Waiting(ctx, r.client.waitingQueues)
+	if err != nil {
 		return err
 	}
+	r.leaveMissed(s, missed)
 	s, err = r.takeHeld(ctx)
 	if err != nil {
 		return err
 	}
-	r.left = append(r.left, r.client.outOfReach(ctx, s)...)
+	for _, left := range r.client.outOfReach(ctx, s) {
+		r.leave(left)
+	}
 	return r.takeDeadLetters(ctx, s)
 }
 
-// takeWaiting goes through the parked messages, rungs and lanes. A move does so until it
-// finds no more. An export goes back only for what has passed a dispatcher meanwhile.
-func (r *transferRun) takeWaiting(ctx context.Context) error {
-	missedBefore := 0
-	longest := time.Duration(math.MaxInt64)
-	for pass := 1; ; pass++ {
-		s, err := r.client.survey(ctx)
-		if err != nil {
-			return err
-		}
-		levels, waiting := s.waitingQueues(longest)
-		before := r.transfer.Total()
-		if err := r.transfer.Waiting(ctx, levels, before+waiting); err != nil {
-			return err
-		}
-		missed, err := r.transfer.Lines(ctx)
-		if err != nil {
-			return err
-		}
-		foundMore := pass == 1 || r.transfer.Total() > before
-		if r.transfer.Copies() {
-			foundMore = pass == 1 && r.transfer.HasKeyless()
-			longest = longestCarrierWait
-		}
-		switch {
-		case !foundMore && missed.Count() == 0:
-			return nil
-		case foundMore && pass == mostPasses:
-			r.left = append(r.left, Left{What: "what programs go on delaying on the source: stop them, and run this again"})
-			fallthrough
-		case !foundMore && (pass == mostPasses || pass >= passesForKeys && missed.Count() == missedBefore):
-			r.left = append(r.left, s.describeMissed(missed)...)
-			return nil
-		}
-		missedBefore = missed.Count()
-		transport.Sleep(ctx, transfer.HopTime)
-	}
-}
+func (r *transferRun) leave(left Left) { r.transfer.Leave(transfer.Left(left)) }
 
-func (s *survey) describeMissed(missed transfer.Missed) (left []Left) {
+func (r *transferRun) leaveMissed(s *survey, missed transfer.Missed) {
 	if len(missed.Out) > 0 {
 		what := "keys that have a message in your queue or at work, which their others must not overtake: " + wording.Some(missed.Out) +
 			". They start no more for a minute, so run this again when the source's subscribers have finished that one"
-		left = append(left, Left{What: what, Count: len(missed.Out)})
+		r.leave(Left{What: what, Count: len(missed.Out)})
 	}
 	switch keys := missed.Keys; {
 	case keys.Count == 0:
 	case len(s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsNativeLane(name) })) > 0:
-		left = append(left, Left{What: "keys that are due within a day, whose messages the broker delays by itself", Count: keys.Count, Until: keys.Until})
+		r.leave(Left{What: "keys that are due within a day, whose messages the broker delays by itself", Count: keys.Count, Until: keys.Until})
 	default:
-		left = append(left, Left{What: "keys whose messages were on their way each time, or were purged: run this again, or cancel them", Count: keys.Count})
+		r.leave(Left{What: "keys whose messages were on their way each time, or were purged: run this again, or cancel them", Count: keys.Count})
 	}
-	return left
 }
 
-// waitingQueues lists the queues that have no wait above longest, level by level in the order
-// in which messages pass them, and counts what they have.
-func (s *survey) waitingQueues(longest time.Duration) (levels [][]string, messages int) {
+// waitingQueues is a transfer.Lister of the parked messages, rungs and lanes.
+func (c *Client) waitingQueues(ctx context.Context, longest time.Duration) (levels [][]string, messages int, err error) {
+	s, err := c.survey(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
 	var lanes []string
 	for _, l := range s.lanes() {
 		if l.wait > 0 && l.wait <= longest {
@@ -187,7 +141,7 @@ func (s *survey) waitingQueues(longest time.Duration) (levels [][]string, messag
 	for _, name := range slices.Concat(levels...) {
 		messages += s.ready(name)
 	}
-	return levels, messages
+	return levels, messages, nil
 }
 
 // deadLetterOwners lists the queues that have dead letters, or may have while someone reads them.
@@ -209,7 +163,7 @@ func (r *transferRun) takeDeadLetters(ctx context.Context, s *survey) error {
 	for _, queue := range s.deadLetterOwners() {
 		err := r.transfer.DeadLetters(ctx, queue)
 		if errors.Is(err, letters.ErrBusy) {
-			r.left = append(r.left, Left{What: fmt.Sprintf("the dead letters of %s: %v", plan.Quote(queue.Key), err)})
+			r.leave(Left{What: fmt.Sprintf("the dead letters of %s: %v", plan.Quote(queue.Key), err)})
 		} else if err != nil {
 			return fmt.Errorf("the dead letters of %s: %w", plan.Quote(queue.Key), err)
 		}

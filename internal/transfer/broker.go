@@ -64,15 +64,11 @@ func (b *Broker) Close() {
 // Pour moves the held messages that a queue has caught into the queue that
 // plan.Prefix.Caught names, so that the first can be deleted.
 func (b *Broker) Pour(ctx context.Context, from string) error {
-	in, err := b.conns.Consume.Link(ctx)
-	if err != nil {
-		return err
-	}
 	out, err := b.conns.Publish.Link(ctx)
 	if err != nil {
 		return err
 	}
-	return readQueues(ctx, in, []string{from}, func(ctx context.Context, _ string, page []amqp091.Delivery) (bool, error) {
+	return b.readQueues(ctx, []string{from}, func(ctx context.Context, _ string, page []amqp091.Delivery) (bool, error) {
 		copies := make([]transport.Message, len(page))
 		for i, raw := range page {
 			d, record := open(raw)

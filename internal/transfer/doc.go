@@ -16,5 +16,6 @@
 // none slips from a queue that is still to be read into one that has been. A copy
 // from step 3 may be met again further down, and carries a mark by which it is known.
 //
-// keys.go says what is added for keyed messages, and lines.go for those that take turns.
+// passes.go says how often the queues are read, keys.go what is added for keyed messages,
+// and lines.go what is added for those that take turns.
 package transfer

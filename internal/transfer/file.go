@@ -19,7 +19,7 @@ import (
 
 // exporter is the sink of a transfer to a file.
 type exporter struct {
-	*tally
+	*Transfer
 
 	writing sync.Mutex
 	file    io.Writer
@@ -35,14 +35,14 @@ type exporter struct {
 func NewExport(source *Broker, file io.Writer) *Transfer {
 	t := newTransfer(source, "exporting")
 	t.copies = true
-	t.sink = &exporter{tally: t.tally, file: file, written: map[uint64]part{}, keyless: map[uint64]int{}, seed: maphash.MakeSeed()}
+	t.sink = &exporter{Transfer: t, file: file, written: map[uint64]part{}, keyless: map[uint64]int{}, seed: maphash.MakeSeed()}
 	return t
 }
 
 func (s *exporter) hash(key ref) uint64 { return maphash.Comparable(s.seed, key.withID(0)) }
 
-func (s *exporter) begin(ctx context.Context, t *Transfer) error {
-	return t.eachKey(ctx, func(key ref, _ keyed.Entry) error {
+func (s *exporter) begin(ctx context.Context) error {
+	return s.eachKey(ctx, func(key ref, _ keyed.Entry) error {
 		s.written[s.hash(key)] = 0
 		return nil
 	})
@@ -108,7 +108,7 @@ type Import struct {
 // out, and a schedule goes on from its next tick.
 func ReadImport(ctx context.Context, file io.Reader, skipOverdue bool) (*Import, error) {
 	in := &Import{tally: newTally(), skipOverdue: skipOverdue, Found: map[Kind]int{}}
-	seen := map[[2]string]bool{}
+	seen := map[string]bool{}
 	err := letters.ReadJSON(file, func(object json.RawMessage) error {
 		m, err := in.parse(object)
 		if err != nil {
@@ -120,12 +120,8 @@ func ReadImport(ctx context.Context, file io.Reader, skipOverdue bool) (*Import,
 		in.Found[m.kind]++
 		in.size++
 		progress.Report(ctx, "checking", in.size, 0)
-		to := m.queue
-		if m.kind != DeadLetter {
-			to = m.destination()
-		}
-		if end := EndOf(to); m.kind != Overdue && !seen[[2]string{string(end.Kind), end.Name}] {
-			seen[[2]string{string(end.Kind), end.Name}] = true
+		if end := EndOf(m.destination()); m.kind != Overdue && !seen[end.String()] {
+			seen[end.String()] = true
 			in.Ends = append(in.Ends, end)
 		}
 		return in.lines.Add(letters.Entry{Raw: amqp091.Delivery{Body: object}})
@@ -193,7 +189,7 @@ func (in *Import) Store(ctx context.Context, target *Broker) error {
 		for _, m := range page {
 			in.add(m.kind)
 		}
-		progress.Report(ctx, "importing", in.Total(), in.size)
+		progress.Report(ctx, "importing", in.sum(), in.size)
 	}
 	return nil
 }

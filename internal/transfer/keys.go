@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/plan"
@@ -32,20 +31,14 @@ func (t *Transfer) storeCarried(ctx context.Context, carried []carriedMessage) e
 	var going []message
 	seen := map[uint64]bool{}
 	for i, m := range carried {
-		state, err := t.source.dispatcher(ctx, t.source.prefix.InboxOf(m.item.To))
-		if err != nil {
-			return err
-		}
 		result := results[i]
-		// The dispatcher delivers a message whose index is lost, since it cannot tell if that was cancelled.
-		isOrphan := m.index != state.counts.Summary.Index
 		switch {
 		case result.Refusal == keyed.KeyIsOut:
 			m.carrier.staysForTurns = true
 		case result.Found && m.item.TakesTurns():
 			m.carrier.staysForTurns = true
 			err = t.payloads.add(m.item.ID, m.item.Encode())
-		case !seen[m.item.ID] && (result.Found || isOrphan):
+		case !seen[m.item.ID] && (result.Found || m.isOrphan):
 			seen[m.item.ID] = true
 			err = t.source.resolve(&m.message, result)
 			going = append(going, m.message)
@@ -90,23 +83,19 @@ func (t *Transfer) OpenInboxes(ctx context.Context, names []plan.Inbox) error {
 			t.leaveKeys(inbox, state.counts.Keys, "the source", state.unusable)
 		}
 	}
-	return t.sink.begin(ctx, t)
+	return t.sink.begin(ctx)
 }
 
-func (t *tally) leaveKeys(inbox plan.Inbox, count int, where string, why error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.left[fmt.Sprintf("the keyed messages of %s: on %s, %v", inbox.Name(), where, why)] = Left{Count: count}
-	t.leftInboxes[inbox] = true
+// leaveKeys names an inbox's keys among the left, once.
+func (t *Transfer) leaveKeys(inbox plan.Inbox, count int, where string, why error) {
+	if _, isNamed := t.leftInboxes.Swap(inbox, true); !isNamed {
+		t.Leave(Left{What: fmt.Sprintf("the keyed messages of %s: on %s, %v", inbox.Name(), where, why), Count: count})
+	}
 }
-
-// HasKeyless tells whether a dispatcher delivers messages that have no key. One that passes
-// its dispatcher during a pass may go back to a rung that has been read.
-func (t *Transfer) HasKeyless() bool { return t.hasKeyless }
 
 func (t *Transfer) eachKey(ctx context.Context, visit func(ref, keyed.Entry) error) error {
 	for _, inbox := range t.inboxes {
-		if t.isLeft(inbox) {
+		if _, isLeft := t.leftInboxes.Load(inbox); isLeft {
 			continue
 		}
 		for entry, err := range t.source.inboxes.AskInbox(inbox).All(ctx, "") {
@@ -119,17 +108,4 @@ func (t *Transfer) eachKey(ctx context.Context, visit func(ref, keyed.Entry) err
 		}
 	}
 	return nil
-}
-
-func (t *tally) isLeft(inbox plan.Inbox) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.leftInboxes[inbox]
-}
-
-func (l *Left) add(due time.Time) {
-	l.Count++
-	if due.After(l.Until) {
-		l.Until = due
-	}
 }

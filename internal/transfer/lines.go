@@ -77,11 +77,10 @@ type Missed struct {
 	Out []string
 }
 
-// Count counts the keys of both kinds.
-func (m Missed) Count() int { return m.Keys.Count + len(m.Out) }
+func (m Missed) count() int { return m.Keys.Count + len(m.Out) }
 
-// Lines ends a pass. It transfers the lines, and looks at all keys that are still to be taken.
-func (t *Transfer) Lines(ctx context.Context) (missed Missed, err error) {
+// endPass transfers the lines, and looks at all keys that are still to be taken.
+func (t *Transfer) endPass(ctx context.Context) (missed Missed, err error) {
 	var group []*line
 	err = t.eachKey(ctx, func(key ref, e keyed.Entry) error {
 		group = append(group, &line{key: key, entry: e})
@@ -110,7 +109,7 @@ func (t *Transfer) takeLines(ctx context.Context, lines []*line, missed *Missed)
 			continue
 		}
 		if hasOwn && t.sink.awaits(l.key, ownMessage) {
-			missed.Keys.add(l.entry.Due)
+			missed.Keys.add(1, l.entry.Due)
 		}
 		if len(l.members) > 0 && t.sink.awaits(l.key, wholeLine) {
 			going = append(going, l)
@@ -124,7 +123,7 @@ func (t *Transfer) takeLines(ctx context.Context, lines []*line, missed *Missed)
 	}
 	for _, l := range going {
 		if l.isBroken {
-			missed.Keys.add(time.Time{})
+			missed.Keys.Count++
 		} else {
 			t.sink.received(l.key, wholeLine)
 		}
@@ -206,9 +205,8 @@ func (t *Transfer) fetchCopies(ctx context.Context, lines []*line) error {
 // storeLines gives the sink one page after another.
 func (t *Transfer) storeLines(ctx context.Context, lines []*line) error {
 	var (
-		page   []message
-		lineOf []*line
-		size   int
+		page []message
+		size int
 	)
 	for _, l := range lines {
 		for i, mb := range l.members {
@@ -225,23 +223,24 @@ func (t *Transfer) storeLines(ctx context.Context, lines []*line) error {
 			}
 			m := newKeyed(item)
 			m.entry = l.key.withID(mb.id)
+			m.line = l
 			page = append(page, m)
-			lineOf = append(lineOf, l)
 			size += item.Size()
 			if len(page) < largestPage && size < pageBytes {
 				continue
 			}
-			if err := t.storeMembers(ctx, page, lineOf); err != nil {
+			if err := t.storeMembers(ctx, page); err != nil {
 				return err
 			}
-			page, lineOf, size = nil, nil, 0
+			page = nil
+			size = 0
 		}
 	}
-	return t.storeMembers(ctx, page, lineOf)
+	return t.storeMembers(ctx, page)
 }
 
 // storeMembers finishes a page that it has begun, even if ctx ends.
-func (t *Transfer) storeMembers(ctx context.Context, page []message, lineOf []*line) error {
+func (t *Transfer) storeMembers(ctx context.Context, page []message) error {
 	if len(page) == 0 || ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -256,8 +255,8 @@ func (t *Transfer) storeMembers(ctx context.Context, page []message, lineOf []*l
 	}
 	var lent []message
 	for i, m := range page {
-		lineOf[i].isBroken = lineOf[i].isBroken || !results[i].Found
-		if !lineOf[i].isBroken {
+		m.line.isBroken = m.line.isBroken || !results[i].Found
+		if !m.line.isBroken {
 			lent = append(lent, m)
 		}
 	}

@@ -43,8 +43,12 @@ type message struct {
 	item *keyed.Message
 	// index is the one that the item's carrier names.
 	index uint64
+	// isOrphan is true if that index is lost. The dispatcher then delivers the message, since it cannot tell if it was cancelled.
+	isOrphan bool
 	// entry is how the source's dispatcher knows the message, or zero if that has no entry for it.
 	entry ref
+	// line is set for a message that takes turns, once its line has been listed.
+	line *line
 	// replacesJob marks a message under an UntilDone rule whose key has one that an earlier move has brought.
 	replacesJob bool
 	// queue and death are set for a dead letter. queue is where it failed.
@@ -156,10 +160,13 @@ func newDeadLetter(queue plan.Destination, raw amqp091.Delivery) message {
 	return message{kind: DeadLetter, delivery: d, queue: queue, death: death}
 }
 
-// destination is where a message that is not a dead letter goes when it is due.
+// destination is where a message goes when it is due, or a dead letter when it is requeued.
 func (m *message) destination() plan.Destination {
-	if m.item != nil {
+	switch {
+	case m.item != nil:
 		return m.item.To
+	case m.kind == DeadLetter:
+		return m.queue
 	}
 	return m.record.Destination()
 }

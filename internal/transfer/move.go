@@ -15,8 +15,8 @@ import (
 
 // mover is the sink of a transfer to another broker.
 type mover struct {
-	*tally
-	source, target *Broker
+	*Transfer
+	target *Broker
 	// hasQueue remembers which of the source's temporary queues the target has too.
 	hasQueue sync.Map
 }
@@ -24,14 +24,14 @@ type mover struct {
 // NewMove returns a transfer that takes messages off the source.
 func NewMove(source, target *Broker) *Transfer {
 	t := newTransfer(source, "moving")
-	t.sink = &mover{tally: t.tally, source: source, target: target}
+	t.sink = &mover{Transfer: t, target: target}
 	return t
 }
 
 // begin finishes the page that a killed move had in hand.
-func (s *mover) begin(ctx context.Context, t *Transfer) error {
+func (s *mover) begin(ctx context.Context) error {
 	var lent []ref
-	for _, inbox := range t.inboxes {
+	for _, inbox := range s.inboxes {
 		results, err := s.source.ask(ctx, []question{ref{inbox: inbox.Label}.question(keyed.Migrating)})
 		if err != nil {
 			return err
@@ -59,7 +59,7 @@ func (s *mover) accepts(ctx context.Context, m *message) (bool, error) {
 	}
 	exists, err := s.targetHas(ctx, to.Key)
 	if err == nil && !exists {
-		s.leave("retries for temporary queues that the target does not have", m.due())
+		s.Leave(Left{What: "retries for temporary queues that the target does not have", Count: 1, Until: m.due()})
 	}
 	return exists, err
 }

@@ -1,13 +1,13 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-go/millpond/internal/transport"
 )
@@ -36,15 +36,18 @@ type reader struct {
 	handle pageHandler
 	// idle has the channels that hold no page.
 	idle     chan *transport.ConsumerChannel
-	handlers sync.WaitGroup
-	// failure is the first error of a handler.
-	failure atomic.Pointer[error]
+	handlers *errgroup.Group
 }
 
 // readQueues passes to handle as many messages of each queue as it has when its turn
 // comes. When ctx ends, the pages in hand are finished, so that nothing is duplicated.
-func readQueues(ctx context.Context, link *transport.Link, queues []string, handle pageHandler, onPage func()) error {
-	r := &reader{link: link, handle: handle, idle: make(chan *transport.ConsumerChannel, pagesAtOnce)}
+func (b *Broker) readQueues(ctx context.Context, queues []string, handle pageHandler, onPage func()) error {
+	link, err := b.conns.Consume.Link(ctx)
+	if err != nil {
+		return err
+	}
+	handlers, ctx := errgroup.WithContext(ctx)
+	r := &reader{link: link, handle: handle, idle: make(chan *transport.ConsumerChannel, pagesAtOnce), handlers: handlers}
 	for range pagesAtOnce {
 		channel, err := link.OpenConsumerChannel(ctx)
 		if err != nil {
@@ -53,19 +56,12 @@ func readQueues(ctx context.Context, link *transport.Link, queues []string, hand
 		defer channel.Close()
 		r.idle <- channel
 	}
-	var err error
 	for _, queue := range queues {
-		err = r.readQueue(ctx, queue, onPage)
-		if err != nil && !errors.Is(err, transport.ErrMissing) {
-			break
+		if err := r.readQueue(ctx, queue, onPage); err != nil && !errors.Is(err, transport.ErrMissing) {
+			return cmp.Or(handlers.Wait(), err)
 		}
-		err = nil
 	}
-	r.handlers.Wait()
-	if failure := r.failure.Load(); failure != nil {
-		return *failure
-	}
-	return err
+	return handlers.Wait()
 }
 
 func (r *reader) readQueue(ctx context.Context, queue string, onPage func()) error {
@@ -75,9 +71,10 @@ func (r *reader) readQueue(ctx context.Context, queue string, onPage func()) err
 	}
 	finishing := context.WithoutCancel(ctx)
 	for size := firstPage; left > 0; {
-		channel := <-r.idle
-		if failure := r.failure.Load(); failure != nil {
-			return *failure
+		var channel *transport.ConsumerChannel
+		select {
+		case channel = <-r.idle:
+		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -87,7 +84,7 @@ func (r *reader) readQueue(ctx context.Context, queue string, onPage func()) err
 		if err != nil {
 			return err
 		}
-		r.handlers.Go(func() { r.finishPage(finishing, channel, queue, page) })
+		r.handlers.Go(func() error { return r.finishPage(finishing, channel, queue, page) })
 		onPage()
 		if len(page) < size {
 			break // The rest have fallen due, or another consumer has them.
@@ -142,19 +139,20 @@ func (r *reader) takePage(ctx context.Context, channel *transport.ConsumerChanne
 	return page, nil
 }
 
-func (r *reader) finishPage(ctx context.Context, channel *transport.ConsumerChannel, queue string, page []amqp091.Delivery) {
-	defer func() { r.idle <- channel }()
-	if len(page) == 0 {
-		return
-	}
-	ack, err := r.handle(ctx, queue, page)
-	if ack {
-		// The channel holds no other page.
-		if ackErr := channel.Ack(page[len(page)-1].DeliveryTag, true); ackErr != nil && err == nil {
-			err = errors.Join(channel.Err(), ackErr)
+// finishPage frees the channel for another page, unless this one fails.
+func (r *reader) finishPage(ctx context.Context, channel *transport.ConsumerChannel, queue string, page []amqp091.Delivery) error {
+	if len(page) > 0 {
+		ack, err := r.handle(ctx, queue, page)
+		if ack {
+			// The channel holds no other page.
+			if ackErr := channel.Ack(page[len(page)-1].DeliveryTag, true); ackErr != nil {
+				err = cmp.Or(err, errors.Join(channel.Err(), ackErr))
+			}
+		}
+		if err != nil {
+			return err
 		}
 	}
-	if err != nil {
-		r.failure.CompareAndSwap(nil, &err)
-	}
+	r.idle <- channel
+	return nil
 }

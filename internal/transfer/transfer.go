@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,15 +16,11 @@ import (
 	"github.com/millpond-go/millpond/internal/letters/rabbit"
 	"github.com/millpond-go/millpond/internal/plan"
 	"github.com/millpond-go/millpond/internal/progress"
-	"github.com/millpond-go/millpond/internal/transport"
 	"github.com/millpond-go/millpond/internal/wire"
 )
 
 // headerMark has the id of the transfer that scheduled a message again on its source.
 const headerMark = "x-millpond-transfer"
-
-// HopTime is a pause in which a message that has left one queue reaches the next.
-const HopTime = 200 * time.Millisecond
 
 // sink is where a transfer's messages go: a broker or a file.
 type sink interface {
@@ -35,7 +29,7 @@ type sink interface {
 	// store returns once the messages are safe, and counts them. It may be called concurrently.
 	store(ctx context.Context, messages []message) error
 	// begin is called once the source's dispatchers have answered, before any message is taken.
-	begin(ctx context.Context, t *Transfer) error
+	begin(ctx context.Context) error
 	// awaits tells whether the sink still lacks a part of a key that is pending now.
 	awaits(key ref, p part) bool
 	// received is told that all of a part has been stored.
@@ -50,13 +44,6 @@ const (
 	wholeLine
 )
 
-// Left is the messages that stay on the source for one reason.
-type Left struct {
-	Count int
-	// Until is when the last of them is due.
-	Until time.Time
-}
-
 // Transfer is one move or export. It owns its counts and a temporary file, and neither its source nor its sink.
 type Transfer struct {
 	source *Broker
@@ -66,62 +53,23 @@ type Transfer struct {
 	step   string
 	// mark is the headerMark of a message that stays for good, and passMark of one that the next pass looks at again.
 	mark, passMark string
-	// expected is what Total should come to, for the progress report.
+	// passes counts the passes that have begun.
+	passes int
+	// expected is what the counts should come to, for the progress report.
 	expected int
 	*tally
 	// inboxes are those of the source whose keys can be taken.
 	inboxes []plan.Inbox
+	// leftInboxes has, as its keys, those whose keys are named among the left.
+	leftInboxes sync.Map
 	// resolving lets one page at a time deal with keys. Two pages may have the same message,
 	// and each would otherwise take the other's cancel on the source for a caller's.
 	resolving sync.Mutex
 	// payloads has the messages of lines. resolving guards it during a pass.
-	payloads   payloads
+	payloads payloads
+	// hasKeyless is true if a dispatcher delivers messages that have no key. One that passes
+	// its dispatcher during a pass may go back to a rung that has been read.
 	hasKeyless bool
-}
-
-// tally counts what has been transferred and what was left. It is safe for concurrent use.
-type tally struct {
-	mu     sync.Mutex
-	counts map[Kind]int
-	total  int
-	// passes counts the passes that have begun. It does not change during one.
-	passes int
-	left   map[string]Left
-	// leftInboxes has the inboxes whose keys are among the left.
-	leftInboxes map[plan.Inbox]bool
-}
-
-func newTally() *tally {
-	return &tally{counts: map[Kind]int{}, left: map[string]Left{}, leftInboxes: map[plan.Inbox]bool{}}
-}
-
-func (t *tally) add(kind Kind) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.counts[kind]++
-	t.total++
-}
-
-func (t *tally) leave(reason string, due time.Time) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	left := t.left[reason]
-	left.add(due)
-	t.left[reason] = left
-}
-
-// Total is how many messages have been transferred.
-func (t *tally) Total() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.total
-}
-
-// Result counts the messages that have been transferred by kind, and those that were left by reason.
-func (t *tally) Result() (map[Kind]int, map[string]Left) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return maps.Clone(t.counts), maps.Clone(t.left)
 }
 
 func newTransfer(source *Broker, step string) *Transfer {
@@ -131,36 +79,8 @@ func newTransfer(source *Broker, step string) *Transfer {
 // Close frees the temporary file.
 func (t *Transfer) Close() { t.payloads.spool.Close() }
 
-// Copies tells whether every message also stays on the source.
-func (t *Transfer) Copies() bool { return t.copies }
-
-// Waiting goes once through the source's queues, which are grouped by level, in the order in
-// which messages pass them. expected is what Total should come to, for the progress report.
-func (t *Transfer) Waiting(ctx context.Context, levels [][]string, expected int) error {
-	link, err := t.source.conns.Consume.Link(ctx)
-	if err != nil {
-		return err
-	}
-	t.expected = expected
-	t.passMark = rand.Text()
-	t.passes++
-	if !t.copies {
-		// A move finds in its next pass what was between two levels.
-		levels = [][]string{slices.Concat(levels...)}
-	}
-	for i, queues := range levels {
-		if i > 0 && !transport.Sleep(ctx, HopTime) {
-			return context.Cause(ctx)
-		}
-		if err := readQueues(ctx, link, queues, t.handlePage, func() { t.reportProgress(ctx) }); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (t *Transfer) reportProgress(ctx context.Context) {
-	done := t.Total()
+	done := t.sum()
 	progress.Report(ctx, t.step, done, max(done, t.expected))
 }
 
@@ -231,21 +151,21 @@ func (t *Transfer) sort(ctx context.Context, page *sortedPage, queue string, raw
 	case failed || raw.Headers[headerMark] == t.mark || raw.Headers[headerMark] == t.passMark:
 		err = nil
 	case err != nil:
-		t.leave("keyed messages of a later release: use that release's command", time.Time{})
+		t.Leave(Left{What: "keyed messages of a later release: use that release's command", Count: 1})
 		err = nil
 	default:
 		leaves, err = t.mayLeave(ctx, messages)
 	}
+	carrier := &opened{delivery: d, record: record}
 	if !leaves {
-		page.staying = append(page.staying, &opened{delivery: d, record: record})
+		page.staying = append(page.staying, carrier)
 		return err
 	}
-	leaving := &opened{delivery: d, record: record}
-	page.leaving = append(page.leaving, leaving)
+	page.leaving = append(page.leaving, carrier)
 	for _, m := range messages {
 		switch {
 		case m.item != nil:
-			page.carried = append(page.carried, carriedMessage{m, leaving})
+			page.carried = append(page.carried, carriedMessage{m, carrier})
 			continue
 		case queue == prefix.Caught():
 			m.kind = Held
@@ -271,6 +191,7 @@ func (t *Transfer) mayLeave(ctx context.Context, messages []message) (bool, erro
 				t.leaveKeys(inbox, state.counts.Keys, "the source", state.unusable)
 				return false, nil //nolint:nilerr // It is named among what is left, and the other inboxes go on.
 			}
+			m.isOrphan = m.index != state.counts.Summary.Index
 		}
 		if accepted, err := t.sink.accepts(ctx, m); !accepted {
 			return false, err
