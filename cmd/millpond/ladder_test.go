@@ -190,4 +190,14 @@ func TestStatusAndDoctorTellOfNativeDelays(t *testing.T) {
 	u.Eventually("the metrics to count it", func() bool { return strings.Contains(u.ok("status"), "Waiting: 1\n") })
 	assert.Contains(t, u.withoutAPI().ok("status"), "Waiting, at least: 0")
 	assert.Contains(t, u.ok("doctor"), "wait natively")
+
+	// The gauges and the dashboard count it too, or say that they cannot.
+	const lanes = `millpond_waiting_messages{place="lanes"}`
+	seeing, blind := u.serve("--no-upkeep"), u.withoutAPI().serve("--no-upkeep")
+	assert.Contains(t, seeing.metrics(), lanes+" 1\n")
+	assert.NotContains(t, blind.metrics(), lanes)
+	_, page := seeing.get("/")
+	assert.Regexp(t, `Waiting\S*\s+<span class="value ?">1<`, page)
+	_, page = blind.get("/")
+	assert.Regexp(t, `Waiting\S*\s+<span class="value soft">unknown<`, page)
 }
