@@ -35,16 +35,15 @@ func (k *Keeper) renew(ctx context.Context, link *transport.Link, queue string) 
 		return k.renewDeadLetters(ctx, link, state)
 	case strings.HasPrefix(queue, inboxes.Name()), strings.HasPrefix(queue, inboxes.Index()):
 		return renewUnserved(ctx, link, state)
+	case state.Messages > 0 && (plan.IsHop(queue) || strings.HasPrefix(queue, inboxes.Copies())):
+		// Another program's consumer is not relied on. If its node is lost it is still counted, but renews nothing.
+		return stayOn(ctx, link, queue)
 	}
-	// Another program's consumer is not relied on. If its node is lost it is still counted, but renews nothing.
-	renewal := visitTo(link, queue)
-	renewal.Stay = state.Messages > 0 && (plan.IsHop(queue) || strings.HasPrefix(queue, inboxes.Copies()))
-	return link.Renew(ctx, renewal)
+	return errors.Join(link.Leave(ctx, queue), link.Renew(ctx, visitTo(link, queue)))
 }
 
 func visitTo(link *transport.Link, queue string) transport.Renewal {
-	// The next round uses the same connection, since each new one is a line in the broker's log.
-	return transport.Renewal{Queue: queue, Patience: min(link.Timeout(), declare.LeaderPatience), KeepOpen: 2 * longestSweep}
+	return transport.Renewal{Queue: queue, Patience: min(link.Timeout(), declare.LeaderPatience)}
 }
 
 func stayOn(ctx context.Context, link *transport.Link, queue string) error {
@@ -83,7 +82,9 @@ func (k *Keeper) renewDeadLetters(ctx context.Context, link *transport.Link, sta
 	case state.Consumers > 0:
 		return nil
 	}
-	return link.Renew(ctx, visitTo(link, queue))
+	renewal := visitTo(link, queue)
+	renewal.KeepOpen = 2 * longestSweep // Every subscriber does this, and each new connection is a line in the broker's log.
+	return link.Renew(ctx, renewal)
 }
 
 // joinRenewers stays on dead letters and on their renewers, by which readers tell this consumer
