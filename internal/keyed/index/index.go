@@ -127,11 +127,10 @@ func (x *Index) SetNote(name, value string, until int64) {
 }
 
 // Notes yields the rest of the name, and the value, of each note whose name has the prefix.
-// It leaves out the index's own.
 func (x *Index) Notes(prefix string) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
 		for name, n := range x.notes {
-			if rest, found := strings.CutPrefix(name, prefix); found && name != takeoversNote && !yield(rest, n.value) {
+			if rest, found := strings.CutPrefix(name, prefix); found && !yield(rest, n.value) {
 				return
 			}
 		}

@@ -102,14 +102,6 @@ func TestAChunkWhoseLastPartIsNotStoredChangesNothing(t *testing.T) {
 	assert.Len(t, entries(Restore(bodies, limits, rand.Uint64, epoch).Index), 20)
 }
 
-func TestTheIndexListsNoNoteOfItsOwnAmongTheCallers(t *testing.T) {
-	x := queue{}.restore(DefaultLimits)
-	x.SetNote("t1", "the caller's", epoch.Add(time.Hour).UnixMilli())
-	x.SaveRedeliveries(epoch)
-	require.NotEmpty(t, x.Note(takeoversNote))
-	assert.Equal(t, map[string]string{"1": "the caller's"}, maps.Collect(x.Notes("t")))
-}
-
 func TestAChangeOfALaterReleaseCostsOnlyItself(t *testing.T) {
 	q := queue{}
 	x := q.restore(DefaultLimits)
