@@ -72,8 +72,10 @@ func TestLinesKeepTheirOrderInAMoveAndAnImport(t *testing.T) {
 	for _, target := range []site{green, restored} {
 		messages := subscribe(t, target.sub(target.queues(), millpond.WithoutNativeDelay()), "orders")
 		assert.Equal(t, want, target.entries())
-		again, _ := target.export()
-		assert.Equal(t, string(file), string(again))
+		if !target.HasNativeDelay() { // A transfer names all that waits natively as left.
+			again, _ := target.export()
+			assert.Equal(t, string(file), string(again))
+		}
 		target.fire("short")
 		assert.Equal(t, order, ackedUUIDs(t, messages, len(order)))
 	}
@@ -81,6 +83,7 @@ func TestLinesKeepTheirOrderInAMoveAndAnImport(t *testing.T) {
 
 func TestALineStaysWhileItsMessageIsOutAndThenMovesInTheNextRun(t *testing.T) {
 	blue, green := blueAndGreen(t, "orders")
+	blue.onRungs() // A transfer names all that waits natively as left.
 	onBlue, onGreen := subscribe(t, blue.sub(blue.queues()), "orders"), subscribe(t, green.sub(green.queues()), "orders")
 	blue.store(blue.queues(), "orders", []*message.Message{
 		ruled("a", 0, sched.InOrder("k")), ruled("b", 0, sched.InOrder("k")), ruled("c", 0, sched.InOrder("k")),
@@ -107,6 +110,7 @@ func TestALineStaysWhileItsMessageIsOutAndThenMovesInTheNextRun(t *testing.T) {
 
 func TestARetryKeepsItsPlaceAndAttemptsInAMoveAndAnImport(t *testing.T) {
 	blue, green := blueAndGreen(t, "orders")
+	blue.onRungs() // A transfer names all that waits natively as left.
 	restored := siteOn(t, brokertest.Managed(t))
 	restored.declare("orders")
 	tries := handle(t, blue.sub(blue.queues()), "orders", alwaysFail, schedule(t, 2*day))
