@@ -108,7 +108,9 @@ func (r *transferRun) leaveMissed(s *survey, missed transfer.Missed) {
 	switch keys := missed.Keys; {
 	case keys.Count == 0:
 	case len(s.queuesWhere(func(name string) bool { return s.owns(name) && plan.IsNativeLane(name) })) > 0:
-		r.leave(Left{What: "keys that are due within a day, whose messages the broker delays by itself", Count: keys.Count, Until: keys.Until})
+		what := "keys that the broker delays by itself, and of which their dispatcher has no copy. " +
+			"A schedule among them never leaves, so publish it on the target and cancel it here"
+		r.leave(Left{What: what, Count: keys.Count, Until: keys.Until})
 	default:
 		r.leave(Left{What: "keys whose messages were on their way each time, or were purged: run this again, or cancel them", Count: keys.Count})
 	}

@@ -203,17 +203,19 @@ func TestAMoveNamesWhatWaitsNativelyAndTakesWhatIsDueLater(t *testing.T) {
 	blue, green := siteOn(t, brokertest.Native(t)), siteOn(t, brokertest.Managed(t))
 	blue.declare("orders")
 	green.declare("orders")
+	uncopied := ruled("native key", time.Hour, sched.Latest("a"))
+	uncopied.Payload = make([]byte, 100<<10)
 	blue.store(blue.queues(), "orders", []*message.Message{
-		delayed("native", time.Hour), ruled("native key", time.Hour, sched.Latest("a")),
+		delayed("native", time.Hour), uncopied, ruled("tick", 0, sched.Every("hourly", time.Hour)),
 		delayed("later", 2*day), ruled("later key", 2*day, sched.Latest("b")),
 	})
 	blue.Eventually("each message counts once", func() bool {
 		status, err := blue.admin.Status(t.Context())
-		return err == nil && !status.WaitingUnknown && status.Waiting == 4
+		return err == nil && !status.WaitingUnknown && status.Waiting == 5
 	})
 	moved, err := blue.admin.Migrate(t.Context(), green.admin, admin.MigrateParams{})
 	require.ErrorIs(t, err, admin.ErrIncomplete)
-	assert.Equal(t, admin.Transferred{Delays: 1, Keys: 1}, counts(moved))
+	assert.Equal(t, admin.Transferred{Delays: 1, Keys: 1, Schedules: 1}, counts(moved))
 	require.Len(t, moved.Left, 2)
 	assert.WithinDuration(t, time.Now().Add(time.Hour), moved.Left[0].Until, 5*time.Minute)
 	assert.WithinDuration(t, time.Now().Add(day), moved.Left[1].Until, 5*time.Minute)
@@ -288,4 +290,22 @@ func TestKeysMoveAfterTheirDispatcherHasChangedManyTimes(t *testing.T) {
 		require.NoError(t, pub.Close())
 	}
 	assert.Equal(t, admin.Transferred{Keys: programs}, counts(blue.moveTo(green)))
+}
+
+// The purge stands for native delay, from which no message can be taken either.
+func TestKeysWhoseMessagesAreOutOfReachMoveFromTheirCopies(t *testing.T) {
+	blue, green := blueAndGreen(t, "orders")
+	pub := blue.pub(blue.queues())
+	require.NoError(t, pub.Publish("orders", ruled("m", 2*day, sched.Latest("k")), ruled("tick", 0, sched.Every("s", 2*day).UntilDone())))
+	want := blue.entries()
+	wantFile, _ := blue.export()
+	purged, err := blue.Channel().QueuePurge("millpond.v1.rung.1d", false)
+	require.NoError(t, err)
+	require.Positive(t, purged)
+
+	file, _ := blue.export()
+	assert.ElementsMatch(t, bytes.Split(wantFile, []byte("\n")), bytes.Split(file, []byte("\n")))
+	assert.Equal(t, admin.Transferred{Keys: 1, Schedules: 1}, counts(blue.moveTo(green)))
+	assert.Equal(t, want, green.entries())
+	assert.Empty(t, blue.entries())
 }

@@ -50,6 +50,34 @@ func (t *Transfer) storeCarried(ctx context.Context, carried []carriedMessage) e
 	return t.sink.store(ctx, going)
 }
 
+// storeFromCopies takes from the dispatcher's copies the keys whose messages a pass has not found.
+// A schedule that RabbitMQ delays by itself would otherwise stay for ever, since each tick waits there anew.
+func (t *Transfer) storeFromCopies(ctx context.Context, keys []*line, missed *Missed) error {
+	results, err := askEach(ctx, t.source, keys, func(l *line) question { return l.key.withID(l.entry.ID).question(keyed.Fetch) })
+	if err != nil {
+		return err
+	}
+	var copies []carriedMessage
+	for i, result := range results {
+		if !result.Found {
+			missed.Keys.add(1, keys[i].entry.Due)
+			continue
+		}
+		m := newKeyed(keyed.DecodeMessage(result.Payload))
+		accepted, err := t.sink.accepts(ctx, &m)
+		if err != nil {
+			return err
+		}
+		if accepted {
+			copies = append(copies, carriedMessage{m, &opened{}})
+		}
+	}
+	if len(copies) == 0 {
+		return nil
+	}
+	return t.storeCarried(context.WithoutCancel(ctx), copies)
+}
+
 // resolve makes a carried message what its dispatcher would deliver, which may have lost its key.
 func (b *Broker) resolve(m *message, identified keyed.Result) (err error) {
 	var entry ref

@@ -71,7 +71,7 @@ type member struct {
 
 // Missed is the keys that a pass has not been able to take.
 type Missed struct {
-	// Keys have a message that was on its way between two queues, or came after its queue was read.
+	// Keys have a message that no queue has given up, and of which their dispatcher has no copy.
 	Keys Left
 	// Out names the keys that stay because one of their messages is in the user's queue.
 	Out []string
@@ -100,7 +100,7 @@ func (t *Transfer) takeLines(ctx context.Context, lines []*line, missed *Missed)
 	if err := t.listMembers(ctx, lines); err != nil {
 		return err
 	}
-	var going []*line
+	var going, unfound []*line
 	for _, l := range lines {
 		isSchedule := l.entry.Repeats != ""
 		hasOwn := isSchedule || len(l.members) == 0 && !l.isOut
@@ -109,11 +109,14 @@ func (t *Transfer) takeLines(ctx context.Context, lines []*line, missed *Missed)
 			continue
 		}
 		if hasOwn && t.sink.awaits(l.key, ownMessage) {
-			missed.Keys.add(1, l.entry.Due)
+			unfound = append(unfound, l)
 		}
 		if len(l.members) > 0 && t.sink.awaits(l.key, wholeLine) {
 			going = append(going, l)
 		}
+	}
+	if err := t.storeFromCopies(ctx, unfound, missed); err != nil {
+		return err
 	}
 	if err := t.fetchCopies(ctx, going); err != nil {
 		return err
