@@ -163,6 +163,7 @@ func TestAKeysMessagesKeepTheirOrderAndLimitsThroughRetriesAndCrashes(t *testing
 				w.latency = time.Duration(seed%3) * 2 * ms
 				if seed%5 == 0 {
 					w.copyBytes = 1000
+					w.noMemory = seed%20 == 5
 				}
 				w.crashes = func() bool { return crashes && w.random.IntN(300) == 0 }
 				s := w.subscribe(func(_ string, attempt int) (time.Duration, time.Duration) {
@@ -527,5 +528,44 @@ func TestALineOfMessagesWithNoCopiesDrainsAtItsHandlersPace(t *testing.T) {
 		s := w.subscribe(takes(5 * ms))
 		w.run(30*time.Second + backlog*10*ms) // Those on the ladder must come back once.
 		assert.Len(t, s.ran("k"), backlog)
+	})
+}
+
+func TestPagesOfAnySizeListKeysAndLinesTogetherInOrder(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.elect()
+		for _, key := range []string{"a", "k1", "k2", "k4", "k7", "k8", "z"} {
+			w.post(w.message(key, rule.InOrder, key, time.Hour))
+		}
+		for _, key := range []string{"b", "k3", "k4", "k5", "y"} {
+			w.post(w.message(key, rule.Latest, key, time.Hour))
+		}
+		want := []string{"k1", "k2", "k3", "k4", "k5", "k7", "k8"}
+		for from := range want {
+			for limit := 1; limit <= len(want); limit++ {
+				page := w.ask(&keyed.Call{Op: keyed.Page, Topic: "t", Key: "k", From: want[from], Limit: limit})
+				var keys []string
+				for _, e := range page.Entries {
+					keys = append(keys, e.Key)
+				}
+				require.Equal(t, want[from:min(from+limit+1, len(want))], keys)
+				require.Equal(t, from+limit < len(want), page.Found)
+			}
+		}
+		assert.Equal(t, len(want), w.ask(call(keyed.CancelAll, "k")).Cancelled)
+	})
+}
+
+func TestAKeyWithARateGoesOnAfterARefusalThoughMemoryIsFull(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.noMemory = true
+		s := w.subscribe(takes(ms))
+		w.refuse(keyed.Rejected)
+		w.elect()
+		w.post(w.message("k", "limit 0 20", "first", 0), w.message("k", "limit 0 20", "second", 0))
+		w.run(10 * time.Second)
+		w.refuse("")
+		w.run(2 * time.Minute)
+		assert.Equal(t, []string{"first", "second"}, s.ran("k"))
 	})
 }

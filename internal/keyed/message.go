@@ -106,7 +106,7 @@ func (m *Message) appendTo(b []byte) []byte {
 	if !m.IsNew() {
 		return m.appendFields(appendHead(b, m.Op, m.Topic, m.Key))
 	}
-	fields := m.appendFields([]byte{byte(m.Op)})
+	fields := m.appendFields(append(make([]byte, 0, m.Size()), byte(m.Op)))
 	if m.Op == Return {
 		fields = codec.AppendFixed(codec.AppendFixed(fields, m.Turn.ID), m.Turn.Index)
 	}

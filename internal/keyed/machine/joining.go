@@ -170,7 +170,12 @@ func (m *Machine) markDue(mb *member, e index.Entry, msg *keyed.Message) {
 		e.Flags |= index.Resting
 		m.index.Put(e)
 	}
-	if l.started[mb] && m.outlets.byPosition[mb.at] == nil && !slices.Contains(l.ready, mb) {
+	switch {
+	case !l.started[mb] || m.outlets.byPosition[mb.at] != nil:
+	case mb.unclaimed && !l.lent:
+		// It was refused, and memory had no room for it. The rate has counted it, and holds the others back until it is claimed.
+		m.offerMember(mb, e, msg)
+	case !slices.Contains(l.ready, mb):
 		l.ready = append(l.ready, mb)
 	}
 	m.next.resting = append(m.next.resting, outgoing{Message: msg, tag: m.inputTag})

@@ -47,7 +47,7 @@ func (m *Machine) startTurns(l *line, inHand *keyed.Message) {
 	// More would pile up in the user's queue, and then start faster than the rate allows.
 	maxUnclaimed := int(l.limits.PerSecond * rateSlack.Seconds())
 	for {
-		mb := m.nextInLine(l)
+		mb, e := m.nextInLine(l)
 		if mb == nil || l.lent || l.unclaimed > maxUnclaimed {
 			return
 		}
@@ -55,7 +55,6 @@ func (m *Machine) startTurns(l *line, inHand *keyed.Message) {
 			m.lines.sleep(l, until)
 			return
 		}
-		e := m.entry(mb)
 		msg := inHand
 		if msg == nil || msg.ID != mb.id {
 			msg = m.payloadOf(e)
@@ -76,17 +75,21 @@ func (m *Machine) startTurns(l *line, inHand *keyed.Message) {
 	}
 }
 
-// nextInLine returns the member that is to be offered next, if the limit on those in flight allows one.
-func (m *Machine) nextInLine(l *line) *member {
+// nextInLine returns the member that is to be offered next, with its entry. It returns nil if that is
+// not due, or if the limit on those in flight allows none.
+func (m *Machine) nextInLine(l *line) (*member, index.Entry) {
 	for ; len(l.ready) > 0; l.ready = l.ready[1:] {
-		if mb := l.ready[0]; l.started[mb] && m.entry(mb).Is(index.Resting) && m.outlets.byPosition[mb.at] == nil {
-			return mb
+		mb := l.ready[0]
+		if e := m.entry(mb); l.started[mb] && e.Is(index.Resting) && m.outlets.byPosition[mb.at] == nil {
+			return mb, e
 		}
 	}
-	if len(l.waiting) == 0 || len(l.started) >= l.places() || !m.entry(l.waiting[0]).Is(index.Resting) {
-		return nil
+	if len(l.waiting) > 0 && len(l.started) < l.places() {
+		if e := m.entry(l.waiting[0]); e.Is(index.Resting) {
+			return l.waiting[0], e
+		}
 	}
-	return l.waiting[0]
+	return nil, index.Entry{}
 }
 
 // places is how many members may be started at once.
