@@ -308,6 +308,22 @@ func TestTicksAreSkippedWhileOneIsOutAndOneIsMadeUpFor(t *testing.T) {
 	})
 }
 
+func TestTheLastTickOfAScheduleDoesNotReplaceTheJobThatHasReplacedIt(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		s := w.subscribe(takes(ms))
+		w.elect()
+		w.post(w.message("k", rule.UntilDone("every 1s"), "tick", 0))
+		w.run(500 * ms)
+		w.resign()
+		// The tick is overdue when the job is published, and comes back from the ladder after it.
+		w.post(w.timed("k", rule.UntilDone(rule.Latest), "job", keyed.Timing{Made: w.start.Add(2 * time.Second), DelayEnds: w.start.Add(time.Minute)}))
+		w.run(2 * time.Second)
+		w.elect()
+		w.run(2 * time.Minute)
+		assert.Equal(t, []string{"job"}, s.ran("k"))
+	})
+}
+
 func TestTicksDoNotOverlapUnderAKeyThatHadLooserLimits(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.elect()

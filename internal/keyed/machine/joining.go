@@ -73,9 +73,11 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 	tick := *msg
 	m.standForMissedTicks(&tick)
 	sealed, err := tick.WithoutKey()
-	if err != nil {
+	switch {
+	case err != nil:
 		m.addDeadLetter(msg, err)
-	} else {
+	case m.isOutdatedTick(msg):
+	default:
 		if l := m.lines.byKey[keyOf(msg)]; l != nil {
 			m.dropWaiting(l, observe.Replaced)
 			m.changeRule(l, msg.Rule)
@@ -93,6 +95,14 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 	} else {
 		m.advance(e, msg, m.now, false)
 	}
+}
+
+// isOutdatedTick is true of the last tick of a schedule that has been replaced, if a newer message has
+// joined the key's line before it. It is skipped, since it must not take that one's place.
+func (m *Machine) isOutdatedTick(tick *keyed.Message) bool {
+	own, _ := m.index.Get(keyOf(tick))
+	l := m.lineAt(keyOf(tick))
+	return own.Rule == "" && l != nil && l.rule != tick.Rule
 }
 
 // join adds a message to the end of its key's line.
