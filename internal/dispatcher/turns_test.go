@@ -324,6 +324,25 @@ func TestTheLastTickOfAScheduleDoesNotReplaceTheJobThatHasReplacedIt(t *testing.
 	})
 }
 
+func TestASuccessorStartsNothingWhileADuplicateMayStillStart(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.elect()
+		w.post(w.message("k", rule.InOrder, "first", 0), w.message("k", rule.InOrder, "second", 0))
+		w.run(10 * ms)
+		first := w.releases()[0]
+		turn := wire.Read(first.Headers).Turn
+		// A duplicate is claimed and done, while the original's grant still lasts.
+		for _, op := range []keyed.Op{keyed.Claim, keyed.Done} {
+			require.True(t, w.ask(&keyed.Call{Op: op, Topic: "t", Key: "k", ID: turn.ID, Time: int64(turn.Index)}).Found)
+			w.resign()
+			w.elect()
+		}
+		w.run(5 * time.Second)
+		require.Equal(t, []string{"first", "second"}, w.payloads())
+		assert.GreaterOrEqual(t, w.releases()[1].at.Sub(first.at), keyed.GrantLasts)
+	})
+}
+
 func TestTicksDoNotOverlapUnderAKeyThatHadLooserLimits(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.elect()

@@ -43,6 +43,9 @@ type line struct {
 	// offered, by the rate limit and by the grants that a duplicate may still hold.
 	pausedUntil int64
 	nextStart   time.Time
+	// grantsEnd is the latest earlierGrantsEnd of its members. A successor knows nothing of those, and
+	// takes this for nextStart.
+	grantsEnd time.Time
 	// stoppedUntil keeps members from starting while a migration looks at the line. It is not stored.
 	stoppedUntil time.Time
 	// lent does so once another broker may have some of them, until the line is empty.
@@ -156,7 +159,8 @@ func (l *line) position() index.Position {
 }
 
 func (m *Machine) saveLine(l *line) {
-	e := index.Entry{Position: l.position(), ID: l.id, UUID: l.queue, Due: l.pausedUntil, BackBy: max(keyed.Millis(l.nextStart), 0), Rule: l.rule}
+	nextStart := max(keyed.Millis(latest(l.nextStart, l.grantsEnd)), 0)
+	e := index.Entry{Position: l.position(), ID: l.id, UUID: l.queue, Due: l.pausedUntil, BackBy: nextStart, Rule: l.rule}
 	if l.lent {
 		e.Flags = index.Lent
 	}

@@ -146,6 +146,10 @@ func (m *Machine) grant(mb *member) {
 		mb.earlierGrantsEnd = mb.grantedAt.Add(keyed.GrantLasts + clockMargin)
 	}
 	mb.grantedAt = m.now
+	if l := mb.line; mb.earlierGrantsEnd.After(latest(l.grantsEnd, m.now)) {
+		l.grantsEnd = mb.earlierGrantsEnd
+		m.saveLine(l)
+	}
 }
 
 // markQueued records that the user's queue has a member. Its payload is then needed no more.
