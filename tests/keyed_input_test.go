@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
-	"github.com/millpond-go/millpond/internal/plan"
+	"github.com/millpond-go/millpond/observe"
 	sched "github.com/millpond-go/millpond/schedule"
 )
 
@@ -178,11 +178,10 @@ func TestAClientThatMayNotPublishToTheExchangeDoesNotStand(t *testing.T) {
 	config := millpond.NewPubSubConfig(w.URL, "g")
 	require.NoError(t, w.pub(config, millpond.WithoutDispatching()).Publish("orders", ruled("m", 0, sched.Latest("k"))))
 	reader := w.User("reader", rabbithole.Permissions{Configure: ".*", Write: `^(` + w.Prefix + `\.v1\..*|orders_g.*)$`, Read: ".*"})
-	messages := subscribe(t, w.sub(millpond.NewPubSubConfig(reader, "g")), "orders")
+	// The inbox has a request and no other candidate, so to stand is to be elected.
+	neverElected := millpond.WithHooks(observe.Hooks{Dispatcher: func(d observe.Dispatcher) { t.Errorf("it was elected for %s", d.Inbox) }})
+	messages := subscribe(t, w.sub(millpond.NewPubSubConfig(reader, "g"), neverElected), "orders")
 	none(t, messages)
-	inbox, err := w.Channel().QueueDeclarePassive(plan.Prefix(w.Prefix).InboxOf(plan.Destination{Exchange: "orders"}).Name(), true, false, false, false, nil)
-	require.NoError(t, err)
-	assert.Zero(t, inbox.Consumers)
 
 	subscribe(t, w.sub(millpond.NewPubSubConfig(w.URL, "other")), "orders")
 	assert.Equal(t, "m", acked(t, messages).UUID)
