@@ -101,8 +101,13 @@ func overrunHandler(r *rig) {
 	jobs[2] = job{Work: consumerTimeout + 2*time.Second, Harm: overruns}
 	sent := r.send(t, jobs)
 	r.subscribe(t)
+	r.await("its dead letter", func() bool {
+		// From RabbitMQ 4.3, the broker can miss a timeout for as long as the queue is quiet.
+		time.Sleep(consumerTimeout / 6)
+		sent = append(sent, r.send(t, []job{{}})...)
+		return r.env.Ready(millpond.DeadLetterQueue(t.queue())) > 0
+	})
 	r.awaitFinished("messages behind a handler that overruns", sent)
-	r.await("its dead letter", func() bool { return r.env.Ready(millpond.DeadLetterQueue(t.queue())) > 0 })
 	assert.Contains(r.t, r.deadLetters(t)[sent[2].ID].Reason, "timeout")
 }
 
