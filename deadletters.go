@@ -32,7 +32,7 @@ type DeadLetters struct {
 }
 
 // NewDeadLetters connects to the broker. Of config it uses the Connection and
-// the Marshaler. A nil logger is silent.
+// the Marshaler. Give it the [WithPrefix] of your subscribers. A nil logger is silent.
 func NewDeadLetters(config amqp.Config, logger watermill.LoggerAdapter, options ...Option) (*DeadLetters, error) {
 	if config.Marshaler == nil {
 		config.Marshaler = Marshaler{}

@@ -46,17 +46,17 @@ func holdsSpentPayloads(queue string, native bool) bool {
 
 // deadLetters are listed by ID.
 func (r *rig) deadLetters(topics ...topic) map[int]millpond.DeadLetter {
-	letters, err := millpond.NewDeadLetters(mainTopic.config(r.env.URL), nil)
-	require.NoError(r.t, err)
-	defer letters.Close()
 	dead := map[int]millpond.DeadLetter{}
 	for _, t := range topics {
+		letters, err := millpond.NewDeadLetters(t.config(r.env.URL), nil, millpond.WithPrefix(string(t.Ladder)))
+		require.NoError(r.t, err)
 		for letter, err := range letters.List(r.t.Context(), t.queue(), millpond.DeadLetterFilter{}) {
 			require.NoError(r.t, err)
 			id, err := strconv.Atoi(letter.UUID())
 			require.NoError(r.t, err)
 			dead[id] = letter
 		}
+		require.NoError(r.t, letters.Close())
 	}
 	return dead
 }
