@@ -45,5 +45,9 @@
 //  5. Its deferred answers are sent, and its inputs are acked. They do not come again.
 //
 // An entry is removed only after its destination has taken the message. So a crash between
-// that and the next chunk delivers the message twice, and none loses it.
+// that and the next chunk delivers the message twice.
+//
+// A message can be lost in one case. If the broker refuses its carrier as too large, its input
+// is rejected in step 5, to become a dead letter. After a crash between steps 3 and 5, the
+// successor finds that input's receipt, and acks it.
 package dispatcher

@@ -167,3 +167,19 @@ func TestAnIdleIndexIsWrittenAgainBeforeItIsOld(t *testing.T) {
 		}
 	})
 }
+
+func TestALoweredLimitThatEndsATermLosesNoMessageThatItHasRejected(t *testing.T) {
+	for seed := range uint64(*seeds) {
+		inWorld(t, seed, func(w *world) {
+			w.latency = 5 * ms
+			w.maxSize = 64 << 10
+			w.post(padded(w.message("large", rule.Latest, "large", 0), 200<<10))
+			w.elect()
+			// The next batch's carriers are too large too, until the term has ended and the next fills them less.
+			w.run(time.Duration(w.intN(15)) * ms)
+			w.post(w.many(200, 1<<10, orders, 0)...)
+			w.run(time.Minute)
+			assert.Len(t, snapshot(w, func() []amqp091.Publishing { return w.deadLetters }), 1, "seed %d", seed)
+		})
+	}
+}

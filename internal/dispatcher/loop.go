@@ -133,7 +133,7 @@ func (t *term) flush() {
 	t.gathered = 0
 	t.uncommitted++
 	t.storing = true
-	t.run(func() error { return t.store(b) })
+	t.workers.Go(func() { t.store(b) })
 }
 
 // committed runs once a batch is committed. written is when the writing of its chunk began, from

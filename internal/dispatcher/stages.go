@@ -23,23 +23,23 @@ type batch struct {
 	rejected []uint64
 	// dropped has the carriers among those messages.
 	dropped []machine.Carrier
+	// err is set if the store stage has failed. The commit stage then ends the term, so that the batch
+	// before is not cut off between its chunk and its rejections.
+	err error
 }
 
 // store is the store stage. It runs on a goroutine of its own, for one batch at a time.
-func (t *term) store(b *batch) error {
+func (t *term) store(b *batch) {
 	var copies errgroup.Group
 	if len(b.Copies) > 0 {
 		copies.Go(func() error { return t.appendCopies(b.Copies) })
 	}
-	if err := errors.Join(t.publish(b), copies.Wait()); err != nil {
-		return err
-	}
+	b.err = errors.Join(t.publish(b), copies.Wait())
 	select {
 	case t.toCommit <- b:
-		t.post(func() { t.storing = false })
+		t.post(func() { t.storing = b.err != nil }) // No batch may follow one that has failed.
 	case <-t.ctx.Done():
 	}
-	return nil
 }
 
 // publish sends a batch's carriers and dead letters, and returns once they are confirmed.
@@ -107,6 +107,9 @@ func (t *term) commitAll(log *indexLog) error {
 		var err error
 		select {
 		case b := <-t.toCommit:
+			if b.err != nil {
+				return b.err
+			}
 			for _, tag := range b.rejected {
 				rejected[tag] = true
 			}
