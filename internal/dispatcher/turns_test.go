@@ -343,6 +343,19 @@ func TestASuccessorStartsNothingWhileADuplicateMayStillStart(t *testing.T) {
 	})
 }
 
+func TestTicksDropNoMessageThatWaitsInOrderUnderTheirKey(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		s := w.subscribe(takes(1500 * ms))
+		w.elect()
+		w.post(w.message("k", rule.UntilDone("every 1s"), "tick", 0))
+		for _, payload := range []string{"a", "b", "c"} {
+			w.post(w.message("k", rule.InOrder, payload, 0))
+		}
+		w.run(8500 * ms)
+		assert.Equal(t, []string{"a", "b", "c", "tick", "tick"}, s.ran("k"))
+	})
+}
+
 func TestTicksDoNotOverlapUnderAKeyThatHadLooserLimits(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.elect()

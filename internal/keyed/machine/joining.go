@@ -7,6 +7,7 @@ import (
 
 	"github.com/millpond-go/millpond/internal/keyed"
 	"github.com/millpond-go/millpond/internal/keyed/index"
+	"github.com/millpond-go/millpond/internal/keyed/rule"
 	"github.com/millpond-go/millpond/observe"
 )
 
@@ -76,7 +77,7 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 	switch {
 	case err != nil:
 		m.addDeadLetter(msg, err)
-	case m.isOutdatedTick(msg):
+	case m.mustSkipTick(msg):
 	default:
 		if l := m.lines.byKey[keyOf(msg)]; l != nil {
 			m.dropWaiting(l, observe.Replaced)
@@ -97,12 +98,15 @@ func (m *Machine) joinAsTick(e index.Entry, msg *keyed.Message) {
 	}
 }
 
-// isOutdatedTick is true of the last tick of a schedule that has been replaced, if a newer message has
-// joined the key's line before it. It is skipped, since it must not take that one's place.
-func (m *Machine) isOutdatedTick(tick *keyed.Message) bool {
-	own, _ := m.index.Get(keyOf(tick))
+// mustSkipTick is true where a tick would take the place of messages that it may not replace: those of
+// InOrder or Limit, or a newer one that has replaced the tick's schedule.
+func (m *Machine) mustSkipTick(tick *keyed.Message) bool {
 	l := m.lineAt(keyOf(tick))
-	return own.Rule == "" && l != nil && l.rule != tick.Rule
+	if l == nil || l.rule == tick.Rule {
+		return false
+	}
+	own, _ := m.index.Get(keyOf(tick))
+	return rule.Queues(l.rule) || own.Rule == ""
 }
 
 // join adds a message to the end of its key's line.
