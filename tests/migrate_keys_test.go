@@ -60,20 +60,21 @@ func TestKeysAndSchedulesMoveAsTheirDispatcherKnowsThem(t *testing.T) {
 }
 
 func TestWhatIsMovedArrivesWhenItIsDueAndTicksOnItsBeat(t *testing.T) {
-	blue, green := blueAndGreen(t, "orders")
-	pub := blue.pub(blue.queues(), millpond.WithoutNativeDelay())
+	blue, green := blueAndGreen(t)
+	messages := subscribe(t, green.sub(millpond.NewPubSubConfig(green.URL, "billing")), "orders")
+	// Blue has no queue, so what falls due before the move is held, and moves too.
+	pub := blue.pub(millpond.NewPubSubConfig(blue.URL, "billing"), millpond.WithoutNativeDelay())
 	const every = 2 * time.Second
 	start := time.Now()
 	require.NoError(t, pub.Publish("orders", ruled("beat", 2*every, sched.Every("beat", every)), ruled("keyed", 2*every, sched.Latest("k")), delayed("plain", 2*every)))
 	beat := lookUp(t, pub, "orders", "beat").Due
-	blue.deleteQueue("orders") // What falls due before the move is then held, and moves too.
 	require.NoError(t, pub.Close())
-	messages := subscribe(t, green.sub(green.queues()), "orders")
 	blue.moveTo(green)
 
 	for seen := map[string]int{}; seen["payload of beat"] < 2 || len(seen) < 3; {
 		msg := acked(t, messages)
 		seen[string(msg.Payload)]++
+		require.Less(t, seen["payload of beat"], 60, "only these came: %v", seen)
 		due, _ := millpond.DueTime(msg.Context())
 		assert.GreaterOrEqual(t, due.Sub(start), 2*every)
 		assert.False(t, time.Now().Before(due), "early")
@@ -299,9 +300,12 @@ func TestKeysWhoseMessagesAreOutOfReachMoveFromTheirCopies(t *testing.T) {
 	require.NoError(t, pub.Publish("orders", ruled("m", 2*day, sched.Latest("k")), ruled("tick", 0, sched.Every("s", 2*day).UntilDone())))
 	want := blue.entries()
 	wantFile, _ := blue.export()
-	purged, err := blue.Channel().QueuePurge("millpond.v1.rung.1d", false)
-	require.NoError(t, err)
-	require.Positive(t, purged)
+	// A dispatcher answers before it has stored the carriers.
+	blue.Eventually("a carrier is purged", func() bool {
+		purged, err := blue.Channel().QueuePurge("millpond.v1.rung.1d", false)
+		require.NoError(t, err)
+		return purged > 0
+	})
 
 	file, _ := blue.export()
 	assert.ElementsMatch(t, bytes.Split(wantFile, []byte("\n")), bytes.Split(file, []byte("\n")))

@@ -143,7 +143,7 @@ func TestASubscriberKeepsWhatOtherProgramsLeftFromExpiring(t *testing.T) {
 		require.NoError(t, pub.Publish("t", plain("dead")))
 		expectTries(t, tries, 1, 2)
 		w.AwaitReady("t.dead", 1)
-		keyed := delayed("keyed", 2*time.Hour)
+		keyed := delayed("keyed", 3*time.Hour)
 		sched.Message(keyed, sched.Latest("k"))
 		require.NoError(t, pub.Publish("keys", keyed))
 		_, err := pub.Lookup(t.Context(), "keys", "k")
