@@ -300,12 +300,13 @@ func TestKeysWhoseMessagesAreOutOfReachMoveFromTheirCopies(t *testing.T) {
 	require.NoError(t, pub.Publish("orders", ruled("m", 2*day, sched.Latest("k")), ruled("tick", 0, sched.Every("s", 2*day).UntilDone())))
 	want := blue.entries()
 	wantFile, _ := blue.export()
-	// A dispatcher answers before it has stored the carriers.
-	blue.Eventually("a carrier is purged", func() bool {
-		purged, err := blue.Channel().QueuePurge("millpond.v1.rung.1d", false)
+	purged := 0
+	for _, rung := range blue.Queues(".rung.") {
+		n, err := blue.Channel().QueuePurge(rung, false)
 		require.NoError(t, err)
-		return purged > 0
-	})
+		purged += n
+	}
+	require.Positive(t, purged)
 
 	file, _ := blue.export()
 	assert.ElementsMatch(t, bytes.Split(wantFile, []byte("\n")), bytes.Split(file, []byte("\n")))
