@@ -220,6 +220,22 @@ func TestCallsAreAnsweredWhileABurstDrainsAndEachMessageOfItComesOnce(t *testing
 	})
 }
 
+func TestABurstOfLargeMessagesPassesTheLadderOnceIfItsDestinationIsQuick(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		const burst = 400
+		w.destination = func(plan.Destination, amqp091.Publishing) (machine.Outcome, time.Duration) {
+			return machine.Outcome{}, ms
+		}
+		w.elect()
+		w.post(w.many(burst, 64<<10, healthy, 10*time.Second)...)
+		w.run(9 * time.Second)
+		stored := w.bytesOnLadder()
+		w.run(10 * time.Second)
+		assert.Len(t, w.payloads(), burst)
+		assert.Equal(t, stored, w.bytesOnLadder())
+	})
+}
+
 func TestADispatcherThatMayNotWriteToADestinationLeavesItToItsSuccessor(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.setDestination(func(to plan.Destination) keyed.HoldCause {

@@ -44,7 +44,7 @@ func (t *term) loop() error {
 			alarm.Reset(time.Until(wakeAt))
 		}
 		var deliveries <-chan amqp091.Delivery // While it is nil, the inbox is not read.
-		if t.unapplied == nil && !t.isFull() {
+		if t.unapplied == nil && !t.isFull() && !t.machine.Backlogged() {
 			deliveries = t.broker.Inbox().Deliveries()
 		}
 

@@ -14,10 +14,12 @@ import (
 )
 
 const (
-	// A delivery rests once it has kept its input unacked for restAfter, or when
-	// such deliveries come to more than maxUnackedBytes.
-	restAfter       = 500 * time.Millisecond
+	// A delivery rests once it has kept its input unacked for restAfter.
+	restAfter = 500 * time.Millisecond
+	// While such deliveries come to more than maxUnackedBytes, no input is read. Resting would write
+	// each three more times, so the oldest still waits, unless its destination starts no round for slowRound.
 	maxUnackedBytes = 8 << 20
+	slowRound       = 40 * time.Millisecond
 	// deliveryOverhead is about what a delivery takes in memory, besides its message's texts.
 	deliveryOverhead = 512
 	// shortBacklog is the longest backlog that may use all of the memory for resting: see
@@ -197,13 +199,13 @@ func (m *Machine) saveState(d *delivery) {
 
 // restOverdue makes the deliveries rest that have kept their inputs unacked for long enough.
 func (m *Machine) restOverdue() {
-	for d := m.outlets.oldestUnacked(); d != nil; d = m.outlets.oldestUnacked() {
-		if m.now.Sub(d.since) < restAfter && m.outlets.unackedBytes <= maxUnackedBytes {
-			return
-		}
+	for d := m.outlets.oldestUnacked(); d != nil && !m.outlets.nextRestAt().After(m.now); d = m.outlets.oldestUnacked() {
 		m.rest(d)
 	}
 }
+
+// Backlogged tells whether destinations must take some deliveries before more inputs are applied.
+func (m *Machine) Backlogged() bool { return m.outlets.unackedBytes > maxUnackedBytes }
 
 // endDelivery takes a delivery out of memory. Its entry is the caller's concern.
 func (m *Machine) endDelivery(d *delivery) {

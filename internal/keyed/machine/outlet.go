@@ -39,8 +39,9 @@ type outlet struct {
 	to plan.Destination
 	// untried and refused are its backlog, as lists of *delivery, oldest first.
 	untried, refused list.List
-	// busy is set while it has a round under way.
-	busy bool
+	// busy is set while it has a round under way. offeredAt is when its latest began.
+	busy      bool
+	offeredAt time.Time
 
 	// cause is why it refused in its last round, or empty. It has taken nothing since refusingSince.
 	cause         keyed.HoldCause
@@ -210,10 +211,14 @@ func (all *outlets) sleepOrForget(o *outlet, now time.Time) {
 
 // nextRestAt is when the oldest delivery that keeps its input unacked is to rest, or zero.
 func (all *outlets) nextRestAt() time.Time {
-	if d := all.oldestUnacked(); d != nil {
-		return d.since.Add(restAfter)
+	d := all.oldestUnacked()
+	switch {
+	case d == nil:
+		return time.Time{}
+	case all.unackedBytes > maxUnackedBytes:
+		return Earliest(d.since.Add(restAfter), d.outlet.offeredAt.Add(slowRound))
 	}
-	return time.Time{}
+	return d.since.Add(restAfter)
 }
 
 // holds lists the destinations that have been refusing for longest.

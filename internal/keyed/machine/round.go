@@ -109,6 +109,7 @@ func (m *Machine) startRound(o *outlet, deliveries []*delivery) *Round {
 		return nil
 	}
 	o.busy = true
+	o.offeredAt = m.now
 	m.outlets.rounds[round] = true
 	return round
 }
