@@ -117,14 +117,11 @@ func LookUpNeedsConfigure(version string) bool {
 	return release == "4.2.6" || release == "4.3.0"
 }
 
-// IsBound declares an exchange, and tells whether it routes a key to any queue.
+// IsBound tells whether an exchange that exists routes a key to any queue.
 // Unlike a look-up, it leaves no line in the broker's log if not, so it may be
 // asked again and again. It sends an empty message, which that queue must not mind.
-func IsBound(ctx context.Context, link *transport.Link, exchange plan.Object, key string) (bool, error) {
-	if err := Unsaved(ctx, link, exchange); err != nil {
-		return false, err
-	}
-	fates, err := link.Offer(ctx, []transport.Message{{Exchange: exchange.Name, Key: key, IfUnroutable: transport.Fail}})
+func IsBound(ctx context.Context, link *transport.Link, exchange, key string) (bool, error) {
+	fates, err := link.Offer(ctx, []transport.Message{{Exchange: exchange, Key: key, IfUnroutable: transport.Fail}})
 	return err == nil && fates[0] != transport.Returned, err
 }
 

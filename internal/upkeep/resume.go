@@ -59,7 +59,11 @@ func (k *Keeper) findRegistry(ctx context.Context, link *transport.Link) error {
 	if k.conn.Ready() != nil {
 		return transport.ErrMissing // During an alarm the lists would only pile up.
 	}
-	bound, err := declare.IsBound(ctx, link, k.config.Prefix.RegistryExchange(), "")
+	exchange := k.config.Prefix.RegistryExchange()
+	if err := declare.Unsaved(ctx, link, exchange); err != nil {
+		return err
+	}
+	bound, err := declare.IsBound(ctx, link, exchange.Name, "")
 	if err == nil && !bound {
 		return transport.ErrMissing
 	}

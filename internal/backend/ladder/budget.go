@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
+	"sync/atomic"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -26,6 +27,9 @@ const (
 // Config.MaxDestinations of an exchange's routing keys, or of a queue's retries, get a lane.
 // The broker keeps the count, in slots, so that it holds across restarts and replicas.
 type budget struct {
+	// asksDirectory is set while no look-ups are spare.
+	asksDirectory atomic.Bool
+
 	lock  *transport.Lock // guards the fields below
 	taken map[string]bool // the names of the slots that are known to be taken
 	// spent is set once no slot is free.
@@ -45,15 +49,49 @@ func (l *Ladder) HasLane(ctx context.Context, link *transport.Link, to plan.Dest
 	}
 	stored, _ := facts.budgets.LoadOrStore(to.Owner(), &budget{lock: transport.NewLock(), taken: map[string]bool{}})
 	b := stored.(*budget)
+	lane := l.Prefix.PlainLane(to) // Not the planner's, which would remember every routing key.
+	// This needs no lock, so calls with many new routing keys do not wait for one another.
+	hasLane, err := l.mayExist(ctx, link, b, lane)
+	if hasLane {
+		hasLane, err = l.findOrMakeLane(ctx, link, b, lane)
+	}
+	if err != nil {
+		return false, err
+	}
+	if !hasLane && facts.laneless.Add(1) <= mostLaneless {
+		facts.hasLane.LoadOrStore(to, false) // Another call may have made the lane meanwhile.
+	}
+	return hasLane, nil
+}
+
+// mayExist is false of a lane that the directory does not list, once no look-ups are spare.
+func (l *Ladder) mayExist(ctx context.Context, link *transport.Link, b *budget, lane *plan.Lane) (bool, error) {
+	if !b.asksDirectory.Load() {
+		return true, nil
+	}
+	directory := l.Prefix.LaneDirectory()
+	if err := l.Declared.Ensure(ctx, link, nil, directory); err != nil {
+		return false, err
+	}
+	listed, err := declare.IsBound(ctx, link, directory.Name, lane.ID)
+	if transport.Code(err) == amqp091.NotFound {
+		l.Declared.Forget(link, directory)
+		return true, nil
+	}
+	return listed, err
+}
+
+// findOrMakeLane is HasLane for one destination of a budget at a time. It remembers the lanes that there are.
+func (l *Ladder) findOrMakeLane(ctx context.Context, link *transport.Link, b *budget, lane *plan.Lane) (bool, error) {
 	if err := b.lock.Acquire(ctx, link); err != nil {
 		return false, err
 	}
 	defer b.lock.Release()
-	if hasLane, known := facts.hasLane.Load(to); known {
+	facts := l.facts.Of(link)
+	if hasLane, known := facts.hasLane.Load(lane.Destination); known {
 		return hasLane.(bool), nil
 	}
 
-	lane := l.Prefix.PlainLane(to) // Not the planner's, which would remember every routing key.
 	hasLane, err := l.findLane(ctx, link, b, lane)
 	if err == nil && !hasLane && !b.spent && l.MayDeclare() {
 		hasLane, err = l.makeLane(ctx, link, b, lane)
@@ -61,24 +99,22 @@ func (l *Ladder) HasLane(ctx context.Context, link *transport.Link, to plan.Dest
 	if err == nil && hasLane && l.MayDeclare() {
 		err = l.Declared.Ensure(ctx, link, nil, append(l.Prefix.ProbeObjects(), l.Prefix.LaneDirectory(), l.Prefix.DirectoryEntry(lane))...)
 	}
-	if err != nil {
+	b.asksDirectory.Store(b.spent && b.misses >= b.hits+spareLookups)
+	if err != nil || !hasLane {
 		return false, err
 	}
-	if hasLane || facts.laneless.Add(1) <= mostLaneless {
-		facts.hasLane.Store(to, hasLane)
-	}
-	return hasLane, nil
+	facts.hasLane.Store(lane.Destination, true)
+	return true, nil
 }
 
 // findLane tells whether a lane exists. It may have no slot, if an operator or the first release made it.
 func (l *Ladder) findLane(ctx context.Context, link *transport.Link, b *budget, lane *plan.Lane) (bool, error) {
-	switch {
-	case !l.MayDeclare() && b.misses >= b.hits+spareLookupsWithoutDeclare:
+	if !l.MayDeclare() && b.misses >= b.hits+spareLookupsWithoutDeclare {
 		return false, nil
-	case b.spent && b.misses >= b.hits+spareLookups:
-		if listed, err := declare.IsBound(ctx, link, l.Prefix.LaneDirectory(), lane.ID); !listed {
-			return false, err
-		}
+	}
+	// The spare look-ups may have run out while this call waited for the lock.
+	if mayExist, err := l.mayExist(ctx, link, b, lane); !mayExist {
+		return false, err
 	}
 	err := declare.Verify(ctx, link, plan.Object{Kind: plan.Queue, Name: lane.Name()})
 	if errors.Is(err, transport.ErrMissing) {
