@@ -21,7 +21,7 @@ test hosted examples browser: export GORACE = atexit_sleep_ms=0
 # and compiling the others gives way to them.
 PACKAGES = ./tests/faults ./tests ./cmd/millpond ./tests/universal ./...
 test:
-	$(WITHBROKER) -quick-release -in-memory go test -count 1 -toolexec nice -p 3 -parallel 12 -timeout 15m $(PACKAGES)
+	$(WITHBROKER) -quick-release -in-memory go test -count 1 -toolexec nice -p 2 -parallel 12 -timeout 15m $(PACKAGES)
 
 # What uses the most channels, consumers and bytes, under the limits of hosted brokers.
 HOSTED = FortyFive|ManyCallers|Sixty|OnEveryBackend|EveryKindOfConfig|CopiesOutlive|CancelAll|ScatteredKeys|FirstPages|KeysAndSchedulesMove
