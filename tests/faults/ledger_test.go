@@ -16,6 +16,8 @@ type entry struct {
 	confirmed bool
 	// keyed messages are not marked as confirmed. Their story says whether they must come.
 	keyed bool
+	// takesTurns is set for the messages of a line.
+	takesTurns bool
 	// moved says that a call may have changed its due time. Its story says whether it was early.
 	moved bool
 	// once says that nothing failed while the message was there, so it has no excuse to run again.

@@ -55,6 +55,7 @@ func (r *rig) tellLine(ctx context.Context, random *rand.Rand, l *line) {
 // extend publishes a line's next message, and tells whether the call succeeded. It is safe for concurrent use.
 func (r *rig) extend(c *child, l *line, j job) bool {
 	jobs := r.ledger.enter(mainTopic.Name+" "+l.Key, []job{j})
+	r.ledger.locked(func() { r.ledger.entries[jobs[0].ID].takesTurns = true })
 	succeeded := c.askTimed(order{Verb: takeTurn, Topic: mainTopic, Jobs: jobs, Turns: l.turns}).Err == ""
 	r.ledger.locked(func() {
 		entries := r.ledger.entries

@@ -12,6 +12,11 @@ func killConsumer(r *rig) {
 	victim := r.must(r.consumers[i], order{Verb: dieOnRetry}).Victim
 	r.awaitKill(r.consumers[i])
 	r.startConsumer(i)
+	if r.ledger.look(victim.ID).takesTurns {
+		// Its dispatcher has the retry already, and so keeps the original from running again.
+		r.awaitFinished("a message that takes turns", []job{{ID: victim.ID}})
+		return
+	}
 	// This shows that the kill fell between the copy and the ack.
 	r.await("the unacked original to come again", func() bool { return r.ledger.look(victim.ID).count(victim.Attempt) > 1 })
 }
