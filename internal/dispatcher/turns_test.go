@@ -579,6 +579,22 @@ func TestALineOfMessagesWithNoCopiesDrainsAtItsHandlersPace(t *testing.T) {
 	})
 }
 
+func TestALineWhoseCopiesAreLostWaitsNoLongerForThemThanItHasAlready(t *testing.T) {
+	for _, stalled := range []time.Duration{40 * time.Second, 100 * time.Second, 5 * time.Minute, time.Hour} {
+		inWorld(t, 1, func(w *world) {
+			w.elect()
+			w.post(w.message("k", rule.InOrder, "first", 0), w.message("k", rule.InOrder, "second", 0))
+			w.run(stalled)
+			w.kill()
+			w.locked(func() { w.copies = nil })
+			w.elect()
+			s := w.subscribe(takes(ms))
+			w.run(min(stalled, 15*time.Minute))
+			assert.Equal(t, []string{"first", "second"}, s.ran("k"), stalled)
+		})
+	}
+}
+
 func TestPagesOfAnySizeListKeysAndLinesTogetherInOrder(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.elect()

@@ -23,7 +23,7 @@ const (
 	deepShare = 4
 	// lineRate is in bytes a second, and spaces out the returns of one line's payloads from the ladder.
 	lineRate = 250 << 10
-	// copiedRest is how long a payload rests once it has had a copy for longer than longestUsualRest.
+	// copiedRest is how long a payload that has a copy rests, once it has been due for long.
 	copiedRest = 15 * time.Minute
 )
 
@@ -223,14 +223,15 @@ func (m *Machine) keepPayload(mb *member, msg *keyed.Message) {
 func (m *Machine) isStarved(l *line) bool { return m.now.Sub(l.starvedAt) < longestUsualRest }
 
 // memberRestWait is how long the payload of a member that has been due for age is to rest. One
-// with no copy should be back by the time of its turn. One with a copy should come back seldom.
+// with no copy should be back by the time of its turn. One with a copy should come back seldom,
+// but a successor that lacks the copy must wait for it. So near the front its rests grow only with its age.
 func (m *Machine) memberRestWait(mb *member, age time.Duration, size int) time.Duration {
 	timeToFront := func(bytesPerSecond float64) time.Duration {
 		return time.Duration(float64(mb.rank()*(size+messageCost)) / bytesPerSecond * float64(time.Second))
 	}
 	switch {
-	case m.copies.has(mb.id) && age < longestUsualRest:
-		return max(timeToFront(lineRate), longestUsualRest)
+	case m.copies.has(mb.id) && (age < longestUsualRest || mb.rank() < nearFront):
+		return max(timeToFront(lineRate), longestUsualRest, min(age/2, copiedRest))
 	case m.copies.has(mb.id):
 		return max(timeToFront(lineRate), copiedRest)
 	case m.isStarved(mb.line) && mb.payload == nil:
