@@ -44,7 +44,7 @@ func (s *series) broken() (faults []string) {
 	}
 	arrivals := s.arrivals()
 	uuids := map[string]bool{}
-	var previous []tick
+	var previous, earlier []tick
 	for _, due := range slices.Sorted(maps.Keys(arrivals)) {
 		copies := arrivals[due]
 		this := copies[0]
@@ -58,18 +58,20 @@ func (s *series) broken() (faults []string) {
 		case previous == nil:
 		case this.Due.Sub(previous[0].Due)%s.Interval != 0:
 			report(this, "is off the beat")
-		case !standsFor(previous, this.Due.Add(-s.Interval)):
+		case !standsFor(earlier, this.Due.Add(-s.Interval)):
 			report(this, fmt.Sprintf("follows a gap that no outage explains: it came as %v, after %v", copies, previous))
 		}
 		previous = copies
+		earlier = append(earlier, copies...)
 	}
 	return faults
 }
 
-// standsFor tells whether the ticks after one, up to last, may be missing. Those
-// that an outage missed become one: the first, which is then that late.
-func standsFor(copies []tick, last time.Time) bool {
-	return slices.ContainsFunc(copies, func(t tick) bool { return !t.At.Before(last) })
+// standsFor tells whether the ticks after the earlier ones, up to last, may be missing. Those
+// that an outage missed become one: the first, which is then that late. It need not be the latest
+// of the earlier ones, since a dispatcher can release ticks that its successor knows nothing of.
+func standsFor(earlier []tick, last time.Time) bool {
+	return slices.ContainsFunc(earlier, func(t tick) bool { return !t.At.Before(last) })
 }
 
 // between counts the distinct ticks whose time lies in a span.
@@ -90,16 +92,17 @@ func TestTheAuditCatchesEveryKindOfWrongTick(t *testing.T) {
 		series series
 		want   string
 	}{
-		"steady":          {series{ticks: []tick{opening, came("b", 20, 21)}}, ""},
-		"duplicate":       {series{ticks: []tick{opening, came("a", 10, 12)}}, ""},
-		"outage":          {series{ticks: []tick{came("a", 10, 35), came("b", 40, 40)}}, ""},
-		"early":           {series{ticks: []tick{came("a", 10, 9)}}, "early"},
-		"doubled":         {series{ticks: []tick{opening, came("b", 10, 10)}}, "UUID"},
-		"one UUID":        {series{ticks: []tick{opening, came("a", 20, 20)}}, "UUID"},
-		"second beat":     {series{ticks: []tick{opening, came("b", 13, 13)}}, "off the beat"},
-		"missed":          {series{ticks: []tick{opening, came("b", 30, 30)}}, "gap"},
-		"missed too many": {series{ticks: []tick{came("a", 10, 25), came("b", 40, 40)}}, "gap"},
-		"after its end":   {series{ticks: []tick{opening, came("b", 20, 20)}, ended: at(19)}, "ended"},
+		"steady":           {series{ticks: []tick{opening, came("b", 20, 21)}}, ""},
+		"duplicate":        {series{ticks: []tick{opening, came("a", 10, 12)}}, ""},
+		"outage":           {series{ticks: []tick{came("a", 10, 35), came("b", 40, 40)}}, ""},
+		"outage, set back": {series{ticks: []tick{came("a", 10, 45), came("b", 20, 20), came("c", 50, 50)}}, ""},
+		"early":            {series{ticks: []tick{came("a", 10, 9)}}, "early"},
+		"doubled":          {series{ticks: []tick{opening, came("b", 10, 10)}}, "UUID"},
+		"one UUID":         {series{ticks: []tick{opening, came("a", 20, 20)}}, "UUID"},
+		"second beat":      {series{ticks: []tick{opening, came("b", 13, 13)}}, "off the beat"},
+		"missed":           {series{ticks: []tick{opening, came("b", 30, 30)}}, "gap"},
+		"missed too many":  {series{ticks: []tick{came("a", 10, 25), came("b", 40, 40)}}, "gap"},
+		"after its end":    {series{ticks: []tick{opening, came("b", 20, 20)}, ended: at(19)}, "ended"},
 	} {
 		test.series.Interval = 10 * time.Second
 		broken := test.series.broken()
