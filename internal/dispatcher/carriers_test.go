@@ -189,6 +189,31 @@ func TestACallThatNamesAMessageLeavesItsReplacementAlone(t *testing.T) {
 	})
 }
 
+func TestAFireTakesEffectOnlyIfItSaysSoThoughTheCopyIsLostInACrash(t *testing.T) {
+	fired := map[bool]int{}
+	for seed := range uint64(100) {
+		inWorld(t, seed, func(w *world) {
+			w.latency = 5 * ms
+			w.elect()
+			w.post(w.message("k", rule.Latest, "a", 9*day))
+			w.run(time.Second)
+			chances := w.intN(12)
+			w.locked(func() {
+				w.copies = nil
+				w.crashes = func() bool {
+					chances--
+					return chances == 0
+				}
+			})
+			found := w.ask(call(keyed.Fire, "k")).Found
+			w.run(time.Minute)
+			assert.Equal(t, found, len(w.releases()) > 0, "seed %d", seed)
+			fired[found]++
+		})
+	}
+	assert.Len(t, fired, 2, "the crashes fall on both sides of the chunk")
+}
+
 func TestTheQueueOfCopiesIsPutRightAfterItsOutage(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.elect()

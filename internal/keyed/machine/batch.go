@@ -112,6 +112,10 @@ func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 
 	batch := &g.Batch
 	batch.Copies = m.copies.takeNew(m.config.MessageSize)
+	if batch.defersAnswers {
+		_, chunk := m.index.NextChunk()
+		m.deferring = append(m.deferring, chunk)
+	}
 	// A carrier names the chunk that follows it, so there must be one.
 	if withChunk || len(batch.Carriers) > 0 {
 		batch.Chunk = m.index.ForceFlush(now)
@@ -123,16 +127,13 @@ func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 		batch.Acks = append(batch.Acks, m.unacked[0].tag)
 		m.unacked = m.unacked[1:]
 	}
-	if batch.defersAnswers {
-		m.deferringBatches++
-	}
 	return batch
 }
 
 // Committed is told of each batch, in order, once its inputs are acked.
 func (m *Machine) Committed(batch *Batch) {
 	if batch.defersAnswers {
-		m.deferringBatches--
+		m.deferring = m.deferring[1:]
 	}
 }
 

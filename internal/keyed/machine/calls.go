@@ -22,8 +22,12 @@ const (
 const longestBlock = 2 * time.Second
 
 // mustWaitUntil is in the future if the answer to an input depends on a round
-// that is under way, or on copies that are still being read.
+// that is under way, or on copies that are still being read. It is also for a carrier that
+// has come back ahead of its batch's commit, if a successor might not have sent it.
 func (m *Machine) mustWaitUntil(in keyed.Input) (until time.Time) {
+	if term, _ := m.index.NextChunk(); len(m.deferring) > 0 && in.Origin.Term == term && in.Origin.Chunk >= m.deferring[0] {
+		return m.now.Add(longestBlock)
+	}
 	for _, item := range in.Items {
 		call, isCall := item.(*keyed.Call)
 		if !isCall {

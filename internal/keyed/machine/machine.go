@@ -70,8 +70,8 @@ type Machine struct {
 	next openBatch
 	// answers are safe to give now.
 	answers []keyed.Answer
-	// deferringBatches counts the batches that are flushed and not committed, and for which answers must wait.
-	deferringBatches int
+	// deferring has the chunk number of each batch that is flushed and not committed, and for which answers must wait.
+	deferring []uint64
 	// blockedUntil is zero unless Apply has refused its last input. It then takes that by this time at the latest.
 	blockedUntil time.Time
 }
