@@ -191,18 +191,27 @@ func TestACallThatNamesAMessageLeavesItsReplacementAlone(t *testing.T) {
 
 func TestAFireTakesEffectOnlyIfItSaysSoThoughTheCopyIsLostInACrash(t *testing.T) {
 	fired := map[bool]int{}
-	for seed := range uint64(100) {
+	for seed := range uint64(400) {
 		inWorld(t, seed, func(w *world) {
 			w.latency = 5 * ms
 			w.elect()
 			w.post(w.message("k", rule.Latest, "a", 9*day))
 			w.run(time.Second)
-			chances := w.intN(12)
+			// The first successor may still have the copy, and crash in its turn.
+			crashes := 1 + w.intN(2)
+			chances := []int{w.intN(12), w.intN(24)}[:crashes]
 			w.locked(func() {
-				w.copies = nil
 				w.crashes = func() bool {
-					chances--
-					return chances == 0
+					if len(chances) == 0 {
+						return false
+					}
+					if chances[0]--; chances[0] >= 0 {
+						return false
+					}
+					if chances = chances[1:]; len(chances) == 0 {
+						w.copies = nil
+					}
+					return true
 				}
 			})
 			found := w.ask(call(keyed.Fire, "k")).Found

@@ -46,6 +46,8 @@ type Batch struct {
 
 	// defersAnswers is set if a successor could decide otherwise, so that answers must wait until the batch is committed.
 	defersAnswers bool
+	// reissued has the IDs that reissue has given in this batch.
+	reissued []uint64
 }
 
 // DeadLetter is a message that cannot be read or delivered.
@@ -113,8 +115,7 @@ func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 	batch := &g.Batch
 	batch.Copies = m.copies.takeNew(m.config.MessageSize)
 	if batch.defersAnswers {
-		_, chunk := m.index.NextChunk()
-		m.deferring = append(m.deferring, chunk)
+		m.deferringBatches++
 	}
 	// A carrier names the chunk that follows it, so there must be one.
 	if withChunk || len(batch.Carriers) > 0 {
@@ -133,7 +134,10 @@ func (m *Machine) Flush(now time.Time, withChunk bool) *Batch {
 // Committed is told of each batch, in order, once its inputs are acked.
 func (m *Machine) Committed(batch *Batch) {
 	if batch.defersAnswers {
-		m.deferring = m.deferring[1:]
+		m.deferringBatches--
+	}
+	for _, id := range batch.reissued {
+		delete(m.uncommittedIDs, id)
 	}
 }
 

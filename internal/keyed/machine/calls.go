@@ -22,13 +22,13 @@ const (
 const longestBlock = 2 * time.Second
 
 // mustWaitUntil is in the future if the answer to an input depends on a round
-// that is under way, or on copies that are still being read. It is also for a carrier that
-// has come back ahead of its batch's commit, if a successor might not have sent it.
+// that is under way, or on copies that are still being read. It is also for a message that a
+// Fire or Move has sent, until that call is committed: a successor with no copy would refuse the call.
 func (m *Machine) mustWaitUntil(in keyed.Input) (until time.Time) {
-	if term, _ := m.index.NextChunk(); len(m.deferring) > 0 && in.Origin.Term == term && in.Origin.Chunk >= m.deferring[0] {
-		return m.now.Add(longestBlock)
-	}
 	for _, item := range in.Items {
+		if msg, isMessage := item.(*keyed.Message); isMessage && m.uncommittedIDs[msg.ID] {
+			return m.now.Add(longestBlock)
+		}
 		call, isCall := item.(*keyed.Call)
 		if !isCall {
 			continue
@@ -72,6 +72,8 @@ func (m *Machine) reissue(msg *keyed.Message, due int64) {
 	msg.ID = rand.NewPCG(m.next.cause, m.idsMade).Uint64() | 1
 	msg.Due = due
 	msg.Grace = 0
+	m.uncommittedIDs[msg.ID] = true
+	m.next.reissued = append(m.next.reissued, msg.ID)
 }
 
 // change carries out a call that may change keys, and returns its outcome.

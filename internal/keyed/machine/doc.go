@@ -58,7 +58,7 @@
 //   - A receipt in that chunk keeps a request from being applied twice. So no
 //     input that has a receipt is the only place of a message.
 //   - An answer is given at once if a successor would give the same. Otherwise
-//     it, and every answer after it, waits for its chunk. So do the carriers of that batch.
+//     it, and every answer after it, waits for its chunk. So does a message that the call has sent.
 //   - If a destination may have a message, a successor knows that: its carrier is
 //     redelivered, or the entry says so before the message is offered.
 package machine

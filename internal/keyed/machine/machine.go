@@ -70,8 +70,10 @@ type Machine struct {
 	next openBatch
 	// answers are safe to give now.
 	answers []keyed.Answer
-	// deferring has the chunk number of each batch that is flushed and not committed, and for which answers must wait.
-	deferring []uint64
+	// deferringBatches counts the batches that are flushed and not committed, and for which answers must wait.
+	deferringBatches int
+	// uncommittedIDs has the IDs that reissue has given in batches that are not committed yet.
+	uncommittedIDs map[uint64]bool
 	// blockedUntil is zero unless Apply has refused its last input. It then takes that by this time at the latest.
 	blockedUntil time.Time
 }
@@ -89,7 +91,7 @@ func New(config Config, x *index.Index, now time.Time) *Machine {
 	m := &Machine{
 		config: config, index: x, now: now, restingMemory: account{budget: &config.Memory.resting},
 		outlets: newOutlets(), copies: newCopies(config.Memory), outbox: newOutboxWatch(now), used: newUsedKeys(),
-		series: map[string]rule.Series{}, lostIndexes: map[uint64]bool{},
+		series: map[string]rule.Series{}, lostIndexes: map[uint64]bool{}, uncommittedIDs: map[uint64]bool{},
 	}
 	m.loadLines()
 	m.forgetLostDetached()

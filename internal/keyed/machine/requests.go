@@ -70,7 +70,7 @@ func (m *Machine) applyRequests(in keyed.Input) {
 
 // answer gives an answer at once, unless it or an earlier one must wait for a chunk.
 func (m *Machine) answer(a keyed.Answer) {
-	if m.next.defersAnswers || len(m.deferring) > 0 {
+	if m.next.defersAnswers || m.deferringBatches > 0 {
 		m.next.Answers = append(m.next.Answers, a)
 		m.flushWithin(0)
 	} else {
