@@ -47,7 +47,7 @@
 // An entry is removed only after its destination has taken the message. So a crash between
 // that and the next chunk delivers the message twice.
 //
-// A message can be lost in one case. If the broker refuses its carrier as too large, its input
-// is rejected in step 5, to become a dead letter. After a crash between steps 3 and 5, the
-// successor finds that input's receipt, and acks it.
+// A message can be lost in one case. If max_message_size has been lowered since it was published,
+// the broker can refuse its carrier. Its input is then rejected in step 5, to become a dead letter.
+// After a crash between steps 3 and 5, the successor finds that input's receipt, and acks it.
 package dispatcher
