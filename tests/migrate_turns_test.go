@@ -85,9 +85,9 @@ func TestALineStaysWhileItsMessageIsOutAndThenMovesInTheNextRun(t *testing.T) {
 	blue, green := blueAndGreen(t, "orders")
 	blue.onRungs() // A transfer names all that waits natively as left.
 	onBlue, onGreen := subscribe(t, blue.sub(blue.queues()), "orders"), subscribe(t, green.sub(green.queues()), "orders")
-	blue.store(blue.queues(), "orders", []*message.Message{
-		ruled("a", 0, sched.InOrder("k")), ruled("b", 0, sched.InOrder("k")), ruled("c", 0, sched.InOrder("k")),
-	})
+	// The publisher stays, since only the dispatcher that the first run has asked keeps the line stopped.
+	require.NoError(t, blue.pub(blue.queues()).Publish("orders",
+		ruled("a", 0, sched.InOrder("k")), ruled("b", 0, sched.InOrder("k")), ruled("c", 0, sched.InOrder("k"))))
 	running := next(t, onBlue)
 	assert.Len(t, blue.waiting(), 2)
 
