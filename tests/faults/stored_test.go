@@ -115,7 +115,7 @@ func (u *upgrade) migrate(s stored, delayed schedule.Entry) {
 	u.env = u.env.NewVhost()
 	target := client(u.env)
 	moved, err := source.Migrate(u.t.Context(), target, admin.MigrateParams{Force: true})
-	require.NoError(u.t, err, "%+v", moved)
+	u.requireAllInReach(moved, err)
 	assert.Equal(u.t, []int{1, len(s.keys), len(s.rules)}, []int{moved.Delays, moved.Keys, moved.Schedules})
 
 	var entries []schedule.Entry
@@ -129,8 +129,7 @@ func (u *upgrade) migrate(s stored, delayed schedule.Entry) {
 	assert.Equal(u.t, []string{letter.Cause, letter.Reason}, []string{arrived.Cause, arrived.Reason})
 
 	var file bytes.Buffer
-	_, err = target.ExportWaiting(u.t.Context(), &file)
-	require.NoError(u.t, err)
+	u.requireAllInReach(target.ExportWaiting(u.t.Context(), &file))
 	dues := map[string]time.Time{}
 	for text := range bytes.Lines(file.Bytes()) {
 		var line schedule.Entry
@@ -138,6 +137,19 @@ func (u *upgrade) migrate(s stored, delayed schedule.Entry) {
 		dues[line.UUID] = line.Due
 	}
 	assert.WithinDuration(u.t, delayed.Due, dues[delayed.UUID], scheduling)
+}
+
+// requireAllInReach checks that a move or an export has left nothing that it could take. With native
+// delay it names the carriers of the keys that wait an hour, cancelled or not.
+func (u *upgrade) requireAllInReach(result admin.Transferred, err error) {
+	u.t.Helper()
+	if !u.env.HasNativeDelay() {
+		require.NoError(u.t, err, "%+v", result)
+		return
+	}
+	require.ErrorIs(u.t, err, admin.ErrIncomplete)
+	require.Len(u.t, result.Left, 1)
+	require.Contains(u.t, result.Left[0].What, "messages that the broker delays by itself")
 }
 
 // lookUp asks the dispatcher with a client of this release, which never stands for election.
