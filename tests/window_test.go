@@ -262,6 +262,26 @@ func TestWorkStopsOnMessagesOfAQueueThatWasDeleted(t *testing.T) {
 	})
 }
 
+// A classic queue has no consumer during a long job, so the broker says nothing.
+func TestALongJobStopsWhenItsQueueIsDeleted(t *testing.T) {
+	onQueueTypes(t, func(t *testing.T, w *world, config amqp.Config) {
+		w.Hurry()
+		queue := w.backlog(config, many(60, 0))
+		messages := subscribe(t, w.sub(config), queue)
+		ackAll(t, messages, 20)
+		long := next(t, messages)
+		w.AwaitReady(queue, 39) // The rest were given back.
+		w.deleteQueue(queue)
+		w.Eventually("the job is told to stop", func() bool { return long.Context().Err() != nil })
+		assert.NotErrorIs(t, context.Cause(long.Context()), context.Canceled, "it should say why")
+		long.Ack()
+
+		w.AwaitReady(queue, 0)
+		require.NoError(t, w.pub(config).Publish(queue, plain("new")))
+		assert.Equal(t, "new", acked(t, messages).UUID)
+	})
+}
+
 func TestAMessageThatIsNotDueYetHoldsNoOtherUp(t *testing.T) {
 	t.Parallel()
 	autoDelete := func(url string) amqp.Config {

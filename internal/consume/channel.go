@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -37,6 +38,8 @@ type channel struct {
 	link     *transport.Link
 	helpers  *background.Group
 	consumer *transport.Consumer // the latest
+	// cancelled is set from the cancel of one consumer until the start of the next.
+	cancelled atomic.Bool
 	// hasWayBack is set once the way back has been declared.
 	hasWayBack atomic.Bool
 }
@@ -82,14 +85,24 @@ func (c *channel) declareWayBack(ctx context.Context) error {
 func (c *channel) keepDeclaring(report func(error)) {
 	ctx := c.helpers.Context()
 	for transport.Sleep(ctx, interval.Of(c.queue.Declarer.Prefix, redeclareEvery)) {
+		deleted := c.deletedUnnoticed(ctx)
 		err := c.queue.Declarer.Queue(ctx, c.link, c.queue.Queue)
 		if c.hasWayBack.Load() {
 			err = errors.Join(err, c.declareWayBack(ctx))
+		}
+		if deleted {
+			c.Lose(fmt.Errorf("queue %s was deleted, or its node is down", plan.Quote(c.queue.Name)))
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, transport.ErrNotConnected) {
 			report(err)
 		}
 	}
+}
+
+// deletedUnnoticed tells whether the queue is gone while there is no consumer for the broker to tell.
+func (c *channel) deletedUnnoticed(ctx context.Context) bool {
+	queue := plan.Object{Kind: plan.Queue, Name: c.queue.Name}
+	return c.cancelled.Load() && errors.Is(declare.Verify(ctx, c.link, queue), transport.ErrMissing)
 }
 
 // Traits implements Channel.
@@ -122,12 +135,14 @@ func (c *channel) Consume(ctx context.Context, prefetch int, offset wire.Field) 
 		return nil, declare.Advise("consume queue "+plan.Quote(c.queue.Name), err)
 	}
 	c.consumer = consumer
+	c.cancelled.Store(false)
 	return consumer.Deliveries, nil
 }
 
 // Cancel implements Channel. A failure shows as the loss of the channel.
 func (c *channel) Cancel() {
 	consumer := c.consumer
+	c.cancelled.Store(true)
 	c.helpers.Go(func() { _ = consumer.Cancel(c.helpers.Context()) })
 }
 

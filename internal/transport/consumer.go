@@ -83,6 +83,9 @@ func (c *ConsumerChannel) Context() context.Context { return c.alive }
 // Err is the cause of Context, or nil while the channel works.
 func (c *ConsumerChannel) Err() error { return context.Cause(c.alive) }
 
+// Lose makes the channel count as lost, for a cause that the broker does not report on it.
+func (c *ConsumerChannel) Lose(cause error) { c.lose(cause) }
+
 // Call is [Link.Call] for a request on this channel. If it fails, the state of
 // the channel is unknown, so the channel counts as lost.
 func (c *ConsumerChannel) Call(ctx context.Context, request func() error) error {
