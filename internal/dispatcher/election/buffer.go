@@ -26,6 +26,9 @@ type buffer struct {
 	out chan amqp091.Delivery
 	// inMemory is shared by all buffers of the client.
 	inMemory *atomic.Int64
+	// pauseReading keeps the broker from sending while a body is written. A broker can be quicker than
+	// the disk, and amqp091 would keep the difference in memory.
+	pauseReading func(work func())
 	// waiting is oldest first.
 	waiting []buffered
 	// file is the newest, or nil.
@@ -54,8 +57,8 @@ func (f *bodyFile) release() {
 	}
 }
 
-func newBuffer(inMemory *atomic.Int64) *buffer {
-	return &buffer{out: make(chan amqp091.Delivery), inMemory: inMemory}
+func newBuffer(inMemory *atomic.Int64, pauseReading func(work func())) *buffer {
+	return &buffer{out: make(chan amqp091.Delivery), inMemory: inMemory, pauseReading: pauseReading}
 }
 
 // run passes deliveries on to out, until ctx ends.
@@ -93,8 +96,11 @@ func (b *buffer) run(ctx context.Context, in <-chan amqp091.Delivery) error {
 // add keeps a body in memory if no file can be written, which is no worse than having no files.
 func (b *buffer) add(d amqp091.Delivery) {
 	entry := buffered{Delivery: d, size: int64(len(d.Body))}
-	belongsInFile := entry.size > smallBody && len(b.waiting) > 0 && b.inMemory.Load() > maxBuffered
-	if !belongsInFile || b.save(&entry) != nil {
+	saved := false
+	if entry.size > smallBody && len(b.waiting) > 0 && b.inMemory.Load() > maxBuffered {
+		b.pauseReading(func() { saved = b.save(&entry) == nil })
+	}
+	if !saved {
 		b.inMemory.Add(entry.size)
 	}
 	b.waiting = append(b.waiting, entry)

@@ -11,11 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+func noPause(work func()) { work() }
+
 func TestABacklogOfLargeMessagesTakesBoundedMemoryAndKeepsItsOrder(t *testing.T) {
 	const messages, large = 60, 1 << 20
 	body := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 1+i%2*large) }
 	var inMemory atomic.Int64
-	b := newBuffer(&inMemory)
+	b := newBuffer(&inMemory, noPause)
 	in := make(chan amqp091.Delivery)
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error)
@@ -36,7 +38,7 @@ func TestALongBacklogTakesNoMoreDiskThanTheMessagesThatWait(t *testing.T) {
 	const prefetch, large = 8, 1 << 20
 	var inMemory atomic.Int64
 	inMemory.Store(2 * maxBuffered) // Other inboxes have it all.
-	b := newBuffer(&inMemory)
+	b := newBuffer(&inMemory, noPause)
 	defer b.close()
 	files := map[*bodyFile]bool{}
 	for i := range 4 * maxFileSize / large {
@@ -58,4 +60,24 @@ func TestALongBacklogTakesNoMoreDiskThanTheMessagesThatWait(t *testing.T) {
 		require.Positive(t, onDisk)
 		require.LessOrEqual(t, onDisk, int64(maxFileSize+prefetch*large))
 	}
+}
+
+func TestTheBrokerIsPausedOnlyWhileABodyIsWritten(t *testing.T) {
+	const large = 1 << 20
+	var (
+		inMemory atomic.Int64
+		b        *buffer
+		written  []int64
+	)
+	inMemory.Store(2 * maxBuffered)
+	b = newBuffer(&inMemory, func(work func()) {
+		work()
+		written = append(written, b.file.size)
+	})
+	defer b.close()
+	// The first is about to be taken, and the third is small.
+	for _, size := range []int{large, large, smallBody, large} {
+		b.add(amqp091.Delivery{Body: make([]byte, size)})
+	}
+	assert.Equal(t, []int64{large, 2 * large}, written)
 }

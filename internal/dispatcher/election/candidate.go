@@ -135,7 +135,7 @@ func (c *candidate) stand(link *transport.Link) error {
 			<-ctx.Done() // The reason follows in a moment.
 			return context.Cause(ctx)
 		}
-		buffer := newBuffer(&c.all.buffered)
+		buffer := newBuffer(&c.all.buffered, link.PauseReading)
 		b.inbox.deliveries = buffer.out
 		helpers.Go(func() { end(buffer.run(ctx, requests.Consumer.Deliveries)) })
 		helpers.Go(func() { c.all.rescueFrom(ctx, link, c.name) })
