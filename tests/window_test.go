@@ -265,7 +265,6 @@ func TestWorkStopsOnMessagesOfAQueueThatWasDeleted(t *testing.T) {
 // A classic queue has no consumer during a long job, so the broker says nothing.
 func TestALongJobStopsWhenItsQueueIsDeleted(t *testing.T) {
 	onQueueTypes(t, func(t *testing.T, w *world, config amqp.Config) {
-		w.Hurry()
 		queue := w.backlog(config, many(60, 0))
 		messages := subscribe(t, w.sub(config), queue)
 		ackAll(t, messages, 20)
@@ -279,6 +278,21 @@ func TestALongJobStopsWhenItsQueueIsDeleted(t *testing.T) {
 		w.AwaitReady(queue, 0)
 		require.NoError(t, w.pub(config).Publish(queue, plain("new")))
 		assert.Equal(t, "new", acked(t, messages).UUID)
+	})
+}
+
+// RabbitMQ 3 keeps a consumer that gets nothing, if its queue comes back too soon.
+func TestASubscriptionGoesOnIfItsQueueIsDeclaredJustAfterItsDeletion(t *testing.T) {
+	onQueueTypes(t, func(t *testing.T, w *world, config amqp.Config) {
+		queue, sub, pub, ch := w.Name("q"), w.sub(config), w.pub(config), w.Channel()
+		messages := subscribe(t, sub, queue)
+		for range 3 {
+			_, err := ch.QueueDelete(queue, false, false, false)
+			require.NoError(t, err)
+			require.NoError(t, sub.SubscribeInitialize(queue))
+			require.NoError(t, pub.Publish(queue, plain("new")))
+			assert.Equal(t, "new", acked(t, messages).UUID)
+		}
 	})
 }
 

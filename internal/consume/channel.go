@@ -38,8 +38,6 @@ type channel struct {
 	link     *transport.Link
 	helpers  *background.Group
 	consumer *transport.Consumer // the latest
-	// cancelled is set from the cancel of one consumer until the start of the next.
-	cancelled atomic.Bool
 	// hasWayBack is set once the way back has been declared.
 	hasWayBack atomic.Bool
 }
@@ -85,7 +83,7 @@ func (c *channel) declareWayBack(ctx context.Context) error {
 func (c *channel) keepDeclaring(report func(error)) {
 	ctx := c.helpers.Context()
 	for transport.Sleep(ctx, interval.Of(c.queue.Declarer.Prefix, redeclareEvery)) {
-		deleted := c.deletedUnnoticed(ctx)
+		deleted := c.queueIsMissing(ctx)
 		err := c.queue.Declarer.Queue(ctx, c.link, c.queue.Queue)
 		if c.hasWayBack.Load() {
 			err = errors.Join(err, c.declareWayBack(ctx))
@@ -99,10 +97,10 @@ func (c *channel) keepDeclaring(report func(error)) {
 	}
 }
 
-// deletedUnnoticed tells whether the queue is gone while there is no consumer for the broker to tell.
-func (c *channel) deletedUnnoticed(ctx context.Context) bool {
+// queueIsMissing finds a deletion that the broker has not reported, as when there is no consumer to cancel.
+func (c *channel) queueIsMissing(ctx context.Context) bool {
 	queue := plan.Object{Kind: plan.Queue, Name: c.queue.Name}
-	return c.cancelled.Load() && errors.Is(declare.Verify(ctx, c.link, queue), transport.ErrMissing)
+	return errors.Is(declare.Verify(ctx, c.link, queue), transport.ErrMissing)
 }
 
 // Traits implements Channel.
@@ -135,14 +133,12 @@ func (c *channel) Consume(ctx context.Context, prefetch int, offset wire.Field) 
 		return nil, declare.Advise("consume queue "+plan.Quote(c.queue.Name), err)
 	}
 	c.consumer = consumer
-	c.cancelled.Store(false)
 	return consumer.Deliveries, nil
 }
 
 // Cancel implements Channel. A failure shows as the loss of the channel.
 func (c *channel) Cancel() {
 	consumer := c.consumer
-	c.cancelled.Store(true)
 	c.helpers.Go(func() { _ = consumer.Cancel(c.helpers.Context()) })
 }
 

@@ -52,6 +52,9 @@ func (d *Declarer) Queue(ctx context.Context, link *transport.Link, q Queue) err
 	isNew := !q.Temporary()
 	if _, known := d.saved.Load(q.Name); known {
 		isNew = !d.WithoutDeclare && isMissing(ctx, link, q)
+		if isNew {
+			link.PauseAfterDeletion(ctx)
+		}
 	}
 	if err := d.ensure(ctx, link, q); err != nil || !isNew {
 		return err
