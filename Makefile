@@ -17,9 +17,10 @@ test hosted examples browser lint: export GOFLAGS += -race -vet=off -tags=uninst
 test hosted examples browser: export GORACE = atexit_sleep_ms=0
 
 # Most tests wait for delays, so more run at once than there are cores. With many
-# more, the broker times out as it makes their queues. The longest packages start first,
-# and compiling the others gives way to them.
-PACKAGES = ./tests/faults ./tests ./cmd/millpond ./tests/universal ./...
+# more, the broker times out as it makes their queues. The fault suite sends at a fixed rate, and
+# falls ever further behind beside ./tests. So it starts first, beside the light packages, and
+# compiling gives way to it.
+PACKAGES = ./tests/faults ./tests/universal ./...
 test:
 	$(WITHBROKER) -quick-release -in-memory go test -count 1 -toolexec nice -p 2 -parallel 12 -timeout 15m $(PACKAGES)
 
