@@ -232,7 +232,7 @@ func (s *session) Offer(ctx context.Context, rounds []*machine.Round, settle fun
 				}
 			}
 			select {
-			case <-time.After(takes):
+			case <-after(takes):
 				settle(round, outcomes)
 			case <-ctx.Done():
 			}

@@ -79,7 +79,7 @@ func (s *subscribers) close() {
 
 func (s *subscribers) sleep(d time.Duration) bool {
 	select {
-	case <-time.After(d):
+	case <-after(d):
 		return true
 	case <-s.stop:
 		return false

@@ -348,3 +348,14 @@ func (w *world) dues() (dues []time.Duration) {
 	}
 	return dues
 }
+
+// after is time.After, but makes no timer that is due at once. Go's race detector can
+// crash when two goroutines of a synctest bubble fire such timers at the same moment.
+func after(d time.Duration) <-chan time.Time {
+	if d > 0 {
+		return time.After(d)
+	}
+	now := make(chan time.Time)
+	close(now)
+	return now
+}
