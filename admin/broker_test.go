@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -66,6 +67,41 @@ func TestAConsumerThatOnlyPassesByIsNoDispatcher(t *testing.T) {
 	q.Name = in.Name()
 	require.NoError(t, s.count(t.Context(), q))
 	assert.Zero(t, q.Consumers)
+}
+
+func TestAnInboxWithABacklogHasADispatcherOnlyIfItsIndexStaysHeld(t *testing.T) {
+	t.Parallel()
+	env := brokertest.Managed(t)
+	client := newClient(t, env.URL, env.ManagementURL, 0)
+	in := client.prefix.InboxOf(plan.Destination{Mode: plan.Hold, Key: "orders"})
+	s, err := client.newSurvey(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, declare.Objects(t.Context(), s.link, client.prefix, in.Objects()...))
+	ch := env.Channel()
+	require.NoError(t, ch.Qos(1, 0, false))
+	for range 2 {
+		require.NoError(t, ch.Publish("", in.Name(), false, false, amqp091.Publishing{}))
+	}
+	env.AwaitReady(in.Name(), 2)
+	consume := func(queue, tag string) {
+		_, err := ch.Consume(queue, tag, false, false, false, false, nil)
+		require.NoError(t, err)
+	}
+	dispatchers := func() int {
+		q := &queueInfo{}
+		q.Name = in.Name()
+		require.NoError(t, s.count(t.Context(), q))
+		return q.Consumers
+	}
+
+	// A renewal stays on the inbox, and only passes by its empty index.
+	consume(in.Name(), "stays")
+	consume(in.Index(), "passes")
+	time.AfterFunc(renewalLasts/10, func() { _ = ch.Cancel("passes", false) })
+	assert.Zero(t, dispatchers())
+
+	consume(in.Index(), "dispatcher")
+	assert.Equal(t, 1, dispatchers())
 }
 
 func TestACountThatFollowsAPublishAtOnceIsExact(t *testing.T) {

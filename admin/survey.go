@@ -203,7 +203,7 @@ var errUnavailable = errors.New("the queue is unavailable")
 func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	live, err := s.link.Inspect(ctx, q.Name)
 	if in, isInbox := s.prefix.ParseInbox(q.Name); isInbox && live.Consumers > 0 {
-		live, err = s.countDispatchers(ctx, in, live)
+		live, err = s.countDispatchers(ctx, in)
 	}
 	if renewers := s.prefix.Renewers(q.Name).Name; plan.IsDead(q.Name) && live.Consumers > 0 && (s.apiErr != nil || s.queues[renewers] != nil) {
 		renewing, _ := s.link.Inspect(ctx, renewers) // One that is missing has no consumers.
@@ -216,19 +216,27 @@ func (s *survey) count(ctx context.Context, q *queueInfo) error {
 	return err
 }
 
-// countDispatchers corrects the count of an inbox's consumers, since a renewal attaches one too.
-// That takes no message, while a dispatcher takes all of the inbox's index.
-func (s *survey) countDispatchers(ctx context.Context, in plan.Inbox, before amqp091.Queue) (amqp091.Queue, error) {
-	isHeld := func(index amqp091.Queue) bool { return index.Consumers > 0 && index.Messages == 0 }
-	if index, _ := s.link.Inspect(ctx, in.Index()); isHeld(index) {
-		return before, nil
+// countDispatchers counts an inbox again, and leaves out the consumers that only renew it. Those
+// take no message, and may stay on an inbox that has some. A dispatcher holds all of the inbox's
+// index. A renewal that passes by an empty index looks the same, but only for a moment.
+func (s *survey) countDispatchers(ctx context.Context, in plan.Inbox) (amqp091.Queue, error) {
+	wasHeld := false
+	for first := true; ; first = false {
+		index, _ := s.link.Inspect(ctx, in.Index()) // One that is missing is not held.
+		held := index.Consumers > 0 && index.Messages == 0
+		live, err := s.link.Inspect(ctx, in.Name())
+		switch {
+		case err != nil || live.Consumers == 0, held && (wasHeld || live.Messages == 0):
+			return live, err
+		case !held && !first:
+			if live.Messages+index.Messages > 0 {
+				live.Consumers = 0
+			}
+			return live, nil
+		}
+		wasHeld = held
+		transport.Sleep(ctx, renewalLasts) // By then a new dispatcher holds the index, too.
 	}
-	transport.Sleep(ctx, renewalLasts) // By then a new dispatcher holds the index, too.
-	live, err := s.link.Inspect(ctx, in.Name())
-	if index, _ := s.link.Inspect(ctx, in.Index()); !isHeld(index) && live.Messages+index.Messages > 0 {
-		live.Consumers = 0
-	}
-	return live, err
 }
 
 // unlessRefused drops an error by which the broker refused one request.
