@@ -45,19 +45,16 @@ func TestTheOverviewCountsAndNamesTheDispatcherAndTheCure(t *testing.T) {
 	publisher := s.publisher(millpond.WithFixedDelays(90*time.Minute), millpond.WithoutNativeDelay())
 	require.NoError(t, publisher.Publish("orders", delayed(30*time.Minute), delayed(20*time.Minute), delayed(90*time.Minute)))
 	require.NoError(t, publisher.Publish("orders", keyed(72*time.Hour, schedule.Latest("k"))))
-	require.NoError(t, publisher.Publish("gone", delayed(10*time.Millisecond)))
-	_, err := s.Channel().QueueDelete("gone", false, false, false)
-	require.NoError(t, err)
-	require.NoError(t, publisher.Publish("gone", delayed(10*time.Millisecond)))
+	require.NoError(t, publisher.Publish("gone", delayed(10*time.Millisecond), delayed(10*time.Millisecond)))
 
-	p := s.get("").shows(`held for queue "gone", which does not exist`).shows("Keyed 1 ").shows("Waiting 4 ")
+	// The counts and the findings come from separate looks at the broker.
+	p := s.get("").shows(`held for queue "gone", which does not exist`).shows("Held 2 ").shows("Keyed 1 ").shows("Waiting 4 ")
 	for _, text := range []string{
 		"Parked 0 ", "Keyed 1 ", "Dead 2 ", "2 messages due within 1h", "1 message due within 6h", "1 message due within 7d",
 		fmt.Sprintf("process %d", os.Getpid()), "Declare it",
 	} {
 		assert.Contains(t, p.text, text)
 	}
-	assert.Regexp(t, "Held [12] ", p.text)
 }
 
 func TestWithoutTheManagementAPIUnknownIsNotShownAsZero(t *testing.T) {
