@@ -50,33 +50,37 @@ func TestAFrozenBrokerCostsOneTimeoutAndNotOneForEachName(t *testing.T) {
 	assert.NoError(t, ctx.Err())
 }
 
-func TestAConsumerThatOnlyPassesByIsNoDispatcher(t *testing.T) {
-	t.Parallel()
-	env := brokertest.Managed(t)
+// newInbox declares an inbox, and returns it with a function that counts its dispatchers.
+func newInbox(t *testing.T, env *brokertest.Env) (plan.Inbox, func() int) {
 	client := newClient(t, env.URL, env.ManagementURL, 0)
 	in := client.prefix.InboxOf(plan.Destination{Mode: plan.Hold, Key: "orders"})
 	s, err := client.newSurvey(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, declare.Objects(t.Context(), s.link, client.prefix, in.Objects()...))
+	return in, func() int {
+		q := &queueInfo{}
+		q.Name = in.Name()
+		require.NoError(t, s.count(t.Context(), q))
+		return q.Consumers
+	}
+}
+
+func TestAConsumerThatOnlyPassesByIsNoDispatcher(t *testing.T) {
+	t.Parallel()
+	env := brokertest.Managed(t)
+	in, dispatchers := newInbox(t, env)
 
 	ch := env.Channel()
-	_, err = ch.Consume(in.Name(), "renewal", false, false, false, false, nil)
+	_, err := ch.Consume(in.Name(), "renewal", false, false, false, false, nil)
 	require.NoError(t, err)
 	time.AfterFunc(renewalLasts/10, func() { _ = ch.Cancel("renewal", false) })
-	q := &queueInfo{}
-	q.Name = in.Name()
-	require.NoError(t, s.count(t.Context(), q))
-	assert.Zero(t, q.Consumers)
+	assert.Zero(t, dispatchers())
 }
 
 func TestAnInboxWithABacklogHasADispatcherOnlyIfItsIndexStaysHeld(t *testing.T) {
 	t.Parallel()
 	env := brokertest.Managed(t)
-	client := newClient(t, env.URL, env.ManagementURL, 0)
-	in := client.prefix.InboxOf(plan.Destination{Mode: plan.Hold, Key: "orders"})
-	s, err := client.newSurvey(t.Context())
-	require.NoError(t, err)
-	require.NoError(t, declare.Objects(t.Context(), s.link, client.prefix, in.Objects()...))
+	in, dispatchers := newInbox(t, env)
 	ch := env.Channel()
 	require.NoError(t, ch.Qos(1, 0, false))
 	for range 2 {
@@ -86,12 +90,6 @@ func TestAnInboxWithABacklogHasADispatcherOnlyIfItsIndexStaysHeld(t *testing.T) 
 	consume := func(queue, tag string) {
 		_, err := ch.Consume(queue, tag, false, false, false, false, nil)
 		require.NoError(t, err)
-	}
-	dispatchers := func() int {
-		q := &queueInfo{}
-		q.Name = in.Name()
-		require.NoError(t, s.count(t.Context(), q))
-		return q.Consumers
 	}
 
 	// A renewal stays on the inbox, and only passes by its empty index.
