@@ -28,17 +28,21 @@ const (
 func (t *term) loop() error {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
+	stop := t.Stop
 	for {
 		now := time.Now()
 		if err := t.step(now); err != nil {
 			return err
+		}
+		if t.mayStop(now) {
+			return t.leave()
 		}
 		if hasCome(t.resignAt, now) {
 			// AMQP does not tell whether anyone else stands. If not, this client is elected again.
 			return cmp.Or(t.leave(), ErrResigned)
 		}
 		flushAt := t.flushIfDue(now)
-		wakeAt := machine.Earliest(flushAt, t.machine.WakeAt(), t.resignAt, t.dutyAt, t.copies.rewriteAt(t.machine))
+		wakeAt := machine.Earliest(flushAt, t.machine.WakeAt(), t.stopBy, t.resignAt, t.dutyAt, t.copies.rewriteAt(t.machine))
 		alarm.Stop()
 		if !wakeAt.IsZero() {
 			alarm.Reset(time.Until(wakeAt))
@@ -57,8 +61,9 @@ func (t *term) loop() error {
 		case work := <-t.posted:
 			work()
 		case <-alarm.C:
-		case <-t.Stop:
-			return t.leave()
+		case <-stop:
+			stop = nil
+			t.beginToStop()
 		case <-t.ctx.Done():
 			return context.Cause(t.ctx)
 		}
@@ -68,6 +73,7 @@ func (t *term) loop() error {
 // step does all that needs no waiting.
 func (t *term) step(now time.Time) error {
 	if t.unapplied != nil && t.lease.holds(now) && t.machine.Apply(now, *t.unapplied) {
+		delete(t.dueCarriers, t.unapplied.ID)
 		t.unapplied = nil
 	}
 	for _, answer := range t.machine.Answers() {
@@ -129,6 +135,11 @@ func (t *term) flushIfDue(now time.Time) (later time.Time) {
 // flush hands the next batch to the store stage, which must be idle.
 func (t *term) flush() {
 	b := &batch{Batch: t.machine.Flush(time.Now(), t.lease.needsChunk)}
+	for _, carrier := range b.Carriers {
+		if carrier.Wait == 0 && t.stopBy.IsZero() {
+			t.dueCarriers[carrier.ID] = true
+		}
+	}
 	t.lease.chunkFlushed()
 	t.gathered = 0
 	t.uncommitted++
@@ -155,6 +166,24 @@ func (t *term) committed(b *batch, written time.Time) {
 	}
 }
 
+// beginToStop sends off the messages that are due already, and gives the loop StopGrace to release
+// them. A caller may have been told that they are released, and there may be no successor.
+func (t *term) beginToStop() {
+	stopBy := time.Now().Add(t.StopGrace)
+	t.awaitStoreStage()
+	t.flushIfDue(time.Now())
+	t.stopBy = stopBy
+}
+
+// mayStop is true of a term that has begun to stop, once nothing that is due is under way or its time is up.
+func (t *term) mayStop(now time.Time) bool {
+	if t.stopBy.IsZero() {
+		return false
+	}
+	allReleased := len(t.dueCarriers) == 0 && !t.machine.Offering()
+	return allReleased || hasCome(t.stopBy, now)
+}
+
 // leave ends the term in good order. It takes no more inputs and starts no more rounds, lets the offers
 // under way finish, and commits a last batch.
 func (t *term) leave() error {
@@ -164,9 +193,7 @@ func (t *term) leave() error {
 		wakeAt := machine.Earliest(t.flushIfDue(time.Now()), leaveBy)
 		t.runPosted(time.After(time.Until(wakeAt)))
 	}
-	for t.ctx.Err() == nil && t.storing {
-		t.runPosted(nil)
-	}
+	t.awaitStoreStage()
 	if t.ctx.Err() == nil {
 		t.machine.HandOver(time.Now())
 		t.flush()
@@ -175,6 +202,13 @@ func (t *term) leave() error {
 		t.runPosted(nil)
 	}
 	return context.Cause(t.ctx)
+}
+
+// awaitStoreStage returns once that stage is idle, or the term has ended.
+func (t *term) awaitStoreStage() {
+	for t.ctx.Err() == nil && t.storing {
+		t.runPosted(nil)
+	}
 }
 
 // runPosted waits for one posted function and runs it, unless the alarm comes or the term ends first.

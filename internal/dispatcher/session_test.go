@@ -171,12 +171,12 @@ func (s *session) Send(_ context.Context, carriers []backend.Message) error {
 // wait needs the lock.
 func (w *world) wait(carrier backend.Message) {
 	p := carrier.Publishing
-	if carrier.Handling != backend.Delayed {
+	if carrier.Handling != backend.Delayed && w.lag == 0 {
 		w.inbox.add(p)
 		return
 	}
 	w.ladderBytes += len(p.Body)
-	rounded, _ := roundUp(carrier.Wait)
+	rounded, _ := roundUp(max(carrier.Wait, w.lag))
 	w.ladder = append(w.ladder, &waiting{Publishing: p, until: time.Now().Add(rounded), timer: time.AfterFunc(rounded, w.bringBack)})
 }
 

@@ -28,8 +28,10 @@ type Config struct {
 	// GiveBack returns a delivery to the index. It is nil unless the broker can have a
 	// delayed-retry policy, which tells a failed delivery from one that is only returned.
 	GiveBack func(tag uint64, asFailed bool) error
-	// Stop is closed when the client closes. The term then finishes its work in hand.
-	Stop <-chan struct{}
+	// Stop is closed when the client closes. The term then finishes its work in hand. It
+	// first takes up to StopGrace to release the messages that it has found due.
+	Stop      <-chan struct{}
+	StopGrace time.Duration
 
 	// Report is told of faults that stop nothing.
 	Report func(queue string, err error)
@@ -67,6 +69,10 @@ type term struct {
 	lease    lease
 	copies   copyQueue
 
+	// dueCarriers has the IDs of the carriers that were sent with no wait, and have not been applied yet.
+	dueCarriers map[uint64]bool
+	// stopBy is zero until Stop, and then the end of StopGrace. Once it is set, dueCarriers gains no more.
+	stopBy time.Time
 	// resignAt is when to make way for a successor, or zero.
 	resignAt time.Time
 	// checkingQueues is set while a check for vanished messages is waiting or under way.
@@ -79,7 +85,10 @@ type term struct {
 // nil after Config.Stop, and otherwise the reason why it cannot go on.
 func Serve(ctx context.Context, broker Broker, config Config, first amqp091.Delivery) error {
 	ctx, end := context.WithCancelCause(ctx)
-	t := &term{Config: config, broker: broker, ctx: ctx, end: end, posted: make(chan func(), keyed.Prefetch), toCommit: make(chan *batch)}
+	t := &term{
+		Config: config, broker: broker, ctx: ctx, end: end,
+		posted: make(chan func(), keyed.Prefetch), toCommit: make(chan *batch), dueCarriers: map[uint64]bool{},
+	}
 	log := &indexLog{term: t}
 	err := t.serve(log, first)
 	end(err)

@@ -25,6 +25,8 @@ import (
 const (
 	ms  = time.Millisecond
 	day = 24 * time.Hour
+
+	stopGrace = 500 * ms
 )
 
 var (
@@ -48,6 +50,8 @@ type world struct {
 	noMemory bool
 	// latency is the most that an effect takes.
 	latency time.Duration
+	// lag is the least time that a carrier takes to come back.
+	lag time.Duration
 	// behind is how far the clocks of the broker and the publishers are behind the dispatcher's.
 	behind time.Duration
 
@@ -205,7 +209,7 @@ func (w *world) serve(stop chan struct{}) error {
 		memory = &machine.Memory{}
 	}
 	return Serve(ctx, s, Config{
-		Inbox: testInbox, Limits: w.limits, Timeout: 15 * time.Second, Stop: stop,
+		Inbox: testInbox, Limits: w.limits, Timeout: 15 * time.Second, Stop: stop, StopGrace: stopGrace,
 		Machine: machine.Config{RoundWait: roundUp, Random: rand.Uint64, Memory: memory},
 		Report:  func(_ string, err error) { w.locked(func() { w.faults = append(w.faults, err) }) },
 		OnEvent: func(observe.Keyed) {}, OnDuty: func(observe.Duty) {},

@@ -164,7 +164,8 @@ func (c *candidate) serve(b *broker, first amqp091.Delivery) (err error) {
 	config := c.all.config
 	config.Logger.Info("Dispatching keyed messages", watermill.LogFields{"queue": c.name.Name()})
 	return dispatcher.Serve(b.ctx, b, dispatcher.Config{
-		Inbox: c.name, Limits: c.limits, Timeout: b.link.Timeout(), Stop: c.all.workers.Context().Done(),
+		Inbox: c.name, Limits: c.limits, Timeout: b.link.Timeout(),
+		Stop: c.all.workers.Context().Done(), StopGrace: config.timeToClose() / 4, // The rest is for its offers and its last batch.
 		Machine: machine.Config{RoundWait: config.Ladder.Round, Random: rand.Uint64, Memory: c.all.memory, Name: c.all.name, WithEvents: config.WithEvents},
 		Report:  config.Report, OnEvent: config.Hooks.Keyed, OnDuty: c.reportDuty, GiveBack: b.giveBack(),
 	}, first)

@@ -37,7 +37,7 @@ import (
 const (
 	// closeGrace is how long Close lets a dispatcher finish its batch. What it
 	// leaves is done again by its successor.
-	closeGrace = 1500 * time.Millisecond
+	closeGrace = 2 * time.Second
 	// maxCandidates bounds a client's channels and goroutines.
 	maxCandidates = 1500
 )
@@ -56,6 +56,9 @@ type Config struct {
 	// WithEvents says that someone listens to Hooks.Keyed.
 	WithEvents bool
 }
+
+// timeToClose is how long Close waits for the terms before it cuts them off.
+func (c Config) timeToClose() time.Duration { return max(closeGrace, c.CloseGrace) }
 
 // Provide declares objects, or looks them up if the client may not declare.
 func (c Config) Provide(ctx context.Context, link *transport.Link, objects ...plan.Object) error {
@@ -164,7 +167,7 @@ func (all *Candidates) AwaitChannel(ctx context.Context, name plan.Inbox) error 
 
 // Close resigns from every inbox, and waits for the candidates.
 func (all *Candidates) Close() {
-	cutOff := time.AfterFunc(max(closeGrace, all.config.CloseGrace), func() { all.endTerms(transport.ErrClosed) })
+	cutOff := time.AfterFunc(all.config.timeToClose(), func() { all.endTerms(transport.ErrClosed) })
 	all.workers.Close()
 	cutOff.Stop()
 	all.endTerms(transport.ErrClosed)
