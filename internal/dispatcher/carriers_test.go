@@ -195,8 +195,10 @@ func TestAFireTakesEffectOnlyIfItSaysSoThoughTheCopyIsLostInACrash(t *testing.T)
 		inWorld(t, seed, func(w *world) {
 			w.latency = 5 * ms
 			w.elect()
-			w.post(w.message("k", rule.Latest, "a", 9*day))
-			w.run(time.Second)
+			for _, key := range []string{"a", "b"} {
+				w.post(w.message(key, rule.Latest, key, 9*day))
+				w.run(time.Second)
+			}
 			// The first successor may still have the copy, and crash in its turn.
 			crashes := 1 + w.intN(2)
 			chances := []int{w.intN(12), w.intN(24)}[:crashes]
@@ -209,14 +211,16 @@ func TestAFireTakesEffectOnlyIfItSaysSoThoughTheCopyIsLostInACrash(t *testing.T)
 						return false
 					}
 					if chances = chances[1:]; len(chances) == 0 {
-						w.copies = nil
+						w.copies = w.copies[1:] // That of "b" is kept.
 					}
 					return true
 				}
 			})
-			found := w.ask(call(keyed.Fire, "k")).Found
+			bundle := w.post(call(keyed.Fire, "a"), call(keyed.Fire, "b"))
 			w.run(time.Minute)
-			assert.Equal(t, found, len(w.releases()) > 0, "seed %d", seed)
+			found := snapshot(w, func() []answered { return w.answers[bundle] })[0].Results[0].Found
+			assert.Equal(t, found, slices.Contains(w.payloads(), "a"), "seed %d", seed)
+			assert.Contains(t, w.payloads(), "b", "seed %d", seed)
 			fired[found]++
 		})
 	}

@@ -65,11 +65,11 @@ func (m *Machine) offeredUnder(call *keyed.Call) (offered []*delivery) {
 }
 
 // reissue gives a message that a call sends off anew its due time, and a new ID, which retires its
-// old carrier for good. The ID depends only on the input, so a successor that applies the call again
-// gets the same, and recognises the message if that is on its way already.
+// old carrier for good. The ID depends only on the call and the message, so a successor that applies the
+// call again gets the same, and recognises the message if that is on its way already. It must not depend on
+// what became of the input's other calls, which a successor with fewer copies may refuse.
 func (m *Machine) reissue(msg *keyed.Message, due int64) {
-	m.idsMade++
-	msg.ID = rand.NewPCG(m.next.cause, m.idsMade).Uint64() | 1
+	msg.ID = rand.NewPCG(m.next.cause+m.itemNumber, msg.ID).Uint64() | 1
 	msg.Due = due
 	msg.Grace = 0
 	m.uncommittedIDs[msg.ID] = true

@@ -57,8 +57,8 @@ type Machine struct {
 	series map[string]rule.Series
 	// lostIndexes has the IDs of the indexes whose loss has been reported.
 	lostIndexes map[uint64]bool
-	// idsMade counts the calls of reissue for the input in hand.
-	idsMade uint64
+	// itemNumber is the place of the request in hand among the items of its input.
+	itemNumber uint64
 	// lastFired is the time of the last extra run of a schedule.
 	lastFired int64
 	// lastRareFault is when faultRarely last let a fault through.
@@ -122,7 +122,6 @@ func (m *Machine) Apply(now time.Time, in keyed.Input) (applied bool) {
 		return true
 	}
 	m.next.cause = in.ID
-	m.idsMade = 0
 	if in.Redelivered {
 		m.index.AddRedelivery(in.ID)
 		m.next.hasRedeliveries = true

@@ -28,7 +28,8 @@ func (m *Machine) applyRequests(in keyed.Input) {
 		newOutcomes []byte
 		changed     bool
 	)
-	for _, item := range in.Items {
+	for i, item := range in.Items {
+		m.itemNumber = uint64(i)
 		m.recordUse(item, in.Made)
 		switch item := item.(type) {
 		case *keyed.Message:
