@@ -69,7 +69,12 @@ func (p *play) item(name string) keyed.Item {
 		if strings.HasPrefix(kind, "every") {
 			delay += ms - delay%(2*ms)
 		}
-		return p.message(key, kind, name, delay)
+		msg := p.message(key, kind, name, delay)
+		if msg.Made != p.now().UnixMilli() {
+			// A schedule whose delay equals its interval is dated 2 ms back, and so could meet a due time.
+			return p.message(key, kind, name, delay+2*ms)
+		}
+		return msg
 	}
 }
 
