@@ -208,6 +208,9 @@ func TestAPendingMessageIsShownMovedAndRunWithNoProgram(t *testing.T) {
 	assert.Contains(t, u.exits(exitFailed, "scheduled", "run", "orders", "k"), "nothing is pending")
 	assert.Contains(t, u.exits(exitFailed, "scheduled", "move", "orders", "k", "--in", "1h"), "nothing is pending")
 
+	u.ok("publish", "orders", "at once", "--key", "k")
+	assert.Equal(t, "at once", string(u.take("orders").Body))
+
 	u.exits(exitUsage, "publish", "orders", "x", "--key", "once", "--ending-at", "tomorrow 09:00")
 	u.ok("publish", "orders", "x", "--key", "hourly", "--every", "1h", "--ending-at", time.Now().Add(150*time.Minute).Format(time.RFC3339))
 	assert.Len(t, ask[pendingView](u, "scheduled", "show", "orders", "hourly").Ticks, 2)

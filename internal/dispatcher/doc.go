@@ -29,6 +29,12 @@
 // since. So it applies nothing unless it has a lease: a chunk of its own that came
 // back from the index within the last two seconds, with nobody else's before it.
 //
+// # A stop
+//
+// A message that is fired, or published with no delay, goes to the back of the inbox before it is
+// released. A term that is told to stop first waits a short while for those that it has sent there,
+// since the command's dispatcher has no successor. It then commits a last batch.
+//
 // # A crash
 //
 // A batch goes through these steps in order. After a crash, the successor restores the
