@@ -40,12 +40,15 @@ type rescuer struct {
 func (all *Candidates) rescueFrom(ctx context.Context, link *transport.Link, inbox plan.Inbox) {
 	for all.config.Ladder.MayDeclare() {
 		lost, err := all.bindRescuer(ctx, link, inbox)
-		if err == nil {
+		switch {
+		case err == nil:
 			select {
 			case <-lost:
 			case <-ctx.Done():
 			}
-		} else if transport.Code(err) != 0 {
+		case all.workers.Context().Err() != nil:
+			return // Close takes the rescuer's queue away before the term has ended.
+		case transport.Code(err) != 0:
 			all.config.Report(inbox.Name(), err)
 		}
 		if !transport.Sleep(ctx, probeEvery) {
