@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millpond-go/millpond"
+	"github.com/millpond-go/millpond/internal/wire"
 )
 
 func TestAMissingQueueHoldsItsMessagesAndNoOneElses(t *testing.T) {
@@ -109,6 +110,25 @@ func TestANewPublisherMendsWhatWasParkedWhileNoneRan(t *testing.T) {
 	assert.Equal(t, "bare", string(acked(t, messages).Payload))
 	onTime(t, start, time.Second)
 	assert.Equal(t, "junk", string(w.awaitDead(w.Prefix+".v1.parked", 1)[0].Delivery.Body))
+}
+
+func TestAProgramRestoresTheWayIntoADeletedLaneThatItHasNeverUsed(t *testing.T) {
+	w := managed(t).onRungs()
+	deliveries, first := w.bareQueue("t"), w.pub(w.queues())
+	require.NoError(t, first.Publish("t", many(1, 300*ms)...))
+	lastDeath := next(t, deliveries).Headers["x-death"].([]wire.Field)[0].(amqp091.Table)
+	route := lastDeath["routing-keys"].([]wire.Field)[0].(string)
+	require.NoError(t, first.Close())
+	w.deleteQueue(lastDeath["queue"].(string))
+
+	w.pub(w.queues())
+	round := func() amqp091.Table {
+		due := strconv.FormatInt(time.Now().Add(300*ms).UnixMilli(), 10)
+		w.rawPublish(w.Prefix+".v1.entry", route, amqp091.Publishing{Headers: amqp091.Table{"x-millpond-due": due, "x-millpond-key": "t"}})
+		return next(t, deliveries).Headers
+	}
+	assert.Contains(t, round(), "x-millpond-parked")
+	assert.NotContains(t, round(), "x-millpond-parked")
 }
 
 func TestANewSubscriberMendsParkedRetries(t *testing.T) {

@@ -95,6 +95,9 @@ func TestEveryKeyLeadsThroughItsRungsToExactlyOneQueue(t *testing.T) {
 		route, err := planner.Route(wait, to, random.IntN(2) == 0)
 		require.NoError(t, err)
 		require.Equal(t, route.Hops()[:len(route.Hops())-1], append([]Hop{}, RungHops(route.Key)...))
+		lastHop, named := LaneHop(route.Key, route.Lane())
+		require.True(t, named)
+		require.Equal(t, route.Hops()[len(route.Hops())-1], lastHop)
 
 		require.Equal(t, config.Prefix.Entry(), route.Exchange)
 		exchange, key, waited := config.Prefix.Level(Start), route.Key, time.Duration(0)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -115,6 +116,15 @@ func RungHops(key string) []Hop {
 		from = rung.Level
 	}
 	return hops
+}
+
+// LaneHop reads the last hop back from a routing key. It returns false if that enters another lane.
+func LaneHop(key string, lane *Lane) (Hop, bool) {
+	hop := Hop{From: Start, Lane: lane}
+	if rungs := RungHops(key); len(rungs) > 0 {
+		hop.From = rungs[len(rungs)-1].Rung.Level
+	}
+	return hop, slices.Contains(strings.Split(key, "."), lane.ID)
 }
 
 // ParkedObjects is the parked queue with its exchange.

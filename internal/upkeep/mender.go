@@ -182,9 +182,7 @@ func (m *mending) route(ctx context.Context, raw amqp091.Delivery, record wire.R
 	if m.refused[to] {
 		return plan.Route{}, m.outcome.Refusal
 	}
-	// The rungs that failed are restored too, for the messages behind this one.
-	err := m.objects.Ensure(ctx, m.link, plan.RungHops(raw.RoutingKey))
-	if err != nil && !errors.Is(err, transport.ErrNoLeader) {
+	if err := m.restore(ctx, plan.RungHops(raw.RoutingKey)...); err != nil {
 		return plan.Route{}, err
 	}
 	route, err := m.planner.Route(min(time.Until(record.Due), plan.MaxDelay), to, plan.IsUrgent(raw.Priority))
@@ -193,6 +191,19 @@ func (m *mending) route(ctx context.Context, raw amqp091.Delivery, record wire.R
 	}
 	routes := []plan.Route{route}
 	err = m.objects.EnsureRoutes(ctx, m.link, m.planner, routes)
+	if hop, named := plan.LaneHop(raw.RoutingKey, routes[0].Lane()); named && err == nil {
+		err = m.restore(ctx, hop) // The new route may enter the lane from another level.
+	}
 	m.refused[to] = declare.IsRefusal(err)
 	return routes[0], err
+}
+
+// restore makes hops of a route that has failed, for the messages behind the parked one.
+// Their publisher may be another program, which does not learn of the failure.
+func (m *mending) restore(ctx context.Context, hops ...plan.Hop) error {
+	err := m.objects.Ensure(ctx, m.link, hops)
+	if errors.Is(err, transport.ErrNoLeader) {
+		return nil // The new route goes round such a queue.
+	}
+	return err
 }
