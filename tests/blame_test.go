@@ -155,6 +155,29 @@ func TestAMessageThatKillsItsProcessIsTheOnlyDeadLetter(t *testing.T) {
 	}
 }
 
+func TestAWindowOfMessagesThatAreMovedAsTheirChannelClosesComesOnce(t *testing.T) {
+	w := ladder(t)
+	config := singleActive(6)(w.URL)
+	queue := w.backlog(config, many(250, 0))
+	for range 3 { // They can then afford no more returns.
+		ch := w.Channel()
+		deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
+		require.NoError(t, err)
+		for range 250 {
+			next(t, deliveries)
+		}
+		require.NoError(t, ch.Close())
+		w.AwaitReady(queue, 250)
+	}
+	messages := subscribe(t, w.sub(config), queue)
+	different := map[string]bool{}
+	for range 250 {
+		different[acked(t, messages).UUID] = true
+	}
+	assert.Len(t, different, 250)
+	none(t, messages)
+}
+
 func TestAShortOutageWithPlainNacksMakesNoDeadLetter(t *testing.T) {
 	t.Parallel()
 	inPlace := func(url string) amqp.Config {
