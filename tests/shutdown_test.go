@@ -164,3 +164,26 @@ func TestCloseReturnsFromAHookAndBehindABlockedOne(t *testing.T) {
 		}
 	}
 }
+
+func TestABurstOfAcksJustBeforeACloseIsNotLost(t *testing.T) {
+	const n = 200
+	w := ladder(t)
+	queue := w.backlog(w.queues(), many(n, 0))
+	sub := w.sub(w.queues(), millpond.WithConcurrency(n))
+	messages := subscribe(t, sub, queue)
+	var inHand []*message.Message
+	for range n {
+		inHand = append(inHand, next(t, messages))
+	}
+	closed := make(chan error)
+	go func() { closed <- sub.Close() }()
+	<-inHand[0].Context().Done()
+	time.Sleep(quiet) // The consumer is cancelled meanwhile.
+	for _, msg := range inHand[1:] {
+		msg.Ack()
+	}
+	time.Sleep(2 * ms) // The oldest is last, so each of the others needs a frame of its own.
+	inHand[0].Ack()
+	require.NoError(t, next(t, closed))
+	none(t, w.raw(queue))
+}

@@ -24,6 +24,9 @@ const (
 	// orderedNacks is how many nacks may be under way. A quorum queue merges those
 	// beyond 32, and loses their order.
 	orderedNacks = 16
+	// safeAcks is how many ack frames may be under way when a channel closes. While a quorum queue
+	// has 32 to apply, the broker keeps further ones in the channel, and drops them with it.
+	safeAcks = 16
 	// redeclareEvery is how soon a deleted exchange, binding or dead-letter queue is
 	// back. The broker tells a consumer only of the deletion of its own queue.
 	redeclareEvery = 10 * time.Second
@@ -40,6 +43,10 @@ type channel struct {
 	consumer *transport.Consumer // the latest
 	// hasWayBack is set once the way back has been declared.
 	hasWayBack atomic.Bool
+	// cancelled is set while it has no consumer. acks counts the frames since the last cancel, by the
+	// end of which the queue has applied all earlier ones.
+	cancelled bool
+	acks      atomic.Int64
 }
 
 func openChannel(ctx context.Context, q *Queue, link *transport.Link, report func(error)) (*channel, error) {
@@ -133,13 +140,22 @@ func (c *channel) Consume(ctx context.Context, prefetch int, offset wire.Field) 
 		return nil, declare.Advise("consume queue "+plan.Quote(c.queue.Name), err)
 	}
 	c.consumer = consumer
+	c.cancelled = false
 	return consumer.Deliveries, nil
 }
 
 // Cancel implements Channel. A failure shows as the loss of the channel.
 func (c *channel) Cancel() {
 	consumer := c.consumer
+	c.cancelled = true
+	c.acks.Store(0)
 	c.helpers.Go(func() { _ = consumer.Cancel(c.helpers.Context()) })
+}
+
+// Ack implements Channel.
+func (c *channel) Ack(tag uint64, multiple bool) error {
+	c.acks.Add(1)
+	return c.ConsumerChannel.Ack(tag, multiple)
 }
 
 // GiveBack implements Channel. It uses basic.nack, which from RabbitMQ 4.3 does
@@ -183,8 +199,12 @@ func (c *channel) inspect() (amqp091.Queue, error) {
 // Close implements Channel.
 func (c *channel) Close(first []uint64) {
 	lost := c.Err() != nil
+	mayDropAcks := !lost && c.cancelled && c.acks.Load() > safeAcks && c.queue.queueType() != Classic && !c.queue.isStream()
 	c.helpers.Close()
 	c.CloseAfter(func() {
+		if mayDropAcks {
+			c.awaitAcks()
+		}
 		if len(first) > 0 {
 			_ = c.giveBackInOrder(append(first, c.fetchReturned()...))
 		}
@@ -193,6 +213,16 @@ func (c *channel) Close(first []uint64) {
 			_ = c.Nack(0, true, true)
 		}
 	})
+}
+
+// awaitAcks gives a quorum queue time to apply the acks. It has once it counts no consumer. With
+// other consumers or unsettled messages nothing shows that, and the whole time passes.
+func (c *channel) awaitAcks() {
+	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if state, err := c.inspect(); err != nil || state.Consumers == 0 {
+			return
+		}
+	}
 }
 
 // fetchReturned takes every message that came back to the queue earlier. A quorum

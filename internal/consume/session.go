@@ -157,9 +157,7 @@ func (s *session) close() {
 	close(s.toWorkers)
 	s.checkLoss()
 	if s.loss == nil {
-		// The acks must share a frame. While a quorum queue has 32 to apply, the broker keeps
-		// further ones in the channel, and drops them when that closes.
-		s.acker.withhold()
+		s.acker.withhold() // The moves' acks then share a frame: see safeAcks.
 		s.makeLastMoves()
 		s.acker.close()
 		s.channel.Close(s.mustStayFirst())
