@@ -169,10 +169,9 @@ func (t *term) committed(b *batch, written time.Time) {
 // beginToStop sends off the messages that are due already, and gives the loop StopGrace to release
 // them. A caller may have been told that they are released, and there may be no successor.
 func (t *term) beginToStop() {
-	stopBy := time.Now().Add(t.StopGrace)
 	t.awaitStoreStage()
 	t.flushIfDue(time.Now())
-	t.stopBy = stopBy
+	t.stopBy = time.Now().Add(t.StopGrace)
 }
 
 // mayStop is true of a term that has begun to stop, once nothing that is due is under way or its time is up.
