@@ -57,6 +57,12 @@ func (w *world) awaitWaiting(n int) {
 	})
 }
 
+// awaitNoScratchQueues must wait, since a program that still runs may be using one for its upkeep.
+func (w *world) awaitNoScratchQueues() {
+	w.t.Helper()
+	w.Eventually("no scratch queue is left", func() bool { return len(w.Queues(".scratch.")) == 0 })
+}
+
 func TestDelaysTakeTheWayThatTheBrokerHasAndDoctorNamesIt(t *testing.T) {
 	w := managed(t)
 	config := amqp.NewDurableQueueConfig(w.URL) // A classic queue would deliver at once.
@@ -89,7 +95,7 @@ func TestDelaysTakeTheWayThatTheBrokerHasAndDoctorNamesIt(t *testing.T) {
 		require.Equal(t, map[string]int{"native": 1, "rungs": 4}[way], hops)
 	}
 	assert.Equal(t, 1, w.Ready(w.rung("1d")), "a delay above a day")
-	assert.Empty(t, w.Queues(".scratch."))
+	w.awaitNoScratchQueues()
 	diagnosis, err := w.admin().Doctor(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, way, diagnosis.Delays, diagnosis.DelaysReason)
@@ -289,7 +295,7 @@ func TestUnderDropHeadNothingWaitsNatively(t *testing.T) {
 			w.Policy("all", ".*", policy)
 			require.NoError(t, w.pub(w.queues(), millpond.WithDiscardUnroutable()).Publish("t", delayed("m", time.Hour)))
 			assert.Equal(t, 1, w.Ready(w.rung("1h")))
-			assert.Empty(t, w.Queues(".scratch."))
+			w.awaitNoScratchQueues()
 		})
 	}
 }
